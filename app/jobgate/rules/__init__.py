@@ -1,0 +1,1 @@
+"""Internal. What the gateway decides, as pure functions with no I/O."""

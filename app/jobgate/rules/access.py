@@ -1,0 +1,63 @@
+"""Who is calling, and what they may do and see."""
+
+import secrets
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from hashlib import sha256
+
+from jobgate.rules.catalog import Catalog
+from jobgate.rules.errors import Problem, quoted
+from jobgate.wire.access import Scope
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    tenant: str
+    name: str
+    scopes: frozenset[Scope] = frozenset({"admin"})
+    queues: tuple[str, ...] | None = None
+    key_digest: str | None = None
+    root: bool = False
+    open_mode: bool = False
+
+    def has(self, *scopes: Scope) -> bool:
+        return "admin" in self.scopes or not self.scopes.isdisjoint(scopes)
+
+    def sees(self, queue: str | None) -> bool:
+        """None stands for something that belongs to no one queue, which a narrowed key never sees."""
+        if self.queues is None:
+            return True
+        return queue is not None and any(fnmatchcase(queue, glob) for glob in self.queues)
+
+    def check_queue(self, queue: str) -> None:
+        if self.queues is not None and not self.sees(queue):
+            raise Problem("forbidden", f"This key may not use the queue {quoted(queue)}. {self._limits()}")
+
+    def check_job_queue(self, queue: str) -> None:
+        if self.queues is not None and not self.sees(queue):
+            raise Problem("forbidden", f"That belongs to a queue that this key may not use. {self._limits()}")
+
+    def check_unnarrowed(self) -> None:
+        if self.queues is not None:
+            raise Problem("forbidden", f"Types and keys need a key for all queues. {self._limits()}")
+
+    def still_valid(self, catalog: Catalog) -> bool:
+        if self.open_mode:
+            return not catalog.site.closed
+        return self.key_digest is None or catalog.key(self.key_digest) is not None
+
+    def check_still_valid(self, catalog: Catalog) -> None:
+        if not self.still_valid(catalog):
+            raise Problem("unauthenticated", "Access was withdrawn while this call waited. Use a current key.")
+
+    def _limits(self) -> str:
+        return f"It is limited to {', '.join(self.queues or ())}."
+
+
+def new_secret() -> str:
+    return "jg_" + secrets.token_hex(24)
+
+
+def secret_digest(secret: bytes) -> str:
+    """A plain hash is enough: a secret is 192 random bits, so there is no dictionary to try."""
+    return sha256(secret).hexdigest()

@@ -1,0 +1,83 @@
+"""Where a new job goes, and whether the registry lets it in."""
+
+from typing import NamedTuple
+
+from jobgate.rules.catalog import Catalog, JobType, Schema
+from jobgate.rules.errors import Problem, at, nearest, quoted
+from jobgate.rules.times import SECOND, from_datetime, micros
+from jobgate.wire.fields import TEN_YEARS
+from jobgate.wire.jobs import NewJob
+
+
+class Route(NamedTuple):
+    """What the catalog says of one type, version and queue. A refusal waits here, because a repeat overrides it."""
+
+    type: str
+    queue: str
+    sensitive: bool
+    schema: Schema | None
+    refusal: Problem | None
+
+    def same_as(self, other: "Route") -> bool:
+        return self[:4] == other[:4] and str(self.refusal) == str(other.refusal)
+
+
+def resolve_alias(catalog: Catalog, tenant: str, name: str) -> str:
+    """Aliases never loop: that is refused when one is saved."""
+    while (entry := catalog.job_type(tenant, name)) and entry.alias_of:
+        name = entry.alias_of
+    return name
+
+
+def asked(job: NewJob) -> tuple[str, int, str | None, bool]:
+    """All that a job's route depends on."""
+    return job.type, job.version, job.queue, job.group is not None
+
+
+def route(catalog: Catalog, tenant: str, sent_type: str, version: int, sent_queue: str | None, grouped: bool) -> Route:
+    name = resolve_alias(catalog, tenant, sent_type)
+    sent, entry = catalog.job_type(tenant, sent_type), catalog.job_type(tenant, name)
+    queue = sent_queue or (entry and entry.queue) or (sent and sent.queue) or "default"
+    refusal = version_refusal(name, entry, version) or queue_refusal(catalog, tenant, queue, name, grouped)
+    registered = entry.versions.get(version) if entry else None
+    sensitive = any(e is not None and e.sensitive for e in (sent, entry))
+    return Route(name, queue, sensitive, registered.schema if registered else None, refusal)
+
+
+def version_refusal(name: str, entry: JobType | None, version: int) -> Problem | None:
+    if entry is None or not entry.versions:
+        return None
+    registered = entry.versions.get(version)
+    if registered is not None and registered.status == "active":
+        return None
+    active = ", ".join(str(number) for number, v in sorted(entry.versions.items()) if v.status == "active") or "none"
+    if registered is None:
+        return at("/version", f"{name} has no version {version}. Its active versions: {active}.", "unknown_version")
+    detail = f"Version {version} of {name} is {registered.status} and takes no new jobs. Active versions: {active}."
+    return at("/version", detail, "version_closed")
+
+
+def queue_refusal(catalog: Catalog, tenant: str, queue: str, type_name: str, grouped: bool) -> Problem | None:
+    settings = catalog.queue(tenant, queue)
+    if settings.strict_types and catalog.job_type(tenant, type_name) is None:
+        close = nearest(type_name, catalog.all(tenant, JobType), cutoff=0.7)
+        hint = f"Did you mean {quoted(close)}?" if close else f"Register it with PUT /v1/types/{type_name}."
+        return at("/type", f"The queue {queue} has strict_types, and {type_name} is unknown. {hint}", "unknown_type")
+    if grouped and settings.group_concurrency is None:
+        return at(
+            "/group",
+            f"The queue {queue} has no group_concurrency, so it takes no job with a group. "
+            f'Set it with PATCH /v1/queues/{queue} {{"group_concurrency": 1}}.',
+        )
+    return None
+
+
+def start_time(job: NewJob, now: int) -> int:
+    if job.run_at is None:
+        return now + micros(job.delay_seconds) if job.delay_seconds else now
+    if job.delay_seconds:
+        raise at("/run_at", "Give delay_seconds or run_at, not both.")
+    run_at = from_datetime(job.run_at)
+    if run_at > now + TEN_YEARS * SECOND:
+        raise at("/run_at", "run_at must be at most 10 years from now.")
+    return run_at

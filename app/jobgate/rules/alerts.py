@@ -1,0 +1,53 @@
+"""The messages that go to the alert webhook, and their Standard Webhooks signature."""
+
+import base64
+import hmac
+import html
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from jobgate.rules.documents import one_line
+
+KINDS = ("job.failed", "worker.missing", "enqueue.no_worker")
+_NAMED, _SAMPLES = 5, 20
+
+
+def message(tenant: str, kind: str, events: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One message for any number of events of a kind."""
+    causes = Counter(_cause(kind, event) for event in events)
+    named = [cause if count == 1 else f"{count:,} x {cause}" for cause, count in causes.most_common(_NAMED)]
+    if len(causes) > _NAMED:
+        named.append(f"and {len(causes) - _NAMED:,} more")
+    heading = {
+        "job.failed": f"{len(events):,} job{'' if len(events) == 1 else 's'} failed",
+        "worker.missing": "workers are missing",
+        "enqueue.no_worker": "jobs were refused for want of a worker",
+    }[kind]
+    return {
+        "type": kind,
+        "timestamp": events[-1]["at"],
+        "text": _inert(f"Jobgate ({tenant}): {heading}: {'; '.join(named)}"),
+        "data": {"tenant": tenant, "count": len(events), "events": list(events[:_SAMPLES])},
+    }
+
+
+def _cause(kind: str, event: dict[str, Any]) -> str:
+    if kind == "job.failed":
+        return f"{event['title'][:100]} in {event['queue']} ({event['error_code']})"
+    if kind == "worker.missing":
+        return f"{event['queue']} has {event['workers']} of {event['expected']}"
+    return f"{event['type']} in {event['queue']}"
+
+
+def _inert(text: str) -> str:
+    """Chat tools read <...> as a link or a mention, and some read a bare @name as one."""
+    return html.escape(one_line(text), quote=False).replace("@", "@\u200b")
+
+
+def headers(message_id: str, timestamp: int, body: bytes, key: bytes | None) -> dict[str, str]:
+    sent = {"content-type": "application/json", "webhook-id": message_id, "webhook-timestamp": str(timestamp)}
+    if key:
+        signature = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+        sent["webhook-signature"] = "v1," + base64.b64encode(signature).decode()
+    return sent

@@ -1,0 +1,137 @@
+"""What operators have set up: queues, types, producers and keys, as an immutable snapshot."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from msgspec import Struct, field
+
+from jobgate.wire.access import Scope
+from jobgate.wire.types import Status
+
+
+class Backoff(Struct, frozen=True):
+    initial_seconds: float = 5
+    factor: float = 2
+    max_seconds: float = 3600
+    jitter: float = 0.2
+    priority: int | None = None
+
+
+class Rate(Struct, frozen=True):
+    jobs: int
+    per_seconds: float
+
+
+class Queue(Struct, frozen=True):
+    paused: bool = False
+    lease_seconds: float = 60
+    max_attempts: int = 25
+    retry: Backoff = Backoff()
+    keep_succeeded_seconds: float = 3600
+    keep_failed_seconds: float | None = None
+    strict_types: bool = False
+    expected_workers: int = 1
+    concurrency: int | None = None
+    rate_limit: Rate | None = None
+    group_concurrency: int | None = None
+
+    def keeps(self, finished_state: str) -> float | None:
+        return self.keep_failed_seconds if finished_state == "failed" else self.keep_succeeded_seconds
+
+    @property
+    def limited(self) -> bool:
+        return self.concurrency is not None or self.rate_limit is not None
+
+
+class Schema(Struct, frozen=True):
+    text: str
+    # A bound on the steps per byte of payload that a check can take; None if there is no useful one.
+    weight: int | None
+
+
+class Version(Struct, frozen=True):
+    status: Status = "active"
+    schema: Schema | None = None
+
+
+class JobType(Struct, frozen=True):
+    title: str | None = None
+    queue: str | None = None
+    link: str | None = None
+    sensitive: bool = False
+    alias_of: str | None = None
+    versions: dict[int, Version] = field(default_factory=dict)
+
+
+class Producer(Struct, frozen=True):
+    queue: str
+    types: list[str]
+    active: bool
+    link: str | None
+
+
+class AccessKey(Struct, frozen=True):
+    name: str
+    digest: str
+    scopes: list[Scope]
+    queues: list[str] | None
+    created_at: int
+
+
+class Site(Struct, frozen=True):
+    """The deployment as a whole. It is filed under the empty tenant and name."""
+
+    id: str = ""
+    closed: bool = False
+
+
+Entry = Queue | JobType | Producer | AccessKey | Site
+E = TypeVar("E", bound=Entry)
+Change = tuple[str, type[Entry], str, Entry | None]
+KINDS: dict[str, type[Entry]] = {"queue": Queue, "type": JobType, "producer": Producer, "key": AccessKey, "site": Site}
+DEFAULT_QUEUE = Queue()
+_NOTHING: dict[str, Any] = {}
+
+
+class Catalog:
+    """Never changed once made, so that transactions on other threads can read it freely."""
+
+    def __init__(self, revision: int = 0, shelves: dict[tuple[str, type], dict[str, Any]] | None = None) -> None:
+        self.revision = revision
+        self._shelves = shelves or {}
+        self._keys: dict[str, tuple[str, AccessKey]] | None = None
+        self.site: Site = self.all("", Site).get("", Site())
+
+    def all(self, tenant: str, kind: type[E]) -> Mapping[str, E]:
+        return self._shelves.get((tenant, kind), _NOTHING)
+
+    def queue(self, tenant: str, name: str) -> Queue:
+        """A queue's settings; the defaults if it does not exist yet."""
+        queue: Queue = self._shelves.get((tenant, Queue), _NOTHING).get(name, DEFAULT_QUEUE)
+        return queue
+
+    def job_type(self, tenant: str, name: str) -> JobType | None:
+        return self._shelves.get((tenant, JobType), _NOTHING).get(name)
+
+    def is_sensitive(self, tenant: str, name: str) -> bool:
+        return (entry := self.job_type(tenant, name)) is not None and entry.sensitive
+
+    def key(self, digest: str) -> tuple[str, AccessKey] | None:
+        """The tenant and the key that a secret's digest belongs to."""
+        if self._keys is None:
+            self._keys = {k.digest: (t, k) for t in self.tenants() for k in self.all(t, AccessKey).values()}
+        return self._keys.get(digest)
+
+    def tenants(self) -> list[str]:
+        return sorted({tenant for tenant, _ in self._shelves if tenant})
+
+    def updated(self, revision: int, changes: Iterable[Change]) -> "Catalog":
+        copied: dict[tuple[str, type], dict[str, Any]] = {}
+        for tenant, kind, name, entry in changes:
+            if (tenant, kind) not in copied:
+                copied[tenant, kind] = dict(self.all(tenant, kind))
+            if entry is None:
+                copied[tenant, kind].pop(name, None)
+            else:
+                copied[tenant, kind][name] = entry
+        return Catalog(revision, self._shelves | copied)

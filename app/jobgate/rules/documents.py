@@ -1,0 +1,97 @@
+"""Checks on the JSON text that users store: payloads, results, progress, metadata and error text."""
+
+import re
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+from jobgate.rules.errors import Problem, at
+from jobgate.wire.fields import KIB
+
+MAX_DEPTH = 64
+MAX_METADATA_BYTES = 16 * KIB
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_MAY_BE_UNSTORABLE = re.compile(rb"\\u0000|\d{19}")
+_UNSTORABLE_TEXT = re.compile("[\x00\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
+
+
+def check_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        detail = f"{name} is {size} bytes, and the limit is {limit}. Store large data elsewhere and send a reference."
+        raise at(f"/{name}", detail, "too_large")
+
+
+def too_deep(pointer: str, name: str) -> Problem:
+    return at(pointer, f"{name} is nested more than {MAX_DEPTH} deep. Flatten it, or send it as a string.")
+
+
+def check_depth(name: str, text: bytes) -> None:
+    """`text` must be valid JSON. Nothing is decoded, so this costs little memory however the text is shaped."""
+    if text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
+        return
+    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    if max(accumulate(map(_STEP.__getitem__, brackets)), default=0) > MAX_DEPTH:
+        raise too_deep(f"/{name}", name)
+
+
+def _keep_digits(number: str) -> msgspec.Raw:
+    # PostgreSQL cannot search a document that holds a number beyond its numeric type.
+    if len(number) > 1000 or len(number.lower().partition("e")[2].lstrip("+-0")) > 3:
+        raise at("/metadata", "metadata holds a number with too many digits or too large an exponent; send a string.")
+    return msgspec.Raw(number.encode())
+
+
+_decode_metadata = msgspec.json.Decoder(float_hook=_keep_digits).decode
+
+
+def clean_metadata(text: bytes) -> str:
+    """Metadata in the one spelling that every engine can search, with its numbers' digits kept."""
+    check_size("metadata", len(text), MAX_METADATA_BYTES)
+    check_depth("metadata", text)
+    try:
+        metadata = _decode_metadata(text)
+    except msgspec.ValidationError:
+        raise _wide_integer() from None
+    if not isinstance(metadata, dict):
+        raise at("/metadata", 'metadata must be an object, such as {"tags": ["finance"]}.')
+    if _MAY_BE_UNSTORABLE.search(text):
+        _check_storable(metadata)
+    if (tags := metadata.get("tags")) is not None:
+        if type(tags) is not list or not {str, int}.issuperset(map(type, tags)):
+            raise at("/metadata/tags", "metadata.tags must be a list of strings.")
+        metadata["tags"] = list(map(str, tags))
+    return msgspec.json.encode(metadata).decode()
+
+
+def with_metadata(text: str | None, added: dict[str, str]) -> str:
+    return msgspec.json.encode(_decode_metadata(text or "{}") | added).decode()
+
+
+def _wide_integer() -> Problem:
+    return at("/metadata", "metadata holds an integer beyond 64 bits; send it as a string.")
+
+
+def _check_storable(value: Any) -> None:
+    if isinstance(value, str) and "\x00" in value:
+        raise at("/metadata", "metadata holds a NUL character; remove it, or put that value in the payload.")
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise _wide_integer()
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for item in value:
+            _check_storable(item)
+
+
+def cut_text(text: str, limit: int) -> str:
+    """At most `limit` bytes of UTF-8, cut between characters, with nothing that an engine would refuse."""
+    return _UNSTORABLE_TEXT.sub("\ufffd", text[:limit]).encode()[:limit].decode(errors="ignore")
+
+
+def one_line(text: str) -> str:
+    return _CONTROL.sub(" ", text)

@@ -1,0 +1,93 @@
+"""Everything that the gateway can refuse, by its stable code."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Literal
+
+Code = Literal[
+    "malformed_json",
+    "malformed_http",
+    "unauthenticated",
+    "forbidden",
+    "not_found",
+    "method_not_allowed",
+    "lease_lost",
+    "wrong_state",
+    "unique_conflict",
+    "version_in_use",
+    "schema_incompatible",
+    "queue_not_empty",
+    "no_active_worker",
+    "too_large",
+    "invalid_request",
+    "invalid_payload",
+    "unknown_type",
+    "unknown_version",
+    "version_closed",
+    "idempotency_key_reused",
+    "internal_error",
+    "database_unavailable",
+    "overloaded",
+    "shutting_down",
+]
+
+
+class Problem(Exception):
+    """A refusal. `errors` pairs a JSON pointer into the request with what is wrong there."""
+
+    def __init__(self, code: Code, detail: str, errors: Sequence[tuple[str, str]] = ()) -> None:
+        super().__init__(detail)
+        self.code: Code = code
+        self.detail = detail
+        self.errors = list(errors)
+
+    def under(self, prefix: str) -> "Problem":
+        """The same problem, for a part that sits at `prefix` in a larger request."""
+        if not prefix:
+            return self
+        errors = [(prefix + pointer, detail) for pointer, detail in self.errors] or [(prefix, self.detail)]
+        return Problem(self.code, f"At {prefix}: {self.detail}", errors)
+
+
+class Unavailable(Problem):
+    """The database did not do the work, or did not say whether it had."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            "database_unavailable",
+            f"The database is unavailable: {cause}. Try again shortly. A write may have happened, "
+            "so resend only a settlement, or an enqueue that has an idempotency_key.",
+        )
+        self.cause = cause
+
+
+class StartupError(Exception):
+    """The gateway cannot start. The message is one line that says why, and what to do."""
+
+
+def at(pointer: str, detail: str, code: Code = "invalid_request") -> Problem:
+    return Problem(code, detail, [(pointer, detail)])
+
+
+def no_such(thing: str, name: str) -> Problem:
+    return Problem("not_found", f"There is no {thing} {quoted(name)} in this tenant.")
+
+
+def no_such_job(job_id: str) -> Problem:
+    return Problem(
+        "not_found",
+        f"There is no job {quoted(job_id)} in this tenant. Finished jobs are deleted after their retention.",
+    )
+
+
+def quoted(text: str) -> str:
+    """A caller's word, made safe to repeat in a message."""
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def pointer_to(path: Iterable[object]) -> str:
+    return "".join("/" + str(part)[:200].replace("~", "~0").replace("/", "~1") for part in path)
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0) -> str | None:
+    return next(iter(get_close_matches(word[:200], list(known), n=1, cutoff=cutoff)), None)

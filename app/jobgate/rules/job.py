@@ -1,0 +1,77 @@
+"""A job as it is stored, and the words for its states."""
+
+from hashlib import sha256
+from typing import get_args
+
+from msgspec import Struct
+
+from jobgate.wire.fields import State
+
+STATES: tuple[State, ...] = get_args(State)
+WAITING: frozenset[State] = frozenset({"delayed", "ready", "blocked"})
+UNFINISHED: frozenset[State] = WAITING | {"reserved"}
+FINISHED: frozenset[State] = frozenset({"succeeded", "failed", "cancelled"})
+OUTSTANDING: frozenset[State] = UNFINISHED | {"failed"}  # may still run, if need be after an operator's retry
+
+QueueId = tuple[str, str]  # tenant, queue
+Kind = tuple[str, int]  # type, version
+
+
+class Job(Struct, gc=False):
+    """One row of `jobs`. Times are microseconds on the database's clock."""
+
+    id: str
+    tenant: str
+    queue: str
+    type: str
+    version: int
+    state: State
+    # Negated, so that one ascending index gives the order of hand-out on every engine.
+    neg_priority: int
+    created_at: int
+    run_at: int
+    payload_size: int
+    max_attempts: int | None = None
+    traceparent: str | None = None
+    sensitive: bool = False
+    # Raised by every write, which is conditional on it.
+    revision: int = 0
+    attempt: int = 0
+    expires_at: int | None = None
+    # When the clock next changes this job: the end of its lease or its delay, or its expiry.
+    due_at: int | None = None
+    finished_at: int | None = None
+    # The token outlives the lease. With `lease_ended_by`, it decides what a late or repeated call may do.
+    lease_token: str | None = None
+    lease_ended_by: str | None = None
+    lease_length: int | None = None
+    leased_at: int | None = None
+    worker_id: str | None = None
+    worker_instance: str | None = None
+    cancel_requested: bool = False
+    unique_key: str | None = None
+    unique_while: str | None = None
+    # Set while the job holds its unique key. A unique index on it is what makes the key unique.
+    unique_lock: str | None = None
+    group_key: str | None = None
+    # Set while the job has a place in its group.
+    group_position: int | None = None
+    error_code: str | None = None
+    # JSON text, loaded only where it is needed. None means "not loaded" or "never set", and is never written back.
+    payload: str | None = None
+    metadata: str | None = None
+    errors: str | None = None
+    progress: str | None = None
+    result: str | None = None
+
+
+DOCUMENTS = ("payload", "metadata", "errors", "progress", "result")
+
+
+def digest(*parts: object) -> str:
+    """A short fixed-length stand-in for values that are too long to index."""
+    return sha256("\x00".join(map(str, parts)).encode()).hexdigest()[:40]
+
+
+def unique_lock(tenant: str, queue: str, key: str) -> str:
+    return digest(tenant, queue, key)

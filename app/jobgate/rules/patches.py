@@ -1,0 +1,77 @@
+"""RFC 6902 patches on a payload, keeping the digits of every number."""
+
+import json
+from decimal import Decimal
+from typing import Any, Self
+
+import jsonpatch
+import jsonpointer
+import msgspec
+
+from jobgate.rules.documents import check_depth, check_size
+from jobgate.rules.errors import Problem, at
+
+MOST_OPERATIONS = 100
+_NEEDS = {"add": "value", "replace": "value", "test": "value", "move": "from", "copy": "from", "remove": "path"}
+
+
+class _Number:
+    """A number as it was written."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Number) and Decimal(self.text) == Decimal(other.text)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def _load(text: str) -> Any:
+    return json.loads(text, parse_int=_Number, parse_float=_Number)
+
+
+_dump = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(number.text.encode())).encode
+
+
+def check_patch(patch: str) -> None:
+    operations = _load(patch)
+    if not isinstance(operations, list) or len(operations) > MOST_OPERATIONS:
+        raise at("/patch", f"patch must be a list of at most {MOST_OPERATIONS} RFC 6902 operations.")
+    for index, operation in enumerate(operations):
+        name = operation.get("op") if isinstance(operation, dict) else None
+        if not isinstance(name, str) or name not in _NEEDS:
+            raise at(f"/patch/{index}", f"Each operation needs an op, one of {', '.join(_NEEDS)}.")
+        for member in ("path", _NEEDS[name]):
+            if member not in operation:
+                raise at(f"/patch/{index}", f"The operation {name} needs {member}.")
+            if member != "value" and not _is_pointer(operation[member]):
+                raise at(f"/patch/{index}/{member}", f"{member} must be a JSON pointer, such as /address/city.")
+
+
+def _is_pointer(value: object) -> bool:
+    try:
+        return isinstance(value, str) and jsonpointer.JsonPointer(value) is not None
+    except jsonpointer.JsonPointerException:
+        return False
+
+
+def apply_patch(patch: str, payload: str, limit: int) -> str:
+    """The patched payload. `check_patch` must have passed."""
+    document = _load(payload)
+    try:
+        for operation in _load(patch):
+            document = jsonpatch.apply_patch(document, [operation], in_place=True)
+            if operation["op"] == "copy":  # each copy can double the document
+                check_size("payload", len(_dump(document)), limit)
+        patched = _dump(document)
+    except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError, LookupError, ArithmeticError):
+        raise Problem("invalid_payload", "The patch does not apply to this payload.") from None
+    except RecursionError:
+        raise Problem("invalid_payload", "The patch nests this payload too deeply.") from None
+    check_size("payload", len(patched), limit)
+    check_depth("payload", patched)
+    return patched.decode()

@@ -1,0 +1,34 @@
+"""Inside the gateway a time is whole microseconds since 1970, which every engine stores exactly."""
+
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+NEVER = 2**62
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * SECOND)
+
+
+def from_datetime(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def to_datetime(moment: int) -> datetime:
+    return _EPOCH + moment * _MICROSECOND
+
+
+@lru_cache(maxsize=4096)  # the jobs of a batch share their times
+def rfc3339(moment: int) -> str:
+    return to_datetime(moment).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def rfc3339_or_none(moment: int | None) -> str | None:
+    return None if moment is None else rfc3339(moment)

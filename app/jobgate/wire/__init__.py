@@ -1,0 +1,1 @@
+"""Internal. The shapes of requests and replies, shared by the gateway and the client."""

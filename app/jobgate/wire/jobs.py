@@ -1,0 +1,124 @@
+"""Producing jobs and reading them back."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from jobgate.wire.fields import (
+    MAX_JOBS,
+    Delay,
+    Key,
+    Listing,
+    MaxAttempts,
+    Metadata,
+    Name,
+    Payload,
+    Priority,
+    Reply,
+    State,
+    Time,
+    TypeName,
+    Version,
+    Wait,
+    WorkRequest,
+    example,
+)
+
+_EMAIL = {"type": "email.send", "payload": {"to": "a@example.com"}, "metadata": {"tags": ["finance"]}}
+
+
+class NewJob(WorkRequest):
+    model_config = example(_EMAIL)
+
+    type: TypeName
+    version: Version = 1
+    payload: Payload = Field(None, description="Any JSON value. It comes back byte for byte.")
+    metadata: Metadata = Field(None, description="Bookkeeping beside the payload. `tags` is a list of strings.")
+    queue: Name | None = Field(None, description="By default the type's queue, else `default`.")
+    priority: Priority = Field(0, description="Higher goes first.")
+    delay_seconds: Delay | None = None
+    run_at: Time | None = None
+    expires_at: Time | None = Field(None, description="A job still waiting then fails with the code `expired`.")
+    max_attempts: MaxAttempts | None = Field(None, description="-1 for no limit. By default the queue's.")
+    idempotency_key: Key | None = Field(None, description="Makes a resend safe for 24 hours.")
+    unique_key: Key | None = Field(None, description="One job per key in a queue.")
+    unique_while: Literal["unfinished", "waiting"] = "unfinished"
+    group: Key | None = Field(None, description="Jobs of a group start in order of arrival.")
+    require_worker: bool = Field(False, description="Store nothing unless an active worker would take the job.")
+
+
+class NewJobs(WorkRequest):
+    model_config = example({"jobs": [_EMAIL]})
+
+    jobs: list[NewJob] = Field(max_length=MAX_JOBS)
+
+
+class EnqueueQuery(WorkRequest):
+    dry_run: bool = Field(False, description="Check everything and store nothing.")
+
+
+class RawQuery(EnqueueQuery):
+    type: TypeName
+    queue: Name | None = None
+    version: Version = 1
+
+
+class WaitQuery(WorkRequest):
+    wait_seconds: Wait = Field(0, description="Answer as soon as the job is finished, or after this long.")
+
+
+class Enqueued(Reply):
+    id: str
+    queue: str
+    state: State | None = Field(description="Null for a repeat whose job has been deleted since.")
+    duplicate: bool
+
+
+class EnqueuedBatch(Reply):
+    jobs: list[Enqueued]
+
+
+class Valid(Reply):
+    valid: Literal[True]
+
+
+class AttemptError(Reply):
+    attempt: int
+    code: str
+    message: str | None
+    trace: str | None
+    at: datetime
+
+
+class Job(Reply):
+    """`payload`, `metadata`, `progress` and `result` are left out where the caller may not see them."""
+
+    id: str
+    queue: str
+    type: str
+    version: int
+    state: State
+    payload: Any = None
+    metadata: dict[str, Any] = {}
+    priority: int
+    attempt: int
+    max_attempts: int
+    unique_key: str | None
+    group: str | None
+    traceparent: str | None
+    created_at: datetime
+    run_at: datetime
+    expires_at: datetime | None
+    finished_at: datetime | None
+    worker_id: str | None
+    lease_expires_at: datetime | None
+    cancel_requested: bool
+    sensitive: bool
+    progress: Any = None
+    result: Any = None
+    errors: list[AttemptError]
+
+
+class Jobs(Listing):
+    jobs: list[Job]

@@ -1,0 +1,164 @@
+"""Searching jobs, changing them in bulk, and the event feed."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, WithJsonSchema, field_validator
+
+from jobgate.wire.fields import (
+    Delay,
+    JobId,
+    Key,
+    Line,
+    Listing,
+    Name,
+    OneOrMany,
+    Paging,
+    Priority,
+    Reply,
+    Request,
+    State,
+    Time,
+    TypeName,
+    Verbatim,
+    Version,
+    Wait,
+    example,
+)
+
+Scalar = StrictBool | StrictInt | float | StrictStr
+_PATCH = WithJsonSchema({"type": "array", "items": {"type": "object", "additionalProperties": True}})
+
+
+class Conditions(Request):
+    state: Annotated[list[State] | None, OneOrMany] = None
+    queue: Name | None = None
+    type: TypeName | None = None
+    version: Version | None = None
+    error_code: Key | None = Field(None, description="The code of the last error.")
+    tag: Key | None = None
+    group: Key | None = None
+    ids: Annotated[list[JobId] | None, OneOrMany] = Field(None, max_length=10_000)
+    created_before: Time | None = None
+    created_after: Time | None = None
+    finished_before: Time | None = None
+    finished_after: Time | None = None
+
+
+class Filter(Conditions):
+    metadata: dict[str, Scalar] | None = Field(None, max_length=20, description="Top-level keys and their values.")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _never_widens(cls, value: object) -> object:
+        if value is None or value in ("", [], {}):
+            raise ValueError("is empty, which would match every job; give a value or leave the field out")
+        return value
+
+
+class FailuresQuery(Conditions, Paging):
+    """Parameters such as `metadata.batch_id=b7` match top-level keys of the metadata."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class JobsQuery(FailuresQuery):
+    include: Literal["payload"] | None = Field(None, description="Add payloads and results.")
+
+
+class RetryOne(Request):
+    model_config = example({"ignore_expiry": False})
+
+    ignore_expiry: bool = Field(False, description="Retry a job that is past `expires_at`, and clear that.")
+
+
+class Bulk(Request):
+    model_config = example({"filter": {"queue": "default"}, "dry_run": True})
+
+    filter: Filter = Field(default_factory=Filter)
+    all: bool = Field(False, description="Needed when the filter is empty or holds only `state`.")
+    limit: int = Field(1000, ge=1, le=10_000)
+    cursor: str | None = Field(None, max_length=2000)
+    dry_run: bool = False
+
+
+class BulkRetry(Bulk):
+    to_queue: Name | None = None
+    priority: Priority | None = None
+    ignore_expiry: bool = False
+    spread_seconds: Delay = Field(0, description="Each job becomes ready at a random moment within this long.")
+
+
+class BulkPurge(Bulk):
+    model_config = example({"filter": {"error_code": "bad_address"}, "reason": "The addresses were test data"})
+
+    reason: Line = Field(min_length=1)
+
+
+class MigrationTarget(Request):
+    type: TypeName | None = None
+    version: Version | None = None
+
+
+class BulkMigrate(Bulk):
+    model_config = example(
+        {
+            "filter": {"type": "email.send", "version": 1},
+            "to": {"version": 2},
+            "patch": [{"op": "move", "from": "/to", "path": "/recipient"}],
+        }
+    )
+
+    to: MigrationTarget = Field(default_factory=MigrationTarget)
+    patch: Annotated[str | None, Verbatim("definition"), _PATCH] = Field(None, description="RFC 6902, on the payload.")
+
+
+class Skipped(Reply):
+    id: str
+    code: str
+
+
+class BulkOutcome(Reply):
+    affected: int
+    skipped: list[Skipped]
+    next_cursor: str | None
+    matched: int | None = Field(None, description="The whole count, in a dry run.")
+
+
+class Failure(Reply):
+    queue: str
+    type: str
+    version: int
+    error_code: str
+    count: int
+    first_at: datetime
+    last_at: datetime
+    sample_id: str
+
+
+class Failures(Listing):
+    failures: list[Failure]
+
+
+class EventsQuery(Paging):
+    wait_seconds: Wait = 0
+    order: Literal["oldest", "newest"] = "oldest"
+
+
+class Event(Reply):
+    """The other fields depend on `kind`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: str
+    kind: str
+    at: datetime
+    queue: str | None = None
+    key_name: str | None = None
+    filter: dict[str, Any] | None = None
+    count: int | None = None
+    reason: str | None = None
+
+
+class Events(Listing):
+    events: list[Event]

@@ -1,0 +1,110 @@
+"""Queues: their settings, counts and statistics."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from jobgate.wire.fields import Delay, Lease, Listing, MaxAttempts, Priority, Reply, Request, example
+
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+
+
+class RetryChange(Request):
+    initial_seconds: Delay | None = None
+    factor: float | None = Field(None, ge=1, le=1000)
+    max_seconds: Delay | None = None
+    jitter: float | None = Field(None, ge=0, le=1)
+    priority: Priority | None = Field(None, description="Replaces the job's after a failed attempt.")
+
+
+class RateLimit(Request):
+    jobs: Count
+    per_seconds: float = Field(ge=0.001, le=31 * 86400)
+
+
+class QueueChange(Request):
+    """Only the fields given change, and `null` restores a default."""
+
+    model_config = example({"lease_seconds": 120, "retry": {"initial_seconds": 1}})
+
+    lease_seconds: Lease | None = None
+    max_attempts: MaxAttempts | None = None
+    retry: RetryChange | None = None
+    keep_succeeded_seconds: Delay | None = None
+    keep_failed_seconds: Delay | None = None
+    strict_types: bool | None = None
+    expected_workers: int | None = Field(None, ge=0, le=1000)
+    concurrency: Count | None = Field(None, description="Most jobs reserved at once.")
+    rate_limit: RateLimit | None = Field(None, description="Most hand-outs in any window of that length.")
+    group_concurrency: Count | None = Field(None, description="Most jobs of one group admitted at once.")
+
+
+class Counts(Reply):
+    delayed: int
+    ready: int
+    blocked: int
+    reserved: int
+    succeeded: int
+    failed: int
+    cancelled: int
+
+
+class RetryPolicy(Reply):
+    initial_seconds: float
+    factor: float
+    max_seconds: float
+    jitter: float
+    priority: int | None
+
+
+class QueueLoad(Reply):
+    name: str
+    paused: bool
+    counts: Counts
+    backlog: int = Field(description="Reserved jobs plus, unless the queue is paused, ready ones.")
+    oldest_ready_seconds: float | None
+    expected_workers: int
+
+
+class Queue(QueueLoad):
+    lease_seconds: float
+    max_attempts: int
+    retry: RetryPolicy
+    keep_succeeded_seconds: float
+    keep_failed_seconds: float | None
+    strict_types: bool
+    concurrency: int | None
+    rate_limit: RateLimit | None
+    group_concurrency: int | None
+    as_of: datetime
+
+
+class Queues(Listing):
+    queues: list[Queue]
+
+
+class StatsQuery(Request):
+    minutes: int = Field(1440, ge=1, le=1440, description="How far back to look.")
+
+
+class Timing(Reply):
+    count: int
+    mean: float | None
+    max: float | None
+
+
+class Minute(Reply):
+    at: datetime
+    enqueued: int
+    succeeded: int
+    retried: int
+    failed: int
+    wait_seconds: Timing = Field(description="From ready to handed out.")
+    run_seconds: Timing = Field(description="From handed out to acked or failed.")
+
+
+class QueueStats(Reply):
+    queue: str
+    as_of: datetime
+    minutes: list[Minute] = Field(description="Oldest first. Minutes in which nothing happened are left out.")

@@ -1,0 +1,187 @@
+"""Reserving jobs, settling them, and workers' presence."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SkipValidation
+
+from jobgate.wire.fields import (
+    MAX_JOBS,
+    Delay,
+    Key,
+    Lease,
+    Listing,
+    Name,
+    Payload,
+    Progress,
+    Reply,
+    StandsAlone,
+    State,
+    TypeName,
+    Version,
+    Wait,
+    WorkRequest,
+    example,
+)
+
+_TOKEN = {"lease_token": "0f6d3c1b9a7e45c2b8d1e0a9f3c47b65"}
+
+
+class ErrorReport(WorkRequest):
+    """Text that is too long or malformed is cut and cleaned, never refused."""
+
+    code: str | int = "error"
+    message: str | int = ""
+    trace: str | list[str] | None = None
+
+
+class Leased(WorkRequest):
+    lease_token: str = Field(min_length=1, max_length=255)
+
+
+class Ack(Leased):
+    model_config = example(_TOKEN | {"result": {"sent": True}})
+
+    result: Payload = None
+
+
+class Fail(Leased):
+    model_config = example(_TOKEN | {"error": {"code": "smtp_timeout", "message": "No answer in 30 s"}})
+
+    error: ErrorReport | str | None = None
+    permanent: bool = Field(False, description="Fail for good, whatever attempts remain.")
+    delay_seconds: Delay | None = Field(None, description="Replaces the queue's backoff.")
+
+
+class Release(Leased):
+    model_config = example(_TOKEN | {"delay_seconds": 30})
+
+    delay_seconds: Delay = 0
+
+
+class Extend(Leased):
+    model_config = example(_TOKEN | {"progress": {"done": 3, "of": 10}})
+
+    lease_seconds: Lease | None = Field(None, description="From now. By default the length last granted.")
+    progress: Progress = None
+
+
+class AckItem(Ack):
+    id: str
+
+
+class FailItem(Fail):
+    id: str
+
+
+class ReleaseItem(Release):
+    id: str
+
+
+class ExtendItem(Extend):
+    id: str
+
+
+class Settle(WorkRequest):
+    model_config = example({"ack": [{"id": "066a1f0c3b5d2e7f41c09b8a6d5e4f30"} | _TOKEN]})
+
+    ack: Annotated[list[SkipValidation[AckItem]], StandsAlone, Field(max_length=MAX_JOBS)] = []
+    fail: Annotated[list[SkipValidation[FailItem]], StandsAlone, Field(max_length=MAX_JOBS)] = []
+    release: Annotated[list[SkipValidation[ReleaseItem]], StandsAlone, Field(max_length=MAX_JOBS)] = []
+    extend: Annotated[list[SkipValidation[ExtendItem]], StandsAlone, Field(max_length=MAX_JOBS)] = []
+
+
+class Accept(WorkRequest):
+    type: TypeName
+    versions: list[Version] | None = Field(None, max_length=100, description="By default all.")
+
+
+class Heartbeat(WorkRequest):
+    model_config = example({"queues": ["default"], "instance": "5f1c9e"})
+
+    queues: list[Name] = Field(min_length=1, max_length=32, description="Served in the order given.")
+    accepts: list[Accept] | None = Field(None, max_length=1000, description="By default everything.")
+    instance: Key | None = Field(None, description="A random id for one run of one process.")
+
+
+class Reserve(Heartbeat):
+    model_config = example({"queues": ["default"], "max_jobs": 10})
+
+    max_jobs: int = Field(1, ge=1, le=MAX_JOBS)
+    wait_seconds: Wait = 0
+    lease_seconds: Lease | None = Field(None, description="By default the queue's.")
+    worker_id: Key | None = None
+    settle: Settle | None = Field(None, description="Committed before any wait.")
+
+
+class Goodbye(WorkRequest):
+    instance: Key | None = Field(None, description="By default every instance of the id.")
+
+
+class Settled(Reply):
+    id: str
+    state: State
+
+
+class Extended(Settled):
+    lease_expires_at: datetime
+    cancel_requested: bool
+
+
+class SettledItem(Reply):
+    id: str
+    ok: bool
+    state: State | None = None
+    lease_expires_at: datetime | None = None
+    cancel_requested: bool | None = None
+    code: str | None = None
+    detail: str | None = None
+
+
+class SettledLists(Reply):
+    ack: list[SettledItem]
+    fail: list[SettledItem]
+    release: list[SettledItem]
+    extend: list[SettledItem]
+
+
+class ReservedJob(Reply):
+    id: str
+    queue: str
+    type: str
+    version: int
+    payload: Any
+    metadata: dict[str, Any]
+    attempt: int
+    max_attempts: int
+    group: str | None
+    traceparent: str | None
+    created_at: datetime
+    lease_token: str
+    lease_seconds: float
+    lease_expires_at: datetime
+
+
+class Reserved(Reply):
+    jobs: list[ReservedJob]
+    settled: SettledLists | None = None
+
+
+class Accepted(Reply):
+    type: str
+    versions: list[int] | None
+
+
+class Worker(Reply):
+    id: str
+    instance: str | None
+    status: Literal["active", "busy"]
+    queues: list[str]
+    accepts: list[Accepted] | None
+    reserved: int = Field(description="How many jobs it holds.")
+    first_seen_at: datetime
+    last_seen_at: datetime
+
+
+class Workers(Listing):
+    workers: list[Worker]
