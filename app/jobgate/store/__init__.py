@@ -1,0 +1,1 @@
+"""Internal. All SQL, one file per subject. Operations are plain functions of a transaction."""

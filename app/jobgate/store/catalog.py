@@ -1,0 +1,69 @@
+"""Reading and changing the catalog.
+
+Every write transaction holds the catalog's lock in shared mode and checks its revision, and a change holds it
+alone. So no write ever acts on an outdated setting, whatever each gateway has cached.
+"""
+
+import msgspec
+from sqlalchemy import bindparam, select, update
+
+from jobgate.rules.catalog import DEFAULT_QUEUE, KINDS, Catalog, Entry, Queue
+from jobgate.store.schema import catalog, catalog_revision
+from jobgate.store.transaction import NeedsCatalog, Tx
+
+_KIND_NAMES = {kind: name for name, kind in KINDS.items()}
+_NEWER = select(catalog.c.tenant, catalog.c.kind, catalog.c.name, catalog.c.document).where(
+    catalog.c.revision > bindparam("known")
+)
+
+
+def clock_and_revision(tx: Tx) -> tuple[int, int]:
+    now, revision = tx.run(select(tx.dialect.clock, catalog_revision.c.revision)).one()
+    return now, revision
+
+
+def catch_up(tx: Tx, revision: int) -> None:
+    if revision == tx.catalog.revision:
+        return
+    known = tx.catalog if revision > tx.catalog.revision else Catalog()
+    tx.catalog = known.updated(
+        revision,
+        (
+            (tenant, KINDS[kind], name, None if document is None else msgspec.json.decode(document, type=KINDS[kind]))
+            for tenant, kind, name, document in tx.rows(_NEWER, known=known.revision)
+            if kind in KINDS
+        ),
+    )
+
+
+def put(tx: Tx, tenant: str, name: str, entry: Entry) -> None:
+    _change(tx, tenant, type(entry), name, entry)
+
+
+def remove(tx: Tx, tenant: str, kind: type[Entry], name: str) -> None:
+    _change(tx, tenant, kind, name, None)
+
+
+def ensure_queue(tx: Tx, tenant: str, name: str) -> None:
+    if name not in tx.catalog.all(tenant, Queue):
+        put(tx, tenant, name, DEFAULT_QUEUE)
+
+
+def _change(tx: Tx, tenant: str, kind: type[Entry], name: str, entry: Entry | None) -> None:
+    if not tx.exclusive:
+        raise NeedsCatalog
+    tx.catalog_changes[tenant, kind, name] = entry
+    tx.catalog = tx.catalog.updated(tx.catalog.revision, [(tenant, kind, name, entry)])
+
+
+def flush(tx: Tx) -> None:
+    if not tx.catalog_changes:
+        return
+    revision = tx.catalog.revision + 1
+    for (tenant, kind, name), entry in tx.catalog_changes.items():
+        document = None if entry is None else msgspec.json.encode(entry).decode()
+        row = {"tenant": tenant, "kind": _KIND_NAMES[kind], "name": name, "revision": revision, "document": document}
+        tx.run(tx.dialect.upsert(catalog, put=("revision", "document")), row)
+    tx.run(update(catalog_revision).values(revision=revision))
+    tx.catalog = tx.catalog.updated(revision, ())
+    tx.effects.catalog_changed = True

@@ -1,0 +1,93 @@
+"""Column types and SQL fragments that mean the same on every engine."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from sqlalchemy import BigInteger, Boolean, ColumnElement, Dialect, String, Text, bindparam, literal_column, or_
+from sqlalchemy.dialects import mysql
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.types import NullType, TypeDecorator, TypeEngine, UserDefinedType
+
+from jobgate.rules.job import STATES
+
+Micros = BigInteger
+
+
+def name_type(length: int) -> TypeEngine[str]:
+    """ASCII with no spaces, compared and ordered byte by byte."""
+    return (
+        String(length)
+        .with_variant(Text(collation="C"), "postgresql")
+        .with_variant(mysql.VARCHAR(length, charset="ascii", collation="ascii_bin"), "mysql")
+    )
+
+
+class _BinaryText(UserDefinedType[str]):
+    """MySQL's text comparisons ignore trailing spaces even under a binary collation, so keys are bytes there."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return "VARBINARY(1020)"
+
+    def result_processor(self, dialect: Dialect, coltype: object) -> Any:
+        return lambda value: value.decode() if isinstance(value, bytes) else value
+
+
+class _JsonText(UserDefinedType[str]):
+    """PostgreSQL's `json`, read and written as text."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return "JSON"
+
+
+def key_type() -> TypeEngine[str]:
+    """Up to 255 characters of any kind, compared exactly."""
+    return Text().with_variant(Text(collation="C"), "postgresql").with_variant(_BinaryText(), "mysql")
+
+
+def document_type() -> TypeEngine[str]:
+    return Text().with_variant(mysql.LONGTEXT(charset="utf8mb4", collation="utf8mb4_bin"), "mysql")
+
+
+def metadata_type() -> TypeEngine[str]:
+    """Text on MySQL, whose JSON type rewrites numbers, and on MariaDB refuses more than 32 levels."""
+    return document_type().with_variant(_JsonText(), "postgresql")
+
+
+class _List(TypeDecorator[Any]):
+    impl = NullType
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        if dialect.name == "sqlite":
+            return msgspec.json.encode(list(value)).decode()
+        return tuple(value) or (None,) if dialect.name == "mysql" else list(value)
+
+
+class _Among(FunctionElement[bool]):
+    type = Boolean()
+    inherit_cache = True
+
+
+def among(column: ColumnElement[Any], name: str, values: Iterable[Any] | None = None) -> ColumnElement[bool]:
+    """`column IN (list)` with the list as one parameter, so that one statement serves every length."""
+    listed = bindparam(name, type_=_List()) if values is None else bindparam(name, list(values), type_=_List())
+    return _Among(column, listed).as_comparison(1, 2)
+
+
+@compiles(_Among)
+def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, listed = (compiler.process(clause, **options) for clause in element.clauses)
+    forms = {"postgresql": "{} = ANY({})", "sqlite": "{} IN (SELECT value FROM json_each({}))", "mysql": "{} IN {}"}
+    return forms[compiler.dialect.name].format(column, listed)
+
+
+def state_is(column: ColumnElement[Any], *states: str) -> ColumnElement[bool]:
+    """States are written into the statement: a planner can match a partial index only against a constant."""
+    return or_(*(column == literal_column(f"'{state}'") for state in STATES if state in states))

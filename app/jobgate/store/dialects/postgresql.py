@@ -1,0 +1,217 @@
+"""PostgreSQL through asyncpg, directly or behind a pooler in transaction mode."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import asyncpg
+import msgspec
+import structlog
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Connection,
+    Executable,
+    Select,
+    Table,
+    Text,
+    bindparam,
+    cast,
+    event,
+    func,
+    literal,
+    literal_column,
+    select,
+    true,
+    union_all,
+)
+from sqlalchemy.dialects.postgresql import JSONB, insert
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from jobgate.rules.errors import StartupError
+from jobgate.rules.job import DOCUMENTS
+from jobgate.store.columns import Micros
+from jobgate.store.dialects.base import Columns, Dialect, Keyed, Trouble, merged
+from jobgate.store.schema import jobs
+
+log = structlog.get_logger()
+
+_CATALOG_LOCK, _MIGRATION_LOCK = 0x6A6F626761746501, 0x6A6F626761746502
+_CLOCK = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+# A queue's statistics are always out of date: a table that was empty when analysed holds a burst a second later,
+# and the planner would sort all of it. Every statement under these settings is written to walk one index in order.
+_PLANNER = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_sort": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_material": "off",
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+}
+# Options of libpq and of other drivers, which asyncpg would send to the server as settings.
+_NOT_FOR_THE_SERVER = {
+    *("channel_binding", "connect_timeout", "gssencmode", "sslsni", "sslcompression", "pgbouncer", "schema", "supa"),
+    *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "connection_limit", "pool_timeout"),
+}
+_CONTENTION = ("40001", "40P01", "23505")
+_OUT_OF_SERVICE = ("08", "25006", "25P03", "28", "3D", "53", "55P03", "57", "58", "F0", "XX")
+
+
+def _set_local(settings: Mapping[str, str]) -> str:
+    return ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+
+
+class PostgreSQL(Dialect):
+    name = "postgresql"
+    clock = literal_column(_CLOCK, Micros)
+
+    def __init__(self, address: str, pool_size: int, timeout: float) -> None:
+        url = urlsplit("postgresql://" + address)
+        options = dict(parse_qsl(url.query))
+        if "," not in url.netloc:
+            _ = url.port  # raises if a stray character in the password has cut the URL short
+        self.place = url.netloc.rpartition("@")[2] + url.path
+        self._pooled = options.get("pgbouncer") == "true"
+        if "ssl" in options:
+            wanted = options.pop("ssl")
+            options.setdefault("sslmode", {"true": "require", "false": "disable"}.get(wanted, wanted))
+        if options.get("channel_binding") == "require":
+            options.setdefault("sslmode", "require")
+            log.warning("asyncpg has no channel binding; use sslmode=verify-full to authenticate the server")
+        options.setdefault("application_name", "jobgate")
+        kept = {name: value for name, value in options.items() if name not in _NOT_FOR_THE_SERVER}
+        self._dsn = f"postgresql://{url.netloc}{url.path}?{urlencode(kept)}"
+        self._connect_timeout = timeout * 0.6
+        self.engine = create_async_engine(
+            "postgresql+asyncpg://", pool_size=pool_size, max_overflow=0, pool_use_lifo=True, hide_parameters=True
+        ).sync_engine
+        self.engine.dialect.setup_asyncpg_json_codec = _keep_json_as_text  # type: ignore[attr-defined]
+        event.listen(self.engine, "do_connect", self._set_arguments)
+        # A gateway that freezes in a transaction must not hold its locks for ever.
+        patience = {
+            "idle_in_transaction_session_timeout": f"{timeout * 2000:.0f}",
+            "lock_timeout": f"{timeout * 900:.0f}",
+        }
+        begin = (
+            f"SELECT {_set_local(_PLANNER | patience)}, CASE current_setting('synchronous_commit') "
+            "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END, "
+        )
+        # An advisory lock queues fairly. A row's share lock would let writers starve a change of the catalog.
+        self._begin = {
+            False: f"{begin} pg_advisory_xact_lock_shared({_CATALOG_LOCK})",
+            True: f"{begin} pg_advisory_xact_lock({_CATALOG_LOCK})",
+        }
+
+    def _set_arguments(self, dialect: object, record: object, args: list[Any], options: dict[str, Any]) -> None:
+        options.update(dsn=self._dsn, timeout=self._connect_timeout, prepared_statement_cache_size=256)
+        if self._pooled:
+            options.update(statement_cache_size=0, prepared_statement_cache_size=0, prepared_statement_name_func=str)
+
+    async def prepare(self) -> None:
+        """A pooler gives its client a process id of its own, which the server has never heard of."""
+        connection = await asyncpg.connect(self._dsn, timeout=self._connect_timeout, statement_cache_size=0)
+        try:
+            async with connection.transaction():
+                self._pooled |= connection.get_server_pid() != await connection.fetchval("SELECT pg_backend_pid()")
+        finally:
+            await connection.close()
+        if self._pooled:
+            log.info("PostgreSQL is behind a pooler, so prepared statements are not kept")
+
+    def check(self, connection: Connection, max_payload_bytes: int) -> None:
+        if (connection.dialect.server_version_info or ()) < (13,):
+            raise StartupError("Jobgate needs PostgreSQL 13 or later.")
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar_one()
+        if encoding != "UTF8":
+            raise StartupError(f"The database's encoding is {encoding}. Create it with ENCODING 'UTF8'.")
+
+    def begin_write(self, connection: Connection, exclusive: bool) -> tuple[int, int]:
+        connection.exec_driver_sql(self._begin[exclusive])
+        # A statement of its own, so that its snapshot is taken after the wait for the lock.
+        now, revision = connection.exec_driver_sql(f"SELECT {_CLOCK}, revision FROM jobgate_catalog_revision").one()
+        return now, revision
+
+    def begin_indexed_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql(f"SELECT {_set_local(_PLANNER)}")
+
+    @contextmanager
+    def migration_lock(self, connection: Connection) -> Iterator[None]:
+        connection.exec_driver_sql(f"SELECT {_set_local({'statement_timeout': '0', 'lock_timeout': '0'})}")
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+        yield
+        connection.commit()
+
+    def trouble(self, error: BaseException) -> Trouble | None:
+        code = getattr(error, "sqlstate", None) or ""
+        if code in _CONTENTION:
+            return "contention"
+        return "unavailable" if code.startswith(_OUT_OF_SERVICE) else None
+
+    def _arrays(self, table: Table, names: Sequence[str]) -> str:
+        return _unnest(self.engine.dialect, table, tuple(names))
+
+    def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None:
+        connection.exec_driver_sql(
+            f"INSERT INTO {table.name} ({', '.join(self.quoted(columns))}) "
+            f"SELECT * FROM {self._arrays(table, [*columns])}",
+            tuple(columns.values()),
+        )
+
+    def update_jobs(self, connection: Connection, ids: Sequence[str], revisions: Sequence[int], new: Columns) -> int:
+        names = self.quoted(new)
+        sets = ", ".join(f"{n} = coalesce(v.{n}, j.{n})" if n in DOCUMENTS else f"{n} = v.{n}" for n in names)
+        return connection.exec_driver_sql(
+            f"UPDATE jobgate_jobs AS j SET revision = j.revision + 1, {sets} "
+            f"FROM {self._arrays(jobs, ['id', 'revision', *new])} AS v (id, revision, {', '.join(names)}) "
+            "WHERE j.id = v.id AND j.revision = v.revision",
+            (ids, revisions, *new.values()),
+        ).rowcount
+
+    def upsert(
+        self, table: Table, add: Sequence[str] = (), most: Sequence[str] = (), put: Sequence[str] = ()
+    ) -> Executable:
+        statement = insert(table)
+        changes = merged(table, statement.excluded, func.greatest, add, most, put)
+        return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+    def has_tag(self, tag: str) -> ColumnElement[bool]:
+        return self.has_metadata("tags", [tag])
+
+    def has_metadata(self, key: str, value: object) -> ColumnElement[bool]:
+        part = literal(msgspec.json.encode({key: value}).decode(), Text)
+        return cast(jobs.c.metadata, JSONB).bool_op("@>")(cast(part, JSONB))
+
+    def from_position(self, ready: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+        """PostgreSQL cannot walk several ranges of an index in order, but it runs these only as far as it must."""
+        priority, wanted = jobs.c.neg_priority, bindparam("neg_priority", type_=jobs.c.neg_priority.type)
+        ranges = (priority < wanted, (priority == wanted) & (jobs.c.run_at >= bindparam("run_at")), priority > wanted)
+        joined = union_all(*(select(ready.where(within).subquery()) for within in ranges))
+        return select(joined.subquery()).limit(bindparam("limit"))
+
+    def for_each(self, connection: Connection, query: Keyed, keys: Columns, shared: Mapping[str, Any]) -> list[Any]:
+        values = {f"{name}_list": column for name, column in keys.items()}
+        return list(connection.execute(_lateral(self, query, tuple(keys)), {**values, **shared}))
+
+
+async def _keep_json_as_text(connection: object) -> None:
+    """Stands in for SQLAlchemy's `json` codec, which would decode metadata only for us to encode it again."""
+
+
+@lru_cache(maxsize=512)
+def _unnest(dialect: Any, table: Table, names: tuple[str, ...]) -> str:
+    types = (table.c[name].type.compile(dialect).partition(" COLLATE")[0] for name in names)
+    return "unnest(" + ", ".join(f"${n}::{type_}[]" for n, type_ in enumerate(types, 1)) + ")"
+
+
+@lru_cache(maxsize=64)
+def _lateral(dialect: Dialect, query: Keyed, names: tuple[str, ...]) -> Executable:
+    arrays = (
+        bindparam(f"{name}_list", type_=ARRAY(Text if name != "version" else jobs.c.version.type)) for name in names
+    )
+    keys = func.unnest(*arrays).table_valued(*names).render_derived("k")
+    found = query(dialect, **{name: literal_column(f"k.{name}") for name in names}).lateral()
+    return select(found).select_from(keys.join(found, true()))

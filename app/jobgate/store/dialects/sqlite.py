@@ -1,0 +1,176 @@
+"""SQLite: one thread writes, a few read, and the file's lock orders gateways that share it."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Executable,
+    QueuePool,
+    Select,
+    Table,
+    create_engine,
+    exists,
+    func,
+)
+from sqlalchemy.dialects.sqlite import insert
+
+from jobgate.rules.errors import StartupError
+from jobgate.rules.job import DOCUMENTS
+from jobgate.store.columns import Micros
+from jobgate.store.dialects.base import Columns, Dialect, T, Trouble, merged
+from jobgate.store.schema import jobs
+
+_READERS = 4
+_MOST_PARAMETERS = 30_000
+_OUT_OF_SERVICE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY", "NOMEM", "NOTADB", "CORRUPT", "PROTOCOL")
+
+
+def _host_clock() -> int:
+    return time.time_ns() // 1000
+
+
+class SQLite(Dialect):
+    name = "sqlite"
+    single_writer = True
+
+    def __init__(self, address: str, pool_size: int, timeout: float) -> None:
+        self.place = unquote(address.partition("?")[0].removeprefix("/"))
+        if not address.startswith("/") or self.place in ("", ":memory:"):
+            raise StartupError(
+                "JOBGATE_DATABASE_URL must name a file, as in sqlite:///jobgate.db or sqlite:////var/j.db."
+            )
+        self._timeout = timeout
+        self._writer = ThreadPoolExecutor(1, "sqlite-writer")
+        self._readers = ThreadPoolExecutor(_READERS, "sqlite-reader")
+        # The writer keeps to one connection: a write through another would empty its page cache.
+        self.engine, self._write_engine = (
+            create_engine("sqlite://", creator=self._connect, poolclass=QueuePool, pool_size=size, hide_parameters=True)
+            for size in (_READERS, 1)
+        )
+        self.clock = func.jobgate_now(type_=Micros)
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self.place,
+            timeout=self._timeout * 0.8,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
+        )
+        connection.create_function("jobgate_now", 0, _host_clock)
+        for pragma in (
+            "synchronous=FULL",
+            "cache_size=-32768",
+            "wal_autocheckpoint=4000",
+            "journal_size_limit=67108864",
+        ):
+            connection.execute(f"PRAGMA {pragma}")
+        return connection
+
+    def connect(self, writes: bool) -> Connection:
+        return (self._write_engine if writes else self.engine).connect()
+
+    async def run(self, work: Callable[[], T], writes: bool) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._writer if writes else self._readers, work)
+
+    async def prepare(self) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise StartupError(f"Jobgate needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                with closing(self._connect()) as connection:
+                    connection.execute("PRAGMA journal_mode=WAL")
+                return
+            except sqlite3.OperationalError as error:
+                # The switch to WAL does not wait for another process that is making the same switch.
+                if "BUSY" not in error.sqlite_errorname or time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.05)
+
+    async def close(self) -> None:
+        await super().close()
+        await self.run(self._write_engine.dispose, writes=True)
+        self._readers.shutdown(wait=False)
+        self._writer.shutdown(wait=False)
+
+    def begin_write(self, connection: Connection, exclusive: bool) -> tuple[int, int]:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        return _host_clock(), connection.exec_driver_sql("SELECT revision FROM jobgate_catalog_revision").scalar_one()
+
+    @contextmanager
+    def migration_lock(self, connection: Connection) -> Iterator[None]:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        yield
+        connection.commit()
+
+    def trouble(self, error: BaseException) -> Trouble | None:
+        name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+        return "unavailable" if name.startswith(_OUT_OF_SERVICE) else None
+
+    def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None:
+        head = f"INSERT INTO {table.name} ({', '.join(self.quoted(columns))}) VALUES "
+        for values, parameters in _values(list(columns.values())):
+            connection.exec_driver_sql(head + values, parameters)
+
+    def update_jobs(self, connection: Connection, ids: Sequence[str], revisions: Sequence[int], new: Columns) -> int:
+        sets = ", ".join(
+            f"{name} = coalesce(v.column{n}, {name})" if name in DOCUMENTS else f"{name} = v.column{n}"
+            for n, name in enumerate(self.quoted(new), 3)
+        )
+        return sum(
+            connection.exec_driver_sql(
+                f"UPDATE jobgate_jobs SET revision = revision + 1, {sets} FROM (VALUES {values}) AS v "
+                "WHERE id = v.column1 AND revision = v.column2",
+                parameters,
+            ).rowcount
+            for values, parameters in _values([ids, revisions, *new.values()])
+        )
+
+    def upsert(
+        self, table: Table, add: Sequence[str] = (), most: Sequence[str] = (), put: Sequence[str] = ()
+    ) -> Executable:
+        statement = insert(table)
+        changes = merged(table, statement.excluded, func.max, add, most, put)
+        return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+    def has_tag(self, tag: str) -> ColumnElement[bool]:
+        tags = func.json_each(jobs.c.metadata, "$.tags").table_valued("atom")
+        return exists().select_from(tags).where(tags.c.atom == tag)
+
+    def has_metadata(self, key: str, value: object) -> ColumnElement[bool]:
+        members = func.json_each(jobs.c.metadata).table_valued("key", "type", "atom")
+        if isinstance(value, bool):
+            equal = members.c.type == ("true" if value else "false")
+        elif isinstance(value, str):
+            equal = (members.c.type == "text") & (members.c.atom == value)
+        else:
+            number = func.json_extract(str(value), "$", type_=BigInteger)  # read as SQLite reads the stored one
+            equal = members.c.type.in_(["integer", "real"]) & (members.c.atom == number)
+        return exists().select_from(members).where(members.c["key"] == key, equal)
+
+    def from_position(self, ready: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+        return ready
+
+
+def _values(columns: list[Sequence[Any]]) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """Rows as VALUES lists. One statement is one step, where `executemany` would wait for the GIL after every row.
+
+    Lengths are powers of two, so that few statements have to be prepared.
+    """
+    rows = list(zip(*columns, strict=True))
+    one = "(" + ",".join("?" * len(columns)) + ")"
+    start = 0
+    while start < len(rows):
+        size = 1 << (min(len(rows) - start, _MOST_PARAMETERS // len(columns), 256).bit_length() - 1)
+        yield ",".join([one] * size), tuple(value for row in rows[start : start + size] for value in row)
+        start += size

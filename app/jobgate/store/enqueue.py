@@ -1,0 +1,210 @@
+"""Storing new jobs. Several calls share a transaction, and each is taken or refused as a whole."""
+
+import secrets
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import select
+
+from jobgate.rules import admission, transitions
+from jobgate.rules.admission import Route
+from jobgate.rules.catalog import Catalog
+from jobgate.rules.errors import Problem, at
+from jobgate.rules.job import Job, digest, unique_lock
+from jobgate.rules.times import from_datetime
+from jobgate.store import catalog, idempotency, jobs
+from jobgate.store.columns import among
+from jobgate.store.idempotency import KeyId, Record
+from jobgate.store.rows import by_index
+from jobgate.store.schema import jobs as table
+from jobgate.store.transaction import Tx
+from jobgate.wire.jobs import NewJob
+
+Receipt = dict[str, Any]
+_HOLDERS = by_index(
+    select(table.c.unique_lock, table.c.id).where(
+        among(table.c.unique_lock, "locks"), table.c.unique_lock.is_not(None)
+    ),
+    "unique",
+)
+_STATES = select(table.c.id, table.c.state).where(among(table.c.id, "ids"))
+
+
+class Outdated(Exception):
+    """The catalog has changed what these jobs were checked against, so they must be checked again."""
+
+
+@dataclass(slots=True)
+class Submission:
+    """One call's jobs, routed under `catalog`. `refusals` are by index, and hold unless that job is a repeat."""
+
+    tenant: str
+    jobs: Sequence[NewJob]
+    routes: Sequence[Route]
+    catalog: Catalog
+    refusals: Mapping[int, Problem] = field(default_factory=dict)
+    key: str | None = None  # an idempotency key for the whole call
+    pointer: str = ""  # where job number {} sits in the request
+    traceparent: str | None = None
+    dry_run: bool = False
+
+
+@dataclass(slots=True)
+class _Plan:
+    """What a transaction, or one call within it, is going to store."""
+
+    records: ChainMap[KeyId, Record]
+    holders: ChainMap[str, str]
+    new: list[Job] = field(default_factory=list)
+
+
+def holders_of(tx: Tx, locks: Collection[str]) -> dict[str, str]:
+    """The ids of the jobs that hold these unique locks."""
+    return dict(map(tuple, tx.rows(_HOLDERS, locks=locks))) if locks else {}
+
+
+def enqueue(tx: Tx, submissions: Sequence[Submission]) -> list[list[Receipt] | Exception]:
+    keys = {(s.tenant, digest(job.idempotency_key)) for s in submissions for job in s.jobs if job.idempotency_key}
+    keys |= {(s.tenant, digest(s.key)) for s in submissions if s.key}
+    locks = {
+        unique_lock(s.tenant, route.queue, job.unique_key)
+        for s in submissions
+        for job, route in zip(s.jobs, s.routes, strict=True)
+        if job.unique_key
+    }
+    records: dict[KeyId, Record] = {}
+    known_records, holders = idempotency.find(tx, keys), holders_of(tx, locks)
+    ids = _Ids(tx.now(), sum(len(s.jobs) for s in submissions))
+    new: list[Job] = []
+    outcomes: list[list[Receipt] | Exception] = []
+    for submission in submissions:
+        plan = _Plan(ChainMap({}, records, known_records), ChainMap({}, holders))
+        try:
+            outcomes.append(_plan_call(tx, submission, plan, ids))
+        except (Problem, Outdated) as refusal:
+            outcomes.append(refusal)
+            continue
+        if not submission.dry_run:
+            new += plan.new
+            records.update(plan.records.maps[0])
+            holders.update(plan.holders.maps[0])
+    for tenant, queue in {(job.tenant, job.queue) for job in new}:
+        catalog.ensure_queue(tx, tenant, queue)
+    idempotency.insert(tx, records)
+    jobs.insert(tx, new)
+    _fill_in_states(tx, [r for outcome in outcomes if isinstance(outcome, list) for r in outcome], new)
+    return outcomes
+
+
+class _Ids:
+    """An id is its moment of arrival, which orders jobs and keeps inserts together, and 72 random bits."""
+
+    _latest = 0
+
+    def __init__(self, now: int, count: int) -> None:
+        self.now = now
+        # A batch uses a microsecond a job, so the next transaction may start before those are over.
+        self._first = _Ids._latest if 0 < _Ids._latest - now < 1_000_000 else now
+        _Ids._latest = self._first + count
+        self._random = secrets.token_hex(9 * count)
+        self._used = 0
+
+    def take(self) -> str:
+        n, self._used = self._used, self._used + 1
+        return f"{self._first + n:014x}{self._random[18 * n : 18 * n + 18]}"
+
+
+def _plan_call(tx: Tx, call: Submission, plan: _Plan, ids: _Ids) -> list[Receipt]:
+    if call.catalog.revision != tx.catalog.revision:
+        _check_routes(tx, call)
+    pairs = list(zip(call.jobs, call.routes, strict=True))
+    if call.key:
+        key, prints = (call.tenant, digest(call.key)), [_fingerprints(*pair) for pair in pairs]
+        asked = digest(*(p[0] for p in prints)), digest(*(p[1] for p in prints))
+        if (earlier := _repeat(plan, key, asked)) is not None:
+            return earlier
+    receipts = []
+    for index, (job, route) in enumerate(pairs):
+        try:
+            receipts.append(_plan_job(call, job, route, call.refusals.get(index), plan, ids))
+        except Problem as problem:
+            raise problem.under(call.pointer.format(index)) from None
+    if call.key:
+        plan.records[key] = Record(*asked, [(receipt["id"], receipt["queue"]) for receipt in receipts])
+    return receipts
+
+
+def _check_routes(tx: Tx, call: Submission) -> None:
+    for asked, route in {
+        admission.asked(job): route for job, route in zip(call.jobs, call.routes, strict=True)
+    }.items():
+        if not admission.route(tx.catalog, call.tenant, *asked).same_as(route):
+            raise Outdated
+
+
+def _plan_job(call: Submission, sent: NewJob, route: Route, refusal: Problem | None, plan: _Plan, ids: _Ids) -> Receipt:
+    run_at = admission.start_time(sent, ids.now)
+    if sent.idempotency_key:
+        key, asked = (call.tenant, digest(sent.idempotency_key)), _fingerprints(sent, route)
+        if earlier := _repeat(plan, key, asked):
+            return earlier[0]
+    lock = unique_lock(call.tenant, route.queue, sent.unique_key) if sent.unique_key else None
+    if lock and lock in plan.holders:
+        receipt = _receipt(plan.holders[lock], route.queue, True)
+    elif refusal := route.refusal or refusal:
+        raise refusal
+    else:
+        job = _new_job(call, sent, route, ids.take(), ids.now)
+        transitions.wait_until(job, run_at, ids.now)
+        if lock:
+            job.unique_key, job.unique_while, job.unique_lock = sent.unique_key, sent.unique_while, lock
+            plan.holders[lock] = job.id
+        plan.new.append(job)
+        receipt = _receipt(job.id, route.queue, False)
+    if sent.idempotency_key:
+        plan.records[key] = Record(*asked, [(receipt["id"], route.queue)])
+    return receipt
+
+
+def _new_job(call: Submission, sent: NewJob, route: Route, job_id: str, now: int) -> Job:
+    payload = sent.payload or "null"
+    size = len(payload) if payload.isascii() else len(payload.encode())
+    job = Job(job_id, call.tenant, route.queue, route.type, sent.version, "ready", -sent.priority, now, now, size)
+    job.max_attempts, job.traceparent, job.sensitive = sent.max_attempts, call.traceparent, route.sensitive
+    job.payload, job.metadata, job.group_key = payload, sent.metadata, sent.group
+    if sent.expires_at:
+        job.expires_at = from_datetime(sent.expires_at)
+    return job
+
+
+def _fingerprints(job: NewJob, route: Route) -> tuple[str, str]:
+    content = digest(job.version, job.payload or "null")
+    return digest(job.queue or "", job.type, content), digest(route.queue, route.type, content)
+
+
+def _repeat(plan: _Plan, key: KeyId, asked: tuple[str, str]) -> list[Receipt] | None:
+    record = plan.records.get(key)
+    if record is None:
+        return None
+    if record.as_sent != asked[0] and record.as_routed != asked[1]:
+        raise at(
+            "/idempotency_key",
+            "This idempotency key was used in the last 24 hours for another queue, type, version or payload. "
+            "Resend the same job, or use a new key.",
+            "idempotency_key_reused",
+        )
+    return [_receipt(job_id, queue, True) for job_id, queue in record.jobs]
+
+
+def _receipt(job_id: str, queue: str, duplicate: bool) -> Receipt:
+    return {"id": job_id, "queue": queue, "state": None, "duplicate": duplicate}
+
+
+def _fill_in_states(tx: Tx, receipts: list[Receipt], new: list[Job]) -> None:
+    states = {job.id: job.state for job in new}
+    if earlier := {receipt["id"] for receipt in receipts if receipt["duplicate"]} - states.keys():
+        states.update(map(tuple, tx.rows(_STATES, ids=earlier)))
+    for receipt in receipts:
+        receipt["state"] = states.get(receipt["id"])

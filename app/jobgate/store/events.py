@@ -1,0 +1,45 @@
+"""The event feed. Positions come from a counter row, locked last, so that they become visible in order."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import bindparam, select
+
+from jobgate.store.columns import among
+from jobgate.store.schema import event_counters, events
+from jobgate.store.transaction import Tx
+
+_COUNTERS = select(event_counters.c.tenant, event_counters.c.position)
+_LATEST = _COUNTERS.where(among(event_counters.c.tenant, "tenants"))
+_OF_TENANT = select(events).where(events.c.tenant == bindparam("tenant"))
+
+
+def flush(tx: Tx) -> None:
+    by_tenant = defaultdict(list)
+    for event in tx.events:
+        by_tenant[event.tenant].append(event)
+    for tenant, new in sorted(by_tenant.items()):
+        tx.run(tx.dialect.upsert(event_counters, add=("position",)), {"tenant": tenant, "position": len(new)})
+        last = latest(tx, [tenant])[tenant]
+        columns: dict[str, Sequence[Any]] = {
+            "tenant": [tenant] * len(new),
+            "position": list(range(last - len(new) + 1, last + 1)),
+            "kind": [event.kind for event in new],
+            "at": [tx.now()] * len(new),
+            "queue": [event.queue for event in new],
+            "details": [msgspec.json.encode(event.details).decode() for event in new],
+        }
+        tx.dialect.insert_rows(tx.connection, events, columns)
+        tx.effects.tenants_with_events.add(tenant)
+
+
+def latest(tx: Tx, tenants: Collection[str] | None = None) -> dict[str, int]:
+    """Each tenant's last position."""
+    return dict(map(tuple, tx.rows(_COUNTERS) if tenants is None else tx.rows(_LATEST, tenants=tenants)))
+
+
+def between(tx: Tx, tenant: str, after: int, through: int, limit: int, newest_first: bool = False) -> Sequence[Any]:
+    query = _OF_TENANT.where(events.c.position > after, events.c.position <= through).limit(limit)
+    return tx.rows(query.order_by(events.c.position.desc() if newest_first else events.c.position), tenant=tenant)

@@ -1,0 +1,135 @@
+"""Writing jobs. Every insert, change and delete passes through here, and is counted here."""
+
+from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any
+
+from msgspec.structs import astuple
+from sqlalchemy import delete
+
+from jobgate.rules import transitions
+from jobgate.rules.job import UNFINISHED, Job
+from jobgate.store import groups
+from jobgate.store.columns import among
+from jobgate.store.rows import FIELDS
+from jobgate.store.schema import jobs as table
+from jobgate.store.transaction import Conflict, Tx
+
+_REVISION, _STATE = map(FIELDS.index, ("revision", "state"))
+_tally_of = itemgetter(slice(1, 6))  # tenant, queue, type, version, state
+_DELETE = delete(table).where(among(table.c.id, "ids"))
+
+
+def insert(tx: Tx, new: Sequence[Job]) -> None:
+    if not new:
+        return
+    neighbours = [job for job in groups.arrange(tx, new) if job.id in tx.stored]
+    # In the order of their unique keys, so that two batches with the same keys cannot deadlock.
+    rows = list(map(astuple, sorted(new, key=lambda job: job.unique_lock or "")))
+    columns = zip(FIELDS, zip(*rows, strict=True), strict=True)
+    tx.dialect.insert_rows(tx.connection, table, {name: c for name, c in columns if c.count(None) < len(c)})
+    tx.effects.entered.update(map(_tally_of, rows))
+    for job in new:
+        tx.effects.activity[job.tenant, job.queue].enqueued += 1
+        _note_timing(tx, job)
+    _write(tx, neighbours)
+
+
+def save(tx: Tx, changed: Collection[Job]) -> None:
+    """Writes jobs that were loaded in this transaction, with all that follows for their groups and for retention."""
+    written = _write(tx, groups.arrange(tx, changed))
+    queue = tx.catalog.queue
+    _delete(
+        tx,
+        [
+            job
+            for job in written
+            if job.state in ("succeeded", "cancelled") and not queue(job.tenant, job.queue).keep_succeeded_seconds
+        ],
+    )
+
+
+def remove(tx: Tx, doomed: Collection[Job]) -> None:
+    """Deletes jobs that were loaded with a lock."""
+    for job in doomed:
+        if job.state in UNFINISHED:
+            transitions.finish(job, "cancelled", tx.now())
+    _write(tx, groups.arrange(tx, doomed))
+    _delete(tx, doomed)
+
+
+def delete_finished(tx: Tx, rows: Sequence[Any]) -> None:
+    """Deletes locked, finished jobs, given as their id, tenant, queue, type, version and state."""
+    if rows:
+        tx.run(_DELETE, {"ids": [row[0] for row in rows]})
+        tx.effects.left.update(map(_tally_of, rows))
+
+
+def _delete(tx: Tx, doomed: Collection[Job]) -> None:
+    delete_finished(tx, list(map(astuple, doomed)))
+
+
+def _write(tx: Tx, jobs: Iterable[Job]) -> list[Job]:
+    stored = tx.stored
+    written = sorted((job for job in jobs if astuple(job) != stored[job.id]), key=attrgetter("id"))
+    if not written:
+        return []
+    before, after = [stored[job.id] for job in written], list(map(astuple, written))
+    old, new = list(zip(*before, strict=True)), zip(*after, strict=True)
+    changed = {name: column for name, was, column in zip(FIELDS, old, new, strict=True) if column != was}
+    if tx.dialect.update_jobs(tx.connection, old[0], old[_REVISION], changed) != len(written):
+        raise Conflict
+    tx.effects.left.update(map(_tally_of, before))
+    tx.effects.entered.update(map(_tally_of, after))
+    for job, row in zip(written, before, strict=True):
+        job.revision += 1
+        stored[job.id] = astuple(job)
+        _note_timing(tx, job)
+        if job.state != row[_STATE]:
+            _note_activity(tx, job, row[_STATE])
+    return written
+
+
+def _note_timing(tx: Tx, job: Job) -> None:
+    effects = tx.effects
+    if job.due_at is not None and job.due_at < effects.next_due:
+        effects.next_due = job.due_at
+    if job.state == "ready":
+        place = job.tenant, job.queue, job.neg_priority
+        if job.run_at <= effects.landed.get(place, job.run_at):
+            effects.landed[place] = job.run_at
+
+
+def _note_activity(tx: Tx, job: Job, was: str) -> None:
+    activity = tx.effects.activity[job.tenant, job.queue]
+    leased_at = job.leased_at or 0
+    if was == "reserved" and job.lease_ended_by in ("ack", "fail"):
+        activity.runs.append((job.finished_at or tx.now()) - leased_at)
+    if job.state == "reserved":
+        if leased_at >= job.run_at:  # otherwise a lapsed lease has been extended
+            activity.waits.append(leased_at - job.run_at)
+    elif job.state == "succeeded":
+        activity.succeeded += 1
+    elif job.state == "cancelled":
+        activity.cancelled += 1
+    elif job.state == "failed":
+        activity.failed += 1
+        _announce_failure(tx, job)
+    elif was == "reserved" and job.lease_ended_by != "release":
+        activity.retried += 1
+
+
+def _announce_failure(tx: Tx, job: Job) -> None:
+    entry = tx.catalog.job_type(job.tenant, job.type)
+    tx.emit(
+        job.tenant,
+        "job.failed",
+        job.queue,
+        job_id=job.id,
+        type=job.type,
+        version=job.version,
+        title=(entry and entry.title) or job.type,
+        attempts=job.attempt,
+        error_code=job.error_code,
+        link=entry and entry.link,
+    )

@@ -1,0 +1,50 @@
+"""Where the last claim on each queue left off.
+
+PostgreSQL and InnoDB keep index entries of jobs that have left until no snapshot needs them, and a claim from the
+head has to step over each one. A position is only a hint: a claim that finds fewer jobs than the tallies promise
+looks from the head, as one does every second in any case.
+"""
+
+import time
+from dataclasses import dataclass
+
+from jobgate.rules.accepts import Accepts
+from jobgate.rules.effects import Effects
+from jobgate.rules.job import QueueId
+
+Position = tuple[int, int]  # neg_priority, run_at
+HEAD: Position = (-1001, 0)
+_TRUSTED_SECONDS = 1.0
+_MOST_QUEUES, _MOST_PER_QUEUE = 10_000, 100
+
+
+@dataclass(slots=True)
+class _Hint:
+    position: Position
+    trusted_until: float
+
+
+class Positions:
+    def __init__(self, trusted_seconds: float = _TRUSTED_SECONDS) -> None:
+        self._trusted_seconds = trusted_seconds
+        self._hints: dict[QueueId, dict[Accepts, _Hint]] = {}
+
+    def start(self, queue: QueueId, accepts: Accepts) -> Position:
+        hint = self._hints.get(queue, {}).get(accepts)
+        return hint.position if hint and time.monotonic() < hint.trusted_until else HEAD
+
+    def reached(self, queue: QueueId, accepts: Accepts, started: Position, position: Position) -> None:
+        if len(self._hints) > _MOST_QUEUES or len(self._hints.get(queue, ())) > _MOST_PER_QUEUE:
+            self._hints.clear()
+        hints = self._hints.setdefault(queue, {})
+        if started == HEAD:
+            hints[accepts] = _Hint(position, time.monotonic() + self._trusted_seconds)
+        elif (hint := hints.get(accepts)) and hint.position >= started:  # otherwise it was pulled back meanwhile
+            hint.position = max(hint.position, position)
+
+    def pull_back(self, effects: Effects) -> None:
+        """Other priorities need nothing: a position skips only jobs of its own."""
+        for (tenant, queue, neg_priority), run_at in effects.landed.items():
+            for hint in self._hints.get((tenant, queue), {}).values():
+                if hint.position[0] == neg_priority and run_at < hint.position[1]:
+                    hint.position = neg_priority, run_at

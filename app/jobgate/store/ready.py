@@ -1,0 +1,112 @@
+"""Finding and locking the ready jobs at the front of a queue."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+from sqlalchemy import Executable, Select, bindparam, case, literal_column, or_, select
+
+from jobgate.rules.job import Job, Kind, QueueId
+from jobgate.store.columns import among, state_is
+from jobgate.store.dialects import Dialect
+from jobgate.store.positions import Position
+from jobgate.store.rows import by_index, remember, select_jobs
+from jobgate.store.schema import jobs
+from jobgate.store.transaction import Tx
+
+# Larger payloads are read once it is known that they fit the reply.
+INLINE_PAYLOAD_BYTES = 8192
+_ZERO: Any = literal_column("0")
+_small_payload = case((jobs.c.payload_size <= literal_column(str(INLINE_PAYLOAD_BYTES)), jobs.c.payload))
+_FOR_A_WORKER = select_jobs(("metadata",), payload=_small_payload)
+_LOCK_BY_IDS = by_index(_FOR_A_WORKER.where(among(jobs.c.id, "ids")), "PRIMARY").with_for_update(skip_locked=True)
+_in_order = attrgetter("neg_priority", "run_at", "id")
+Query = Select[*tuple[Any, ...]]
+
+
+def _front(columns: Query, type: Any = None, version: Any = None) -> Query:
+    query = columns.where(
+        jobs.c.tenant == bindparam("tenant"),
+        jobs.c.queue == bindparam("queue"),
+        state_is(jobs.c.state, "ready"),
+        or_(jobs.c.expires_at.is_(None), jobs.c.expires_at > bindparam("now")),
+    )
+    if type is None:
+        query = by_index(query.where(jobs.c.attempt >= _ZERO), "ready")
+    else:
+        query = by_index(
+            query.where(jobs.c.type == type, jobs.c.version == version, jobs.c.version > _ZERO), "ready_by_type"
+        )
+    return query.order_by(jobs.c.neg_priority, jobs.c.run_at, jobs.c.id).limit(bindparam("limit"))
+
+
+@lru_cache(maxsize=16)
+def _lock_front(dialect: Dialect, of_one_kind: bool) -> Executable:
+    kind: tuple[Any, ...] = (bindparam("type"), bindparam("version")) if of_one_kind else ()
+    return dialect.from_position(_front(_FOR_A_WORKER, *kind).with_for_update(skip_locked=True))
+
+
+def _peek(dialect: Dialect, type: Any, version: Any) -> Query:
+    return dialect.from_position(_front(select(jobs.c.neg_priority, jobs.c.run_at, jobs.c.id), type, version))
+
+
+def lock_front(tx: Tx, queue: QueueId, kinds: Sequence[Kind] | None, start: Position, limit: int) -> list[Job]:
+    """Up to `limit` jobs of those kinds, in order of hand-out, passing over any that another claim holds."""
+    where = {"tenant": queue[0], "queue": queue[1], "now": tx.now(), "neg_priority": start[0], "run_at": start[1]}
+    if kinds is None:
+        found = remember(tx, tx.rows(_lock_front(tx.dialect, False), limit=limit, **where))
+    elif len(kinds) == 1:
+        [(name, version)] = kinds
+        found = remember(tx, tx.rows(_lock_front(tx.dialect, True), limit=limit, type=name, version=version, **where))
+    else:
+        found = _lock_merged(tx, kinds, where, limit)
+    return sorted(found, key=_in_order)
+
+
+def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], limit: int) -> list[Job]:
+    """Peeks at each kind's front without locks, so that no job is held back from other claims and then not taken."""
+    keys: dict[str, list[Any]] = {"type": [kind[0] for kind in kinds], "version": [kind[1] for kind in kinds]}
+    taken: list[Job] = []
+    tried: set[str] = set()
+    while len(taken) < limit:
+        wanted = limit - len(taken)
+        fronts = sorted(
+            map(tuple, tx.dialect.for_each(tx.connection, _peek, keys, where | {"limit": wanted + len(tried)}))
+        )
+        ids = [job_id for *_, job_id in fronts if job_id not in tried][:wanted]
+        if not ids:
+            break
+        tried.update(ids)
+        taken += [
+            job
+            for job in remember(tx, tx.rows(_LOCK_BY_IDS, ids=ids))
+            if job.state == "ready" and job.queue == where["queue"] and (job.type, job.version) in kinds
+        ]
+        if len(ids) < wanted:
+            break
+    return taken
+
+
+_OLDEST = by_index(
+    select(jobs.c.neg_priority, jobs.c.run_at)
+    .where(
+        jobs.c.tenant == bindparam("tenant"),
+        jobs.c.queue == bindparam("queue"),
+        state_is(jobs.c.state, "ready"),
+        jobs.c.attempt >= _ZERO,
+        jobs.c.neg_priority > bindparam("after"),
+    )
+    .order_by(jobs.c.neg_priority, jobs.c.run_at)
+    .limit(1),
+    "ready",
+)
+
+
+def oldest_ready(tx: Tx, tenant: str, queue: str) -> int | None:
+    """When the longest-waiting job became ready: one look-up for each priority in use."""
+    times, after = [], -1001
+    while row := tx.run(_OLDEST, {"tenant": tenant, "queue": queue, "after": after}).first():
+        after = row.neg_priority
+        times.append(row.run_at)
+    return min(times, default=None)

@@ -1,0 +1,62 @@
+"""Deleting what has been kept long enough, a batch at a time."""
+
+from sqlalchemy import Column, Table, bindparam, delete, select
+
+from jobgate.rules.job import FINISHED, QueueId
+from jobgate.rules.times import DAY, HOUR, NEVER, micros
+from jobgate.store import jobs, schema
+from jobgate.store.columns import state_is
+from jobgate.store.locks import Duty, try_duty
+from jobgate.store.rows import by_index
+from jobgate.store.schema import jobs as table
+from jobgate.store.transaction import Tx
+from jobgate.wire.fields import State
+
+BATCH = 1000
+_FINISHED_BEFORE = {
+    state: by_index(
+        select(table.c.id, table.c.tenant, table.c.queue, table.c.type, table.c.version, table.c.state)
+        .where(table.c.tenant == bindparam("tenant"), table.c.queue == bindparam("queue"))
+        .where(state_is(table.c.state, state), table.c.finished_at <= bindparam("before"))
+        .order_by(table.c.finished_at),
+        "finished",
+    )
+    for state in FINISHED
+}
+# Each side table's time column, and how long after that time a row is kept.
+SIDE_TABLES: dict[Column[int], int] = {
+    schema.idempotency.c.expires_at: 0,
+    schema.events.c.at: 30 * DAY,
+    schema.stats.c.minute: DAY + HOUR,
+    schema.workers.c.seen_at: 13 * HOUR,  # longer than any lease
+}
+
+
+def oldest_finished(tx: Tx, queue: QueueId, state: State) -> int | None:
+    query = _FINISHED_BEFORE[state].with_only_columns(table.c.finished_at).limit(1)
+    return tx.run(query, {"tenant": queue[0], "queue": queue[1], "before": NEVER}).scalar()
+
+
+def prune_jobs(tx: Tx, queue: QueueId, state: State) -> int:
+    keep = tx.catalog.queue(*queue).keeps(state)
+    if keep is None or not try_duty(tx, Duty.PRUNE):
+        return 0
+    return delete_finished_before(tx, queue, state, tx.now() - micros(keep))
+
+
+def delete_finished_before(tx: Tx, queue: QueueId, state: State, before: int) -> int:
+    oldest = _FINISHED_BEFORE[state].limit(BATCH).with_for_update(skip_locked=True)
+    rows = tx.rows(oldest, tenant=queue[0], queue=queue[1], before=before)
+    jobs.delete_finished(tx, rows)
+    return len(rows)
+
+
+def prune_side_table(tx: Tx, time: Column[int]) -> bool:
+    """Returns whether there may be more."""
+    if not try_duty(tx, Duty.PRUNE):
+        return False
+    side: Table = time.table
+    before = tx.now() - SIDE_TABLES[time]
+    edge = tx.run(select(time).where(time <= before).order_by(time).offset(BATCH).limit(1)).scalar()
+    tx.run(delete(side).where(time <= (before if edge is None else edge)))
+    return edge is not None

@@ -1,0 +1,55 @@
+"""Reading jobs by id. What is read is remembered, so that a save writes only what has changed."""
+
+from collections.abc import Collection, Iterable
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Executable, Select, null, select
+
+from jobgate.rules.job import DOCUMENTS, Job
+from jobgate.store.columns import among
+from jobgate.store.locks import lock_groups
+from jobgate.store.schema import jobs
+from jobgate.store.transaction import Tx
+
+FIELDS = Job.__struct_fields__
+FOR_CHANGING = ("errors",)
+
+
+def select_jobs(documents: Collection[str], **instead: Any) -> Select[*tuple[Any, ...]]:
+    """Every field of a Job in order, with NULL for the documents that are not wanted."""
+    skipped = {name: null() for name in DOCUMENTS if name not in documents} | instead
+    return select(*(skipped[name].label(name) if name in skipped else jobs.c[name] for name in FIELDS))
+
+
+def by_index(query: Select[*tuple[Any, ...]], index: str) -> Select[*tuple[Any, ...]]:
+    """MySQL's optimiser is told which index to use; on PostgreSQL the planner's settings do that."""
+    return query.with_hint(jobs, f"FORCE INDEX ({index if index == 'PRIMARY' else 'jobgate_jobs_' + index})", "mysql")
+
+
+@cache
+def _by_ids(documents: tuple[str, ...], lock: bool) -> Executable:
+    query = by_index(select_jobs(documents).where(among(jobs.c.id, "ids")), "PRIMARY")
+    return query.order_by(jobs.c.id).with_for_update() if lock else query
+
+
+def storable_ids(ids: Iterable[str]) -> set[str]:
+    """Drops what cannot be an id, and so might hold characters that an engine refuses to compare."""
+    return {job_id for job_id in ids if job_id.isascii() and job_id.isalnum() and len(job_id) <= 40}
+
+
+def remember(tx: Tx, rows: Iterable[Any]) -> list[Job]:
+    stored = list(map(tuple, rows))
+    tx.stored.update((row[0], row) for row in stored)
+    return [Job(*row) for row in stored]
+
+
+def load(tx: Tx, ids: Collection[str], documents: tuple[str, ...] = FOR_CHANGING, lock: bool = False) -> dict[str, Job]:
+    """Jobs of any tenant, so the caller checks whose they are. Unless asked to, it locks nothing on a first try."""
+    if not ids:
+        return {}
+    found = remember(tx, tx.rows(_by_ids(documents, False), ids=ids))
+    if found and (lock or tx.careful) and not tx.dialect.single_writer:
+        lock_groups(tx, ((job.tenant, job.queue, job.group_key) for job in found if job.group_key))
+        found = remember(tx, tx.rows(_by_ids(documents, True), ids=ids))
+    return {job.id: job for job in found}

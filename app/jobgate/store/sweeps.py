@@ -1,0 +1,54 @@
+"""Bringing stored jobs in line with a changed setting. A mark says how far it has got, so any gateway can go on."""
+
+from sqlalchemy import select
+
+from jobgate.rules import transitions
+from jobgate.store import groups, jobs, marks
+from jobgate.store.locks import Duty, lock_duty
+from jobgate.store.rows import by_index, load
+from jobgate.store.schema import jobs as table
+from jobgate.store.transaction import Tx
+
+BATCH = 500
+_LOOKED_AT = 10_000
+
+
+def start_regroup(tx: Tx, tenant: str, queue: str) -> None:
+    marks.put(tx, "regroup", tenant, queue, value=["", 0])
+
+
+def regroup(tx: Tx, tenant: str, queue: str) -> bool:
+    """Applies a changed `group_concurrency` to one batch, and returns whether there is more."""
+    lock_duty(tx, Duty.REGROUP)
+    if (mark := marks.get(tx, "regroup", tenant, queue)) is None:
+        return False
+    members = groups.members_after(tx, (tenant, queue), mark.value[0], mark.value[1], BATCH)
+    jobs.save(tx, load(tx, [row.id for row in members], lock=True).values())
+    if len(members) < BATCH:
+        marks.clear(tx, "regroup", tenant, queue)
+        return False
+    marks.put(tx, "regroup", tenant, queue, value=[members[-1].group_key, members[-1].group_position])
+    return True
+
+
+def start_concealing(tx: Tx, tenant: str, type_name: str) -> None:
+    marks.put(tx, "conceal", tenant, type_name, value="")
+
+
+def conceal(tx: Tx, tenant: str, type_name: str) -> bool:
+    """Makes one batch of a type's stored jobs sensitive, and returns whether there is more."""
+    lock_duty(tx, Duty.REGROUP)
+    if (mark := marks.get(tx, "conceal", tenant, type_name)) is None:
+        return False
+    stretch = select(table.c.id, table.c.tenant, table.c.type).where(table.c.id > mark.value).order_by(table.c.id)
+    rows = tx.rows(by_index(stretch.limit(_LOOKED_AT), "PRIMARY"))
+    ids = [row.id for row in rows if row[1:] == (tenant, type_name)][:BATCH]
+    found = load(tx, ids).values()
+    for job in found:
+        transitions.make_sensitive(job)
+    jobs.save(tx, found)
+    if len(rows) < _LOOKED_AT and len(ids) < BATCH:
+        marks.clear(tx, "conceal", tenant, type_name)
+        return False
+    marks.put(tx, "conceal", tenant, type_name, value=ids[-1] if len(ids) == BATCH else rows[-1].id)
+    return True

@@ -1,0 +1,75 @@
+"""Workers' heartbeats, and the leases that they hold."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+from sqlalchemy import bindparam, func, select, update
+
+from jobgate.rules.accepts import Accepts
+from jobgate.rules.presence import Sighting, WorkerKey
+from jobgate.store.columns import among, state_is
+from jobgate.store.rows import by_index
+from jobgate.store.schema import jobs, workers
+from jobgate.store.transaction import Tx
+
+_TIMES = ("called_at", "polled_at", "seen_at")
+_interests = msgspec.json.Decoder(tuple[tuple[str, ...], Accepts]).decode
+_OF_TENANT = select(workers).where(workers.c.tenant == bindparam("tenant"))
+_RECENT = _OF_TENANT.where(workers.c.seen_at > bindparam("since"))
+_BY_IDS = _OF_TENANT.where(among(workers.c.worker_id, "ids"))
+_THIS_WORKER = (workers.c.tenant == bindparam("of_tenant"), workers.c.worker_id == bindparam("of_id"))
+_THIS_INSTANCE = workers.c.instance == bindparam("of_instance")
+_TOUCH = (
+    update(workers)
+    .where(*_THIS_WORKER, _THIS_INSTANCE, workers.c.seen_at < bindparam("at"))
+    .values(seen_at=bindparam("at"))
+)
+_LEASES = by_index(
+    select(jobs.c.worker_id, jobs.c.worker_instance, func.count())
+    .where(state_is(jobs.c.state, "reserved"), jobs.c.due_at > bindparam("now"), jobs.c.tenant == bindparam("tenant"))
+    .group_by(jobs.c.worker_id, jobs.c.worker_instance),
+    "due",
+)
+
+
+def record(tx: Tx, sightings: Collection[Sighting], settled_at: Mapping[tuple[str, str, str], int]) -> None:
+    """`settled_at` has the last call of instances that only settled here, by tenant, id and instance."""
+    if sightings:
+        rows = [_row(sighting) for sighting in sorted(sightings, key=lambda s: (s.tenant, s.signature))]
+        tx.run(tx.dialect.upsert(workers, most=_TIMES), rows)
+    if settled_at:
+        names = ("of_tenant", "of_id", "of_instance")
+        tx.run(_TOUCH, [dict(zip(names, key, strict=True), at=at) for key, at in sorted(settled_at.items())])
+
+
+def say_goodbye(tx: Tx, tenant: str, worker_id: str, instance: str | None, at: int) -> None:
+    which = _THIS_WORKER if instance is None else (*_THIS_WORKER, _THIS_INSTANCE)
+    tx.run(
+        update(workers).where(*which).values(gone_at=at),
+        {"of_tenant": tenant, "of_id": worker_id, "of_instance": instance},
+    )
+
+
+def leases(tx: Tx, tenant: str) -> dict[WorkerKey, int]:
+    tx.dialect.begin_indexed_read(tx.connection)
+    return {(row[0], row[1]): row[2] for row in tx.rows(_LEASES, tenant=tenant, now=tx.now())}
+
+
+def sightings(tx: Tx, tenant: str, since: int, also: Collection[str] = ()) -> list[Sighting]:
+    """Those seen since then, and all that is known of the ids in `also`."""
+    rows = list(tx.rows(_RECENT, tenant=tenant, since=since))
+    if also:
+        rows += tx.rows(_BY_IDS, tenant=tenant, ids=also)
+    return [_sighting(row._asdict()) for row in rows]
+
+
+def _sighting(row: dict[str, Any]) -> Sighting:
+    queues, accepts = _interests(row.pop("interests"))
+    return Sighting(queues=queues, accepts=accepts, **row)
+
+
+def _row(sighting: Sighting) -> dict[str, Any]:
+    row = msgspec.structs.asdict(sighting)
+    row["interests"] = msgspec.json.encode([row.pop("queues"), row.pop("accepts")]).decode()
+    return row

@@ -1,0 +1,8 @@
+"""Run by jobgate.store.migrate, which holds the migration lock and commits."""
+
+from alembic import context
+
+context.configure(
+    connection=context.config.attributes["connection"], version_table=context.config.attributes["version_table"]
+)
+context.run_migrations()
