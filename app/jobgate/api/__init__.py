@@ -1,0 +1,1 @@
+"""Internal. HTTP: routes, access, and the mapping of errors to replies."""

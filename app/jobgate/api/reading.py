@@ -1,0 +1,271 @@
+"""From a request's bytes to its model.
+
+The body is split along the model, so that data such as a payload is sliced out as text and never decoded. On the way,
+what other languages really send is read as it was meant.
+"""
+
+import codecs
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin
+from urllib.parse import parse_qsl
+
+import msgspec
+from msgspec import Raw
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from jobgate.api.messages import invalid, unknown_name
+from jobgate.rules import documents
+from jobgate.rules.errors import Problem, at
+from jobgate.wire.fields import KIB, MAX_JOBS, Request, StandsAlone, Verbatim
+from jobgate.wire.operations import Conditions
+from jobgate.wire.work import Fail, Reserve, Settle
+
+M = TypeVar("M", bound=Request)
+
+_LARGE = 256 * KIB  # above this, a container is checked for a flood of tiny members before it is split
+_LONGEST_PLAIN_CONTAINER = 1024 * KIB
+_LIMITS = {"progress": 16 * KIB, "definition": 256 * KIB}
+_ZERO_TIME = "0001-01-01T00:00:00"
+_ESCAPE = re.compile(
+    rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})|\\\\"
+)
+_whole = msgspec.json.Decoder(Raw).decode
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_items = msgspec.json.Decoder(list[Raw]).decode
+_value = msgspec.json.Decoder().decode
+_first_items = msgspec.json.Decoder(
+    msgspec.defstruct("First", [(f"n{n}", Raw, None) for n in range(MAX_JOBS + 1)], array_like=True)
+).decode
+codecs.register_error("jobgate.mask", lambda error: ("?" * (error.end - error.start), error.end))
+
+
+@dataclass(frozen=True, slots=True)
+class RefusedItem:
+    """Stands in a list for an item that was refused by itself."""
+
+    id: str
+    problem: Problem
+
+
+@dataclass(frozen=True, slots=True)
+class _Field:
+    required: bool
+    numeric: bool
+    timely: bool
+    is_list: bool
+    verbatim: str | None
+    model: type[Request] | None
+    stands_alone: bool
+
+
+def _types_in(annotation: Any) -> list[Any]:
+    return [get_origin(annotation) or annotation, *(found for arg in get_args(annotation) for found in _types_in(arg))]
+
+
+def _field(info: FieldInfo) -> _Field:
+    types = _types_in(info.annotation)
+    return _Field(
+        required=info.is_required(),
+        numeric=(int in types or float in types) and str not in types,
+        timely=datetime in types,
+        is_list=list in types,
+        verbatim=next((mark.kind for mark in info.metadata if isinstance(mark, Verbatim)), None),
+        model=next((kind for kind in types if isinstance(kind, type) and issubclass(kind, Request)), None),
+        stands_alone=StandsAlone in info.metadata,
+    )
+
+
+@cache
+def _plan(model: type[Request]) -> tuple[dict[str, _Field], Callable[[Any], Any], Callable[[Any], Any]]:
+    """The model's fields, its validator, and a decoder that stops at the first unknown field."""
+    model.model_rebuild()
+    fields = {info.alias or name: _field(info) for name, info in model.model_fields.items()}
+    strict = msgspec.defstruct("Known", [(name, Raw, None) for name in fields], forbid_unknown_fields=True)
+    return fields, model.__pydantic_validator__.validate_python, msgspec.json.Decoder(strict).decode
+
+
+def _malformed(cause: str) -> Problem:
+    return Problem("malformed_json", f"The body is not valid JSON: {cause}. Send one JSON value in UTF-8.")
+
+
+def _checked(body: bytes) -> Raw:
+    """The body's one value, without the BOM and the white space around it."""
+    body = body.removeprefix(codecs.BOM_UTF8)
+    if body[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or b"\x00" in body[:4]:
+        raise _malformed("it is UTF-16 or UTF-32")
+    try:
+        if not body.isascii():
+            body.decode()
+        return _whole(body)
+    except UnicodeDecodeError as error:
+        raise _malformed(f"byte {error.start} is not UTF-8") from None
+    except msgspec.DecodeError as error:
+        if any(match[1] for match in _ESCAPE.finditer(body)):
+            raise _malformed("a \\u escape is half of a surrogate pair") from None
+        raise _malformed(str(error).removeprefix("JSON is malformed: ").lower()) from None
+    except RecursionError:
+        raise documents.too_deep("", "The body") from None
+
+
+def read_payload(body: bytes, limit: int) -> str | None:
+    return _Reader(limit, None).document("payload", "payload", _checked(body))
+
+
+def read_body(model: type[M], body: bytes, payload_limit: int) -> M:
+    original = None
+    try:
+        raw = _checked(body if body.removeprefix(codecs.BOM_UTF8).strip() else b"{}")
+    except Problem as problem:
+        if not issubclass(model, Fail | Settle | Reserve):
+            raise
+        # A failure must be recorded whatever its text holds. Masking keeps lengths, and every other field is
+        # checked to be as it was sent.
+        masked = _ESCAPE.sub(lambda m: b"\\ufffd" if m[1] else m[0], body.decode(errors="jobgate.mask").encode())
+        raw, original = _checked(masked), (body, problem)
+    result: M = _Reader(payload_limit, original).model(model, raw)
+    return result
+
+
+class _Reader:
+    __slots__ = ("_original", "_payload_limit")
+
+    def __init__(self, payload_limit: int, original: tuple[bytes, Problem] | None) -> None:
+        self._payload_limit = payload_limit
+        self._original = original
+
+    def model(self, model: type[Request], raw: Raw) -> Any:
+        fields, validate, strict = _plan(model)
+        zero_is_absent = model.zero_is_absent
+        values = {}
+        for name, member in self._split(raw, fields, strict).items():
+            field = fields.get(name)
+            if field is None:
+                raise unknown_name("field", name, fields, "")
+            if self._original and name != "error" and not field.model and bytes(member) not in self._original[0]:
+                raise self._original[1]
+            if field.verbatim:
+                values[name] = self.document(name, field.verbatim, member)
+                continue
+            value = self._nested(name, field, member) if field.model else _plain(name, field, member)
+            if not (zero_is_absent and not field.required and _is_zero(field, value)):
+                values[name] = value
+        try:
+            return validate(values)
+        except ValidationError as errors:
+            raise invalid(errors, model) from None
+
+    def _split(self, raw: Raw, fields: dict[str, _Field], strict: Callable[[Any], Any]) -> dict[str, Raw]:
+        try:
+            if len(raw) > _LARGE:
+                strict(raw)
+            return _members(raw)
+        except msgspec.ValidationError as error:
+            if unknown := re.match(r"Object contains unknown field `(.*)`", str(error), re.DOTALL):
+                raise unknown_name("field", unknown[1], fields, "") from None
+            if _is_empty_list(raw):
+                return {}
+            raise Problem("invalid_request", "Expected a JSON object, in braces.") from None
+
+    def document(self, name: str, kind: str, raw: Raw) -> str | None:
+        text = bytes(raw)
+        if kind == "metadata":
+            return (
+                None if text in (b"null", b'""', b"0", b"{}") or _is_empty_list(raw) else documents.clean_metadata(text)
+            )
+        documents.check_size(name, len(text), _LIMITS.get(kind, self._payload_limit))
+        documents.check_depth(name, text)
+        return None if kind == "definition" and text == b"null" else text.decode()
+
+    def _nested(self, name: str, field: _Field, raw: Raw) -> Any:
+        assert field.model
+        opening = memoryview(raw)[0]
+        if field.is_list and opening == ord("["):
+            if len(raw) > _LARGE and getattr(_first_items(raw), f"n{MAX_JOBS}") is not None:
+                raise at(f"/{name}", f"{name} must have at most {MAX_JOBS} items.")
+            return [self._item(name, index, field, item) for index, item in enumerate(_items(raw))]
+        if field.is_list or opening != ord("{"):
+            value = _plain(name, field, raw)
+            return {} if value == [] and not field.is_list and not field.model.zero_is_absent else value
+        try:
+            return self.model(field.model, raw)
+        except Problem as problem:
+            raise problem.under(f"/{name}") from None
+
+    def _item(self, name: str, index: int, field: _Field, raw: Raw) -> Any:
+        assert field.model
+        if index == MAX_JOBS:
+            raise at(f"/{name}", f"{name} must have at most {MAX_JOBS} items.")
+        try:
+            return self.model(field.model, raw)
+        except Problem as problem:
+            if field.stands_alone and (job_id := _id_of(raw)) is not None:
+                return RefusedItem(job_id, problem)
+            raise problem.under(f"/{name}/{index}") from None
+
+
+class _Identified(msgspec.Struct):
+    id: str
+
+
+def _id_of(raw: Raw) -> str | None:
+    try:
+        return msgspec.json.decode(raw, type=_Identified).id[:200]
+    except msgspec.ValidationError:
+        return None
+
+
+def _is_empty_list(raw: Raw) -> bool:
+    return len(raw) < 100 and bytes(raw).translate(None, b" \t\r\n") == b"[]"
+
+
+def _plain(name: str, field: _Field, raw: Raw) -> Any:
+    if len(raw) > _LONGEST_PLAIN_CONTAINER and memoryview(raw)[0] != ord('"'):
+        raise at(f"/{name}", f"{name} is {len(raw)} bytes, far more than it can validly hold.", "too_large")
+    try:
+        value = _value(raw)
+    except (msgspec.ValidationError, RecursionError):
+        raise at(f"/{name}", f"{name} holds a number or a nesting that is far too large.") from None
+    if field.numeric and (type(value) is bool or (type(value) is list and bool in map(type, value))):
+        raise at(f"/{name}", f"{name} must be a number, not true or false.")
+    return value
+
+
+def _is_zero(field: _Field, value: Any) -> bool:
+    if type(value) is str:
+        return not value or (field.numeric and value in ("0", "0.0")) or (field.timely and value.startswith(_ZERO_TIME))
+    return value is None or value == [] or (value == 0 and value is not False)
+
+
+def read_query(model: type[M] | None, query: bytes) -> Any:
+    try:
+        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict", max_num_fields=1000)
+    except ValueError:
+        raise Problem(
+            "invalid_request", "The query is not percent-encoded UTF-8, or has too many parameters."
+        ) from None
+    fields, validate, _ = _plan(model or Request)
+    filters = model is not None and issubclass(model, Conditions)
+    values: dict[str, Any] = {}
+    for name, text in pairs:
+        field = fields.get(name.removesuffix("[]"))
+        if field is None and not (filters and name.startswith("metadata.")):
+            raise unknown_name("query parameter", name, [*fields, *(["metadata.<key>"] if filters else [])], "")
+        if not text and filters and (field is None or name in Conditions.model_fields):
+            raise at(f"/{name}", f"{name} is empty, which would match every job; give a value or leave it out.")
+        if field and field.is_list:
+            values.setdefault(name.removesuffix("[]"), []).extend(text.split(","))
+        elif name in values:
+            raise at(f"/{name}", f"{name} is given twice; give it once.")
+        elif field and name in ("dry_run", "fresh") and not text:
+            values[name] = True
+        elif text and not (field and model and model.zero_is_absent and _is_zero(field, text)):
+            values[name] = text
+    try:
+        return validate(values)
+    except ValidationError as errors:
+        raise invalid(errors, model) from None

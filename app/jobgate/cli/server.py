@@ -1,0 +1,64 @@
+"""The commands that run a gateway or work on its database. They load the server's code only when they run."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from jobgate.service.settings import Settings
+
+db = typer.Typer(help="Work on the database at JOBGATE_DATABASE_URL.", no_args_is_help=True)
+
+
+@contextmanager
+def configured() -> Iterator["Settings"]:
+    """Gives the settings, with logging set up. What stops start-up becomes one line and the exit code 1."""
+    from jobgate.api.logs import configure_logging
+    from jobgate.rules.errors import StartupError
+    from jobgate.service.settings import load_settings
+
+    try:
+        settings = load_settings()
+        configure_logging(settings.log_level)
+        yield settings
+    except StartupError as error:
+        typer.echo(f"jobgate: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="Any but loopback needs a root key.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 7470,
+    processes: Annotated[int, typer.Option(min=1, max=256, help="Gateways that share the port.")] = 1,
+    migrate: Annotated[bool, typer.Option(help="Bring the database's schema up to date first.")] = True,
+) -> None:
+    """Run the gateway."""
+    from jobgate.api import server, supervisor
+
+    with configured() as settings, server.bind(host, port) as listener:
+        if processes == 1:
+            server.serve(settings, listener, migrate)
+        else:
+            supervisor.supervise(settings, listener, migrate, processes)
+
+
+@db.command()
+def upgrade() -> None:
+    """Bring the schema up to date, as a deploy step before `serve --no-migrate`."""
+    from jobgate.service.lifecycle import prepare_database
+
+    with configured() as settings:
+        asyncio.run(prepare_database(settings, migrate=True))
+    typer.echo("The schema is up to date.")
+
+
+@db.command()
+def recount() -> None:
+    """Count the jobs again, after rows were changed by hand. Gateways cannot write meanwhile."""
+    from jobgate.service import lifecycle
+
+    with configured() as settings:
+        typer.echo(f"Corrected {asyncio.run(lifecycle.recount(settings))} counts.")

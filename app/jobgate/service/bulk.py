@@ -1,0 +1,185 @@
+"""Retrying, purging, cancelling and migrating jobs by filter, in transactions small enough not to be felt."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from jobgate.rules import admission, cursors, patches
+from jobgate.rules.access import Caller
+from jobgate.rules.catalog import Catalog, Schema
+from jobgate.rules.errors import Problem, at
+from jobgate.rules.filters import JobFilter, bulk_filter
+from jobgate.rules.job import FINISHED, UNFINISHED, WAITING, Job, digest
+from jobgate.service import audit, views
+from jobgate.service.gateway import Gateway
+from jobgate.store import operations, search
+from jobgate.store.operations import Skipped
+from jobgate.store.rows import load
+from jobgate.store.transaction import Tx
+from jobgate.wire.fields import MIB, State
+from jobgate.wire.operations import Bulk, BulkMigrate, BulkPurge, BulkRetry
+
+_CHUNK_JOBS, _CHUNK_BYTES = 200, 4 * MIB
+_FAILED: frozenset[State] = frozenset({"failed"})
+Act = Callable[[Tx, Sequence[Job]], Skipped]
+
+
+@dataclass(frozen=True)
+class _Operation:
+    kind: str
+    default_states: frozenset[State]
+    allowed_states: frozenset[State]
+    # Given a chunk's ids, does what is too slow for a transaction and returns what to do inside one.
+    plan: Callable[[list[str]], Awaitable[Act]]
+    reason: str | None = None
+    lock: bool = False
+
+
+def _always(act: Act) -> Callable[[list[str]], Awaitable[Act]]:
+    async def plan(ids: list[str]) -> Act:
+        return act
+
+    return plan
+
+
+async def retry(gateway: Gateway, caller: Caller, request: BulkRetry) -> views.View:
+    if request.to_queue:
+        caller.check_queue(request.to_queue)
+    plan = _always(partial(operations.retry, how=request))
+    return await _run(
+        gateway, caller, request, _Operation("jobs.retried", _FAILED, _FAILED | {"cancelled", "delayed"}, plan)
+    )
+
+
+async def purge(gateway: Gateway, caller: Caller, request: BulkPurge) -> views.View:
+    if not request.reason.strip():
+        raise at("/reason", "reason must say why these jobs are deleted; it is kept in the audit trail.")
+    operation = _Operation(
+        "jobs.purged", _FAILED, WAITING | FINISHED, _always(operations.purge), request.reason, lock=True
+    )
+    return await _run(gateway, caller, request, operation)
+
+
+async def cancel(gateway: Gateway, caller: Caller, request: Bulk) -> views.View:
+    return await _run(
+        gateway, caller, request, _Operation("jobs.cancelled", UNFINISHED, UNFINISHED, _always(operations.cancel))
+    )
+
+
+async def migrate(gateway: Gateway, caller: Caller, request: BulkMigrate) -> views.View:
+    source = request.filter
+    if source.type is None or source.version is None:
+        raise at("/filter", "A migration's filter must name the type and the version to migrate from.")
+    if request.patch:
+        patches.check_patch(request.patch)
+    catalog = await gateway.db.refresh()
+    name = admission.resolve_alias(catalog, caller.tenant, request.to.type or source.type)
+    version = request.to.version or source.version
+    if (name, version) == (source.type, source.version) and not request.patch:
+        raise at("/to", "This would change nothing. Give another type or version in `to`, or a patch.")
+    _target_schema(catalog, caller.tenant, name, version)
+    plan = partial(_plan_migration, gateway, caller.tenant, name, version, request.patch)
+    return await _run(gateway, caller, request, _Operation("jobs.migrated", WAITING | _FAILED, WAITING | _FAILED, plan))
+
+
+def _target_schema(catalog: Catalog, tenant: str, name: str, version: int) -> Schema | None:
+    entry = catalog.job_type(tenant, name)
+    if refusal := admission.version_refusal(name, entry, version):
+        raise refusal.under("/to")
+    return entry.versions[version].schema if entry and entry.versions else None
+
+
+async def _plan_migration(
+    gateway: Gateway, tenant: str, name: str, version: int, patch: str | None, ids: list[str]
+) -> Act:
+    schema = _target_schema(gateway.db.catalog, tenant, name, version)
+    read = {job.id: job for job in await gateway.db.read(lambda tx: search.read(tx, tenant, ids, ("payload",)))}
+    payloads: dict[str, str] = {}
+    unfit: Skipped = {}
+    for job in read.values():
+        try:
+            text = job.payload or "null"
+            payloads[job.id] = patches.apply_patch(patch, text, gateway.settings.max_payload_bytes) if patch else text
+        except Problem as problem:
+            unfit[job.id] = problem
+        await asyncio.sleep(0)
+    patched = list(payloads)
+    for index in await gateway.schemas.unfit(schema, list(payloads.values())) if schema else ():
+        unfit[patched[index]] = Problem("invalid_payload", "The payload does not fit the target's schema.")
+
+    def act(tx: Tx, jobs: Sequence[Job]) -> Skipped:
+        if _target_schema(tx.catalog, tenant, name, version) != schema:
+            raise Problem("wrong_state", "The target's schema changed during the migration. Send the call again.")
+        moved_on = Problem("wrong_state", "The job changed during the migration.")
+        skipped = {
+            job.id: unfit.get(job.id, moved_on)
+            for job in jobs
+            if job.id in unfit or job.revision != read[job.id].revision
+        }
+        fit = [job for job in jobs if job.id not in skipped]
+        return skipped | operations.migrate(tx, fit, name, version, payloads if patch else {})
+
+    return act
+
+
+async def _run(gateway: Gateway, caller: Caller, request: Bulk, operation: _Operation) -> views.View:
+    db = gateway.db
+    now = await db.refresh_with(Tx.now)
+    matching = bulk_filter(caller, db.catalog, request, operation.default_states, operation.allowed_states)
+    asked = request.filter.model_dump(mode="json", exclude_unset=True)
+    call, after, matching.cutoff = digest(operation.kind, sorted(asked.items()))[:12], "", now
+    if request.cursor:
+        began, after, matching.cutoff = cursors.read_cursor(request.cursor, tuple[str, cursors.Id, cursors.Number])
+        if began != call:
+            raise at("/cursor", "This cursor belongs to another call or filter. Resend the first body with it.")
+    if request.dry_run:
+        matched = await db.scan(lambda tx: search.count(tx, matching))
+        return {"affected": 0, "skipped": [], "next_cursor": None, "matched": matched}
+
+    rows = await db.scan(lambda tx: search.oldest(tx, matching, after, request.limit + 1))
+    skipped: Skipped = {}
+    affected, more = 0, len(rows) > request.limit
+    for ids in _chunks(rows[: request.limit]):
+        started, act = time.monotonic(), await operation.plan(ids)
+        count, refused = await db.write(partial(_do_chunk, caller, operation, matching, asked, ids, act))
+        affected += count
+        skipped |= refused
+        after = ids[-1]
+        if gateway.closing:
+            more = True
+            break
+        if gateway.is_busy():  # producers and workers get most of the time
+            await asyncio.sleep(2 * (time.monotonic() - started))
+    return {
+        "affected": affected,
+        "skipped": [{"id": job_id, "code": problem.code} for job_id, problem in skipped.items()],
+        "next_cursor": cursors.write_cursor([call, after, matching.cutoff]) if more else None,
+    }
+
+
+def _chunks(rows: Sequence[Any]) -> Iterator[list[str]]:
+    ids: list[str] = []
+    size = 0
+    for row in rows:
+        ids.append(row.id)
+        size += row.payload_size
+        if len(ids) == _CHUNK_JOBS or size > _CHUNK_BYTES or row is rows[-1]:
+            yield ids
+            ids, size = [], 0
+
+
+def _do_chunk(
+    caller: Caller, operation: _Operation, matching: JobFilter, asked: views.View, ids: list[str], act: Act, tx: Tx
+) -> tuple[int, Skipped]:
+    """Each chunk has its own audit event, so that the trail is exact even if the gateway is killed midway."""
+    jobs = sorted(filter(matching.still_matches, load(tx, ids, lock=operation.lock).values()), key=lambda job: job.id)
+    skipped = act(tx, jobs)
+    if count := len(jobs) - len(skipped):
+        shown = asked | {"ids": [job.id for job in jobs if job.id not in skipped]} if "ids" in asked else asked
+        audit.record(
+            tx, caller, operation.kind, matching.conditions.queue, filter=shown, count=count, reason=operation.reason
+        )
+    return count, skipped

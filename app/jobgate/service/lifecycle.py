@@ -1,0 +1,96 @@
+"""Starting and stopping a gateway, and the commands that work on its database alone."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+
+from msgspec.structs import replace
+
+from jobgate.rules.errors import StartupError, Unavailable
+from jobgate.service.gateway import Gateway, database_for
+from jobgate.service.settings import Settings
+from jobgate.service.upkeep.alerts import Alerts
+from jobgate.service.upkeep.missing_workers import MissingWorkers
+from jobgate.service.upkeep.retention import Retention
+from jobgate.service.upkeep.sweeps import finish_sweeps
+from jobgate.service.upkeep.timers import Timers
+from jobgate.signals.ticker import Ticker
+from jobgate.store import catalog, tallies
+from jobgate.store.database import Database
+from jobgate.store.migrate import open_database
+from jobgate.store.transaction import Tx
+
+_REDIS_HEAD_START_SECONDS = 0.5
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings, migrate: bool = True) -> AsyncIterator[Gateway]:
+    gateway = Gateway(settings)
+    tasks: list[asyncio.Task[None]] = []
+    try:
+        with _outage_stops(gateway.db):
+            await open_database(gateway.db, migrate, settings.max_payload_bytes)
+            if settings.root_key and not gateway.db.catalog.site.closed:
+                await gateway.db.write(_end_open_mode, exclusive=True)
+        gateway.link.prefix = settings.redis_prefix or f"jobgate:{gateway.db.catalog.site.id}"
+        tasks = [asyncio.create_task(work) for work in (gateway.link.run(), *(t.run() for t in _tickers(gateway)))]
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(gateway.link.tried.wait(), _REDIS_HEAD_START_SECONDS)
+        yield gateway
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(gateway.close(), settings.database_timeout_seconds)
+
+
+def _tickers(gateway: Gateway) -> list[Ticker]:
+    tickers = [
+        *gateway.lookout.tickers.values(),
+        *Timers(gateway).tickers,
+        gateway.presence.storing,
+        gateway.presence.sharing,
+        Ticker("write statistics", gateway.activity.flush),
+        Ticker("prune", Retention(gateway.db).prune, least_gap=0.005),
+        Ticker("finish sweeps", lambda: finish_sweeps(gateway.db), least_gap=0.005),
+        Ticker("find missing workers", MissingWorkers(gateway).check),
+    ]
+    if gateway.settings.alert_webhook_url:
+        tickers.append(Ticker("send alerts", Alerts(gateway).send))
+    return tickers
+
+
+@contextlib.contextmanager
+def _outage_stops(database: Database) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as outage:
+        raise StartupError(f"The database at {database.dialect.place} is unavailable: {outage.cause}.") from None
+
+
+def _end_open_mode(tx: Tx) -> None:
+    catalog.put(tx, "", "", replace(tx.catalog.site, closed=True))
+
+
+@contextlib.asynccontextmanager
+async def _database(settings: Settings, migrate: bool) -> AsyncIterator[Database]:
+    database = database_for(settings)
+    try:
+        with _outage_stops(database):
+            await open_database(database, migrate, settings.max_payload_bytes)
+            yield database
+    finally:
+        await database.dialect.close()
+
+
+async def prepare_database(settings: Settings, migrate: bool) -> bool:
+    """Returns whether a gateway with these settings would be in open mode."""
+    async with _database(settings, migrate) as database:
+        return not settings.root_key and not database.catalog.site.closed
+
+
+async def recount(settings: Settings) -> int:
+    patient = settings.model_copy(update={"database_timeout_seconds": 600})
+    async with _database(patient, migrate=False) as database:
+        return await database.write(tallies.recount, exclusive=True)

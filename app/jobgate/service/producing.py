@@ -1,0 +1,117 @@
+"""Enqueueing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from jobgate.rules import admission
+from jobgate.rules.accepts import takes
+from jobgate.rules.access import Caller
+from jobgate.rules.admission import Route
+from jobgate.rules.catalog import Schema
+from jobgate.rules.errors import Problem, at
+from jobgate.rules.times import MINUTE
+from jobgate.service.gateway import Gateway
+from jobgate.store import marks
+from jobgate.store.enqueue import Outdated, Receipt, Submission
+from jobgate.store.transaction import Tx
+from jobgate.wire.jobs import NewJob
+
+_TRIES = 5
+_EXPLAINED = 3  # of a call's unfit payloads; only one is reported, but those before it may turn out to be repeats
+
+
+async def enqueue(
+    gateway: Gateway,
+    caller: Caller,
+    jobs: Sequence[NewJob],
+    *,
+    size: int = 0,
+    pointer: str = "",
+    key: str | None = None,
+    traceparent: str | None = None,
+    dry_run: bool = False,
+) -> list[Receipt]:
+    """All or nothing. `pointer` says where job number {} sits in the request, and `key` covers the whole call."""
+    for _ in range(_TRIES):
+        submission = await prepare(gateway, caller, jobs)
+        submission.pointer, submission.key, submission.traceparent, submission.dry_run = (
+            pointer,
+            key,
+            traceparent,
+            dry_run,
+        )
+        outcome = await gateway.enqueues.submit(submission, len(jobs), size)
+        if isinstance(outcome, list):
+            return outcome
+        if isinstance(outcome, Problem) and outcome.code == "no_active_worker" and not dry_run:
+            await _report_no_worker(gateway, submission)
+        if not isinstance(outcome, Outdated):
+            raise outcome
+    raise Problem("overloaded", "The type of this job keeps being changed. Nothing was stored; try again.")
+
+
+async def prepare(gateway: Gateway, caller: Caller, jobs: Sequence[NewJob]) -> Submission:
+    """Does the checks that are too slow for a shared transaction, which then only confirms what they relied on."""
+    catalog = gateway.db.catalog
+    known: dict[tuple[str, int, str | None, bool], Route] = {}
+    routes = []
+    by_schema: dict[Schema, list[int]] = defaultdict(list)
+    for index, job in enumerate(jobs):
+        if (route := known.get(asked := admission.asked(job))) is None:
+            route = known[asked] = admission.route(catalog, caller.tenant, *asked)
+            caller.check_queue(route.queue)
+        routes.append(route)
+        if route.schema and not route.refusal:
+            by_schema[route.schema].append(index)
+    refusals = (
+        await _without_workers(gateway, caller.tenant, jobs, routes) if any(j.require_worker for j in jobs) else {}
+    )
+    for schema, indexes in by_schema.items():
+        unfit = await gateway.schemas.unfit(schema, [jobs[index].payload or "null" for index in indexes])
+        for rank, place in enumerate(sorted(unfit)):
+            index = indexes[place]
+            subject = f"{routes[index].type} version {jobs[index].version}"
+            if not unfit[place]:
+                detail = f"Checking the payload against the schema of {subject} took too long. Simplify one of them."
+                refusals[index] = at("/payload", detail, "invalid_payload")
+            elif rank < _EXPLAINED:
+                refusals[index] = await gateway.schemas.explain(schema, jobs[index].payload or "null", subject)
+            else:
+                refusals[index] = at(
+                    "/payload", f"The payload does not fit the schema of {subject}.", "invalid_payload"
+                )
+    return Submission(caller.tenant, jobs, routes, catalog, refusals)
+
+
+async def _without_workers(
+    gateway: Gateway, tenant: str, jobs: Sequence[NewJob], routes: list[Route]
+) -> dict[int, Problem]:
+    workers = await gateway.presence.workers(tenant, busy_too=False)
+    offers = {
+        (queue, sighting.accepts) for worker in workers for sighting in worker.sightings for queue in sighting.queues
+    }
+    return {
+        index: at(
+            "/require_worker",
+            f"No active worker on the queue {route.queue} accepts {route.type} version {job.version}, so nothing was "
+            "stored. Start one, or leave out require_worker to let the job wait.",
+            "no_active_worker",
+        )
+        for index, (job, route) in enumerate(zip(jobs, routes, strict=True))
+        if job.require_worker
+        and not any(queue == route.queue and takes(accepts, (route.type, job.version)) for queue, accepts in offers)
+    }
+
+
+async def _report_no_worker(gateway: Gateway, submission: Submission) -> None:
+    refused = (
+        submission.routes[index] for index, problem in submission.refusals.items() if problem.code == "no_active_worker"
+    )
+    types = {route.queue: route.type for route in refused}
+
+    def report(tx: Tx) -> None:
+        for queue, type_name in types.items():
+            if marks.take(tx, "no_worker", submission.tenant, queue, tx.now() + 5 * MINUTE):
+                tx.emit(submission.tenant, "enqueue.no_worker", queue, type=type_name)
+
+    await gateway.db.write(report)

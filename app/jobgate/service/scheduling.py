@@ -1,0 +1,156 @@
+"""Schedules, as operators see them. upkeep/ticks.py runs them."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from jobgate.rules import admission, cron
+from jobgate.rules.access import Caller
+from jobgate.rules.admission import Route
+from jobgate.rules.catalog import Catalog
+from jobgate.rules.cron import Schedule
+from jobgate.rules.cursors import page
+from jobgate.rules.documents import with_metadata
+from jobgate.rules.errors import at, no_such
+from jobgate.rules.job import Kind
+from jobgate.rules.times import rfc3339, rfc3339_or_none
+from jobgate.service import audit, producing, views
+from jobgate.service.gateway import Gateway
+from jobgate.store import schedules
+from jobgate.store.enqueue import Receipt
+from jobgate.store.transaction import Tx
+from jobgate.wire.fields import Paging
+from jobgate.wire.jobs import NewJob
+from jobgate.wire.schedules import NewSchedule
+
+_ONLY_ONCE = {
+    "run_at": "use delay_seconds",
+    "expires_at": "leave it out",
+    "idempotency_key": "each tick already makes exactly one job, and unique_key keeps runs from overlapping",
+}
+
+
+class Target(NamedTuple):
+    name: str
+    queue: str
+    kind: Kind
+    paused: bool
+
+
+def _template(schedule: Schedule) -> NewJob:
+    return NewJob.model_validate_json(schedule.job)
+
+
+def _route(catalog: Catalog, tenant: str, job: NewJob) -> Route:
+    return admission.route(catalog, tenant, *admission.asked(job))
+
+
+def job_for(schedule: Schedule, moment: int) -> NewJob:
+    job = _template(schedule)
+    job.metadata = with_metadata(job.metadata, {"schedule": schedule.name, "scheduled_for": rfc3339(moment)})
+    return job
+
+
+def targets(tx: Tx, tenant: str) -> list[Target]:
+    """Where each schedule's jobs go, as things stand."""
+    found = []
+    for schedule in schedules.of_tenant(tx, tenant):
+        route = _route(tx.catalog, tenant, job := _template(schedule))
+        found.append(Target(schedule.name, route.queue, (route.type, job.version), schedule.paused))
+    return found
+
+
+def _view(gateway: Gateway, caller: Caller, schedule: Schedule) -> views.View:
+    job = _template(schedule)
+    shown = job.model_dump(mode="json", exclude={"payload", "metadata"}, exclude_defaults=True) | {
+        "version": job.version
+    }
+    shown["metadata"] = msgspec.Raw(job.metadata or "{}")
+    if caller.has("operate") and not _route(gateway.db.catalog, caller.tenant, job).sensitive:
+        shown["payload"] = msgspec.Raw(job.payload or "null")
+    return {
+        "name": schedule.name,
+        "cron": schedule.cron,
+        "timezone": schedule.timezone,
+        "job": shown,
+        "missed": schedule.missed,
+        "paused": schedule.paused,
+        "next_runs": list(map(rfc3339, cron.next_runs(schedule, gateway.db.now()))),
+        "last_run_at": rfc3339_or_none(schedule.last_run_at),
+    }
+
+
+def _find(tx: Tx, caller: Caller, name: str) -> tuple[Schedule, str]:
+    if (schedule := schedules.get(tx, caller.tenant, name)) is None:
+        raise no_such("schedule", name)
+    caller.check_job_queue(queue := _route(tx.catalog, caller.tenant, _template(schedule)).queue)
+    return schedule, queue
+
+
+async def get(gateway: Gateway, caller: Caller, name: str) -> views.View:
+    return _view(gateway, caller, (await gateway.db.refresh_with(lambda tx: _find(tx, caller, name)))[0])
+
+
+async def list_schedules(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
+    every = await gateway.db.refresh_with(lambda tx: schedules.of_tenant(tx, caller.tenant))
+    visible = (s for s in every if caller.sees(_route(gateway.db.catalog, caller.tenant, _template(s)).queue))
+    shown, cursor = page(visible, lambda schedule: schedule.name, paging)
+    return {"schedules": [_view(gateway, caller, schedule) for schedule in shown], "next_cursor": cursor}
+
+
+async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule) -> views.View:
+    job, tenant = request.job, caller.tenant
+    cron.first_tick(request.cron, request.timezone, gateway.db.now())
+    for field, advice in _ONLY_ONCE.items():
+        if getattr(job, field) is not None:
+            raise at(f"/job/{field}", f"A schedule's job cannot have {field}, which suits only one tick; {advice}.")
+    trial = job.model_copy(update={"unique_key": None, "require_worker": False})
+    await producing.enqueue(gateway, caller, [trial], pointer="/job", dry_run=True)
+
+    def write(tx: Tx) -> Schedule:
+        route = _route(tx.catalog, tenant, job)
+        if route.refusal:
+            raise route.refusal.under("/job")
+        old = _find(tx, caller, name)[0] if schedules.get(tx, tenant, name) else None
+        # With its timing unchanged, a tick that is due at this moment must not be passed over.
+        keeps_time = old and not old.paused and (old.cron, old.timezone) == (request.cron, request.timezone)
+        next_run = old.next_run_at if old and keeps_time else cron.first_tick(request.cron, request.timezone, tx.now())
+        schedule = Schedule(
+            tenant=tenant,
+            name=name,
+            cron=request.cron,
+            timezone=request.timezone,
+            missed=request.missed,
+            job=job.model_dump_json(exclude_defaults=True),
+            revision=max(tx.now(), old.revision + 1 if old else 0),  # never one that a deleted namesake had
+            next_run_at=None if request.paused else next_run,
+            last_run_at=old.last_run_at if old else None,
+            paused=request.paused,
+        )
+        if old is None or msgspec.structs.replace(old, revision=schedule.revision) != schedule:
+            schedules.put(tx, schedule)
+            audit.record(tx, caller, "schedule.changed", route.queue, schedule=name)
+            tx.effects.next_due = schedule.next_run_at or tx.effects.next_due
+        return schedule
+
+    # Exclusive, so that neither a tick nor the retiring of its version can slip in between the check and the write.
+    return _view(gateway, caller, await gateway.db.write(write, exclusive=True))
+
+
+async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
+    def write(tx: Tx) -> None:
+        _, queue = _find(tx, caller, name)
+        schedules.remove(tx, caller.tenant, name)
+        audit.record(tx, caller, "schedule.deleted", queue, schedule=name)
+
+    await gateway.db.write(write)
+
+
+async def run_now(gateway: Gateway, caller: Caller, name: str) -> Receipt:
+    """Makes one job beside the ticks, paused or not."""
+    schedule, queue = await gateway.db.refresh_with(lambda tx: _find(tx, caller, name))
+    [receipt] = await producing.enqueue(gateway, caller, [job_for(schedule, gateway.db.now())])
+    await gateway.db.write(
+        lambda tx: audit.record(tx, caller, "schedule.run", queue, schedule=name, job_id=receipt["id"])
+    )
+    return receipt

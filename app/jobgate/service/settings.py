@@ -1,0 +1,79 @@
+"""The gateway's settings, from JOBGATE_* variables. docs/settings.md describes them."""
+
+import base64
+import binascii
+from typing import Any, Literal
+
+from pydantic import Field, HttpUrl, SecretStr, TypeAdapter, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from jobgate.rules.errors import StartupError
+from jobgate.wire.fields import KIB, MIB, NAME_PATTERN, PATTERN_MEANINGS
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="JOBGATE_", env_ignore_empty=True, allow_inf_nan=False)
+
+    database_url: SecretStr = SecretStr("sqlite:///jobgate.db")
+    database_pool_size: int = Field(10, ge=5, le=200)
+    database_timeout_seconds: float = Field(5, ge=1, le=300)
+    redis_url: SecretStr | None = None
+    redis_prefix: str | None = Field(None, max_length=64, pattern=NAME_PATTERN)
+    root_key: SecretStr | None = None
+    metrics_key: SecretStr | None = None
+    max_payload_bytes: int = Field(MIB, ge=KIB, le=8 * MIB)
+    worker_timeout_seconds: float = Field(30, ge=0.3, le=3600)
+    read_timeout_seconds: float = Field(15, ge=0.5, le=600)
+    alert_webhook_url: SecretStr | None = None
+    alert_webhook_secret: SecretStr | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_requests: bool = False
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _in_any_case(cls, level: str) -> str:
+        return level.lower()
+
+    @field_validator("root_key", "metrics_key")
+    @classmethod
+    def _hard_to_guess(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is None:
+            return None
+        secret = key.get_secret_value().strip()
+        if len(secret) < 24 or not (secret.isascii() and secret.isprintable()):
+            raise ValueError("must be 24 or more ASCII characters; `openssl rand -hex 24` makes one")
+        return SecretStr(secret)
+
+    @field_validator("alert_webhook_url")
+    @classmethod
+    def _a_web_address(cls, url: SecretStr | None) -> SecretStr | None:
+        try:
+            TypeAdapter(HttpUrl | None).validate_python(url.get_secret_value() if url else None)
+        except ValidationError:
+            raise ValueError("must be an http or https URL") from None
+        return url
+
+    @field_validator("alert_webhook_secret")
+    @classmethod
+    def _a_signing_key(cls, secret: SecretStr | None) -> SecretStr | None:
+        if secret and len(signing_key(secret)) < 16:
+            raise ValueError("must be whsec_ and 16 or more bytes in base64; `openssl rand -base64 32` makes them")
+        return secret
+
+
+def signing_key(secret: SecretStr) -> bytes:
+    try:
+        return base64.b64decode(secret.get_secret_value().strip().removeprefix("whsec_"), validate=True)
+    except (binascii.Error, ValueError):
+        return b""
+
+
+def load_settings(**given: Any) -> Settings:
+    """A wrong setting is named. Its value is not repeated, since it may be a secret."""
+    try:
+        return Settings(**given)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        meaning = PATTERN_MEANINGS.get(error.get("ctx", {}).get("pattern", ""))
+        why = meaning or error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        raise StartupError(f"JOBGATE_{str(error['loc'][0]).upper()} {why}.") from None

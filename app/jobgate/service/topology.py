@@ -1,0 +1,100 @@
+"""Topology, and the producers that are declared for it."""
+
+from typing import NamedTuple
+
+from jobgate.rules import diagnostics
+from jobgate.rules.access import Caller
+from jobgate.rules.catalog import Producer
+from jobgate.rules.cursors import page
+from jobgate.rules.errors import no_such
+from jobgate.rules.presence import Worker
+from jobgate.rules.times import rfc3339, rfc3339_or_none
+from jobgate.rules.topology import QueuePicture, picture, systemd_unit
+from jobgate.service import audit, scheduling, views
+from jobgate.service.counts import Counted
+from jobgate.service.gateway import Gateway
+from jobgate.store import catalog
+from jobgate.store.transaction import Tx
+from jobgate.wire.fields import Paging
+from jobgate.wire.topology import NewProducer
+
+
+class Survey(NamedTuple):
+    queues: list[QueuePicture]
+    workers: list[Worker]
+    counted: Counted
+
+
+async def survey(gateway: Gateway, tenant: str, fresh: bool = False) -> Survey:
+    targets = await gateway.db.refresh_with(lambda tx: scheduling.targets(tx, tenant))
+    counted, workers = await gateway.counts.of(tenant, fresh), await gateway.presence.workers(tenant)
+    running = {target.name: target.queue for target in targets if not target.paused}
+    return Survey(picture(tenant, gateway.db.catalog, counted.census, running, workers), workers, counted)
+
+
+async def topology(gateway: Gateway, caller: Caller, fresh: bool) -> views.View:
+    queues, workers, counted = await survey(gateway, caller.tenant, fresh)
+    queues = [queue for queue in queues if caller.sees(queue.name)]
+    link = gateway.link
+    found = diagnostics.diagnose(caller, gateway.db.catalog, queues, workers, link.degraded_since)
+    return {
+        "tenant": caller.tenant,
+        "as_of": rfc3339(counted.as_of),
+        "ok": all(diagnostic.severity != "error" for diagnostic in found),
+        "expected_workers": sum(queue.settings.expected_workers for queue in queues if queue.needs_workers),
+        "transport": {
+            "selected": "redis" if link.configured else "sql",
+            "active": "redis" if link.active else "sql",
+            "fallback": "sql" if link.configured else None,
+            "database": gateway.db.dialect.name,
+            "degraded_since": rfc3339_or_none(link.degraded_since),
+        },
+        "queues": [_queue(caller, queue, counted) for queue in queues],
+        "diagnostics": [diagnostic._asdict() for diagnostic in found],
+    }
+
+
+def _queue(caller: Caller, queue: QueuePicture, counted: Counted) -> views.View:
+    return views.queue_load(queue.name, queue.settings, counted) | {
+        "needs_workers": queue.needs_workers,
+        "producers": [views.named(name, producer) for name, producer in queue.producers.items()],
+        "schedules": queue.schedules,
+        "workers": [views.worker(worker, caller) for worker in queue.workers],
+        "slots": [
+            {"worker_id": worker_id, "systemd_unit": systemd_unit(worker_id), "active": filled}
+            for worker_id, filled in queue.slots(caller.tenant)
+        ],
+    }
+
+
+async def put_producer(gateway: Gateway, caller: Caller, name: str, request: NewProducer) -> views.View:
+    caller.check_queue(request.queue)
+    producer = Producer(request.queue, request.types, request.active, request.link)
+
+    def write(tx: Tx) -> None:
+        old = tx.catalog.all(caller.tenant, Producer).get(name)
+        if old is not None:
+            caller.check_job_queue(old.queue)
+        if old != producer:  # producers declare themselves at every start
+            catalog.put(tx, caller.tenant, name, producer)
+            audit.record(tx, caller, "producer.changed", producer.queue, producer=name)
+
+    await gateway.db.write(write)
+    return views.named(name, producer)
+
+
+async def delete_producer(gateway: Gateway, caller: Caller, name: str) -> None:
+    def write(tx: Tx) -> None:
+        if (old := tx.catalog.all(caller.tenant, Producer).get(name)) is None:
+            raise no_such("producer", name)
+        caller.check_job_queue(old.queue)
+        catalog.remove(tx, caller.tenant, Producer, name)
+        audit.record(tx, caller, "producer.deleted", old.queue, producer=name)
+
+    await gateway.db.write(write, exclusive=True)
+
+
+async def list_producers(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
+    producers = (await gateway.db.refresh()).all(caller.tenant, Producer)
+    names, cursor = page((name for name, producer in producers.items() if caller.sees(producer.queue)), str, paging)
+    return {"producers": [views.named(name, producers[name]) for name in names], "next_cursor": cursor}

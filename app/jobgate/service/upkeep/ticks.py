@@ -1,0 +1,52 @@
+"""Making the jobs of schedules that are due."""
+
+from jobgate.rules import cron
+from jobgate.rules.access import Caller
+from jobgate.rules.cron import Schedule
+from jobgate.rules.errors import Problem
+from jobgate.rules.times import rfc3339
+from jobgate.service import producing, scheduling
+from jobgate.service.gateway import Gateway
+from jobgate.store import enqueue, schedules
+from jobgate.store.transaction import Tx
+
+_BATCH = 50
+_UNTIL_WOKEN_SECONDS = 3600  # the pulse wakes this duty when a schedule falls due
+
+
+async def run_due_schedules(gateway: Gateway) -> float:
+    due = await gateway.db.refresh_with(lambda tx: schedules.due(tx, _BATCH))
+    for schedule in due:
+        await tick(gateway, schedule)
+    return 0 if due else _UNTIL_WOKEN_SECONDS
+
+
+async def tick(gateway: Gateway, schedule: Schedule) -> None:
+    """The jobs and the schedule's next time are one transaction, so a tick is never lost or made twice."""
+    now = max(gateway.db.now(), schedule.next_run_at or 0)
+    ticks = cron.ticks_to_run(schedule, now)
+    following = next(cron.ticks_after(schedule.cron, schedule.timezone, now), None)
+    jobs = [scheduling.job_for(schedule, moment) for moment in ticks]
+    submission = await producing.prepare(gateway, Caller(schedule.tenant, "schedule"), jobs)
+
+    def run(tx: Tx) -> None:
+        if not schedules.advance(tx, schedule, following, ticks[-1] if ticks else schedule.last_run_at) or not ticks:
+            return
+        [outcome] = enqueue.enqueue(tx, [submission])
+        if isinstance(outcome, enqueue.Outdated):
+            raise outcome
+        if isinstance(outcome, Problem):
+            tx.emit(
+                schedule.tenant,
+                "schedule.failed",
+                submission.routes[0].queue,
+                schedule=schedule.name,
+                scheduled_for=rfc3339(ticks[-1]),
+                count=len(ticks),
+                error_code=outcome.code,
+            )
+
+    try:
+        await gateway.db.write(run)
+    except enqueue.Outdated:  # rolled back, so the schedule is still due
+        await gateway.db.refresh()

@@ -1,0 +1,129 @@
+"""Stored things as replies show them. The models in wire/ describe these shapes, and tests hold the two together."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from jobgate.rules.accepts import describe
+from jobgate.rules.access import Caller
+from jobgate.rules.catalog import Catalog, Queue
+from jobgate.rules.job import Job
+from jobgate.rules.presence import Worker
+from jobgate.rules.times import SECOND, rfc3339, rfc3339_or_none
+from jobgate.rules.transitions import attempts_allowed
+from jobgate.service.counts import Counted
+
+View = dict[str, Any]
+
+
+def reserved_job(job: Job, catalog: Catalog) -> View:
+    return {
+        "id": job.id,
+        "queue": job.queue,
+        "type": job.type,
+        "version": job.version,
+        "payload": Raw(job.payload or "null"),
+        "metadata": Raw(job.metadata or "{}"),
+        "attempt": job.attempt,
+        "max_attempts": job.max_attempts or catalog.queue(job.tenant, job.queue).max_attempts,
+        "group": job.group_key,
+        "traceparent": job.traceparent,
+        "created_at": rfc3339(job.created_at),
+        "lease_token": job.lease_token,
+        "lease_seconds": number((job.lease_length or 0) / SECOND),
+        "lease_expires_at": rfc3339(job.due_at or 0),
+    }
+
+
+def number(value: float) -> float:
+    """A whole number of seconds is written without a fraction, which typed languages read into an integer too."""
+    return int(value) if value == int(value) else value
+
+
+def job(job: Job, caller: Caller, catalog: Catalog, with_data: bool = True) -> View:
+    """What the caller may not see is left out. `with_data` asks for the payload and the result."""
+    sensitive = job.sensitive or catalog.is_sensitive(job.tenant, job.type)
+    in_full, own = caller.has("operate"), caller.has("operate", "produce")
+    documents = {
+        "payload": (job.payload, with_data and in_full and not sensitive),
+        "metadata": (job.metadata or "{}", caller.has("operate", "observe")),
+        "progress": (job.progress, own),
+        "result": (job.result, with_data and own),
+    }
+    errors = msgspec.json.decode(job.errors or "[]")
+    return {
+        "id": job.id,
+        "queue": job.queue,
+        "type": job.type,
+        "version": job.version,
+        "state": job.state,
+        **{name: Raw(text or "null") for name, (text, shown) in documents.items() if shown},
+        "priority": -job.neg_priority,
+        "attempt": job.attempt,
+        "max_attempts": attempts_allowed(job, catalog.queue(job.tenant, job.queue)),
+        "unique_key": job.unique_key,
+        "group": job.group_key,
+        "traceparent": job.traceparent,
+        "created_at": rfc3339(job.created_at),
+        "run_at": rfc3339(job.run_at),
+        "expires_at": rfc3339_or_none(job.expires_at),
+        "finished_at": rfc3339_or_none(job.finished_at),
+        "worker_id": job.worker_id,
+        "lease_expires_at": rfc3339_or_none(job.due_at if job.state == "reserved" else None),
+        "cancel_requested": job.cancel_requested,
+        "sensitive": sensitive,
+        "errors": errors if in_full and not sensitive else [e | {"message": None, "trace": None} for e in errors],
+    }
+
+
+def queue_load(name: str, settings: Queue, counted: Counted) -> View:
+    counts = counted.census.of_queue(name)
+    return {
+        "name": name,
+        "paused": settings.paused,
+        "counts": counts,
+        "backlog": counts["reserved"] + (0 if settings.paused else counts["ready"]),
+        "oldest_ready_seconds": counted.oldest_ready_seconds(name),
+        "expected_workers": settings.expected_workers,
+    }
+
+
+def queue(name: str, settings: Queue, counted: Counted) -> View:
+    return (
+        {"name": name, **_whole(msgspec.to_builtins(settings))}
+        | queue_load(name, settings, counted)
+        | {"as_of": rfc3339(counted.as_of)}
+    )
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _whole(item) for name, item in value.items()}
+    return number(value) if isinstance(value, float) else value
+
+
+def worker(worker: Worker, caller: Caller) -> View:
+    return {
+        "id": worker.id,
+        "instance": worker.instance or None,
+        "status": "active" if worker.active else "busy",
+        "queues": list(filter(caller.sees, worker.queues)),
+        "accepts": describe(worker.accepts),
+        "reserved": worker.reserved,
+        "first_seen_at": rfc3339(worker.first_seen_at),
+        "last_seen_at": rfc3339(worker.seen_at),
+    }
+
+
+def event(row: Any) -> View:
+    return {"id": str(row.position), "kind": row.kind, "at": rfc3339(row.at), "queue": row.queue} | _details(
+        row.details
+    )
+
+
+_details = msgspec.json.Decoder(View).decode
+
+
+def named(name: str, entry: msgspec.Struct) -> View:
+    return {"name": name, **msgspec.structs.asdict(entry)}
