@@ -1,0 +1,62 @@
+"""A Python peer's side of the exchange that launch.py describes."""
+
+import asyncio
+import json
+import sys
+from types import SimpleNamespace
+
+import msgspec
+import uvloop
+
+from bench import load
+from bench.work import Payload
+
+_read = msgspec.json.Decoder(Payload).decode
+
+
+class Peer:
+    def __init__(self) -> None:
+        self.plan = SimpleNamespace(**json.load(sys.stdin))
+        self.seen: list[int] = []
+
+    async def open(self) -> None:
+        raise NotImplementedError
+
+    async def add(self, payloads: list[bytes]) -> None:
+        raise NotImplementedError
+
+    async def before_drain(self) -> None:
+        """Not timed."""
+
+    async def drain(self, jobs: int) -> None:
+        """Returns once every completion is stored."""
+        raise NotImplementedError
+
+    def handle(self, payload: bytes) -> None:
+        self.seen.append(_read(payload).n)
+
+    async def _cycle(self, payloads: list[bytes], timed: bool) -> None:
+        def mark(word: str) -> None:
+            if timed:
+                print(word, flush=True)
+
+        self.seen.clear()
+        batches = [payloads[start : start + self.plan.batch] for start in range(0, len(payloads), self.plan.batch)]
+        mark("begin")
+        await load.share(batches, self.plan.producers, self.add)
+        mark("end")
+        await self.before_drain()
+        mark("begin")
+        await self.drain(len(payloads))
+        mark("end")
+
+    async def _turn(self) -> None:
+        await self.open()
+        payloads = [text.encode() for text in self.plan.payloads]
+        await self._cycle(payloads[: self.plan.warm_up], timed=False)
+        await self._cycle(payloads, timed=True)
+        print(json.dumps(self.seen), flush=True)
+        await asyncio.sleep(10)  # it is ended once its processor time has been read
+
+    def main(self) -> None:
+        uvloop.run(self._turn())

@@ -1,0 +1,94 @@
+"""An operator's calls over a million stored jobs, and what they do to everyone else's."""
+
+import asyncio
+import json
+import time
+from collections.abc import Iterator
+from functools import partial
+from statistics import median
+
+from bench import load
+from bench.driver import Driver, Traffic
+from bench.http import Client, Reply
+from bench.report import Table, Targets, figure, latencies, p99
+from bench.rig import LABELS, Deployment, Rig
+from bench.seeding import Stock, seed
+from bench.work import expect
+
+_READS = {
+    "Topology": "/v1/topology",
+    "Topology with `fresh=true`": "/v1/topology?fresh=true",
+    "The first page of failed jobs": "/v1/jobs?state=failed",
+}
+_DASHBOARDS, _CALLS_A_SECOND = 5, 200
+
+
+async def _read(client: Client, path: str, count: int) -> list[float]:
+    return [(await client.send(client.request(path))).ms for _ in range(count)]
+
+
+async def _reserves_beside(dashboards: int, client: Client, driver: Driver, count: int) -> list[float]:
+    await driver.fill(driver.enqueues(count))
+    reserves = asyncio.create_task(driver.time_reserves(count))
+    if dashboards:
+        await load.paced(partial(client.send, client.request("/v1/topology")), dashboards, reserves)
+    return await reserves
+
+
+async def _follow(client: Client, verb: str, body: dict[str, object]) -> tuple[int, float]:
+    """Follows a bulk call's cursor to its end. Returns the jobs affected and the seconds taken."""
+    affected, started = 0, time.perf_counter()
+    while True:
+        reply = await client.send(client.request(f"/v1/jobs/{verb}", json.dumps(body).encode()))
+        page = json.loads(reply.body)
+        affected += page["affected"]
+        if not page["next_cursor"]:
+            return affected, time.perf_counter() - started
+        body = body | {"cursor": page["next_cursor"]}
+
+
+def _bulk(rig: Rig, deployment: Deployment, verb: str, jobs: int, table: Targets, **fields: str) -> None:
+    traffic, client = Traffic(deployment.driver("everyday")), deployment.client()
+
+    async def beside_traffic() -> tuple[list[Reply], int, float]:
+        following = asyncio.create_task(_follow(client, verb, {"filter": {"queue": verb}, **fields}))
+        return await load.paced(traffic.call, _CALLS_A_SECOND, following), *await following
+
+    before = rig.run(load.paced(traffic.call, _CALLS_A_SECOND, rig.options.seconds(4)))
+    during, affected, seconds = rig.run(beside_traffic())
+    rig.run(traffic.finish())
+    expect(f"the jobs that the {verb} affected", affected, jobs)
+    # Seeded jobs have revision 0, and every write adds 1.
+    left = deployment.sql(f"SELECT state, revision, count(*) FROM jobgate_jobs WHERE queue = '{verb}' GROUP BY 1, 2")
+    expect(f"the states and revisions after the {verb}", left, [("ready", 1, jobs)] if verb == "retry" else [])
+    table.add(f"{verb.capitalize()} of {jobs:,} failed jobs, each touched once", figure(seconds, " s"))
+    tails = (p99([reply.ms for reply in replies]) for replies in (during, before))
+    table.ratio("p99 of other calls, during against before", *tails, "at most", 2, " ms")
+    table.hold("Other calls that failed", sum(not r.ok for r in during), "exactly", 0, detail=f"of {len(during):,}")
+
+
+def measure(rig: Rig, engine: str) -> Iterator[Table]:
+    options = rig.options
+    failed, succeeded = options.count(100_000), options.count(800_000)
+    with rig.deployment(engine) as deployment:
+        # The failures are the oldest, so a listing of the newest first cannot come on them by luck.
+        stocks = Stock("retry", "failed", failed), Stock("purge", "failed", failed)
+        seed(deployment, *stocks, Stock("mail", "succeeded", succeeded))
+        client, driver = deployment.client(), deployment.driver("mail")
+        table = Targets(f"operators: reads with {2 * failed + succeeded:,} jobs stored, on {LABELS[engine]}")
+        for name, path in _READS.items():
+            times = rig.run(_read(client, path, 10 * options.rounds))
+            table.hold(name, median(times), "under", 200, " ms", f"worst {figure(max(times))}")
+        table.add("Failures grouped by cause", latencies(rig.run(_read(client, "/v1/failures", options.rounds))))
+        reserves: dict[int, list[float]] = {0: [], _DASHBOARDS: []}
+        for _ in range(options.rounds):
+            for dashboards, times in reserves.items():
+                times += rig.run(_reserves_beside(dashboards, client, driver, options.count(250, 20)))
+        table.add("Reserves alone", latencies(reserves[0]))
+        table.add(f"Reserves while {_DASHBOARDS} dashboards poll", latencies(reserves[_DASHBOARDS]))
+        table.ratio("Their medians", median(reserves[_DASHBOARDS]), median(reserves[0]), "at most", 1.1, " ms")
+        yield table
+        table = Targets(f"operators: bulk calls beside {_CALLS_A_SECOND} other calls a second, on {LABELS[engine]}")
+        _bulk(rig, deployment, "retry", failed, table)
+        _bulk(rig, deployment, "purge", failed, table, reason="A benchmark")
+        yield table

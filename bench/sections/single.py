@@ -1,0 +1,62 @@
+"""Single calls on 64 connections: enqueues beside an empty route, and the cycle beside beanstalkd."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+from bench import load
+from bench.driver import Driver
+from bench.http import Client
+from bench.peers import empty_route, launch
+from bench.report import Table, Targets, figure
+from bench.rig import Rig
+from bench.turns import Cycle, Turns, jobgate_on, jobgate_turn, warm_up_for
+from tests.support.gateway import ROOT_KEY
+from tests.support.servers import Server
+
+_CONNECTIONS = 64
+_EMPTY = "An empty typed FastAPI route"
+
+
+class _EmptyRoute(Server):
+    def __init__(self) -> None:
+        super().__init__()
+        self.as_user = {}  # another user may be unable to read this checkout
+
+    def command(self) -> list[str]:
+        return [sys.executable, empty_route.__file__, str(self.port)]
+
+
+def _empty_turn(rig: Rig, calls: int) -> Cycle:
+    with _EmptyRoute() as server, contextlib.closing(Client(server.port, ROOT_KEY)) as client:
+        requests = Driver(client, "mail").enqueues(calls, batch=1)
+        rig.run(load.share(requests[: warm_up_for(calls)], _CONNECTIONS, client.send))
+        cycle = Cycle(calls, driver=os.getpid(), gateway=server.process.pid)
+        with cycle.phase("fill"):
+            rig.run(load.share(requests, _CONNECTIONS, client.send))
+    return cycle
+
+
+def measure(rig: Rig, engine: str) -> Iterator[Table]:
+    jobs, ours = rig.options.count(10_000), jobgate_on(engine)
+    singly = {"batch": 1, "producers": _CONNECTIONS, "workers": _CONNECTIONS}
+    systems = {ours: partial(jobgate_turn, rig, engine, jobs, _CONNECTIONS), _EMPTY: partial(_empty_turn, rig, jobs)}
+    if engine == "postgresql":
+        systems[launch.BARE_SQL] = partial(launch.bare_sql, rig, jobs, **singly)
+    if beanstalkd := launch.beanstalkd_label() if rig.options.peers else "":
+        systems[beanstalkd] = partial(launch.beanstalkd, rig, jobs, **singly)
+    turns = Turns(rig.options.rounds, systems)
+    yield turns.table(f"single: {jobs:,} jobs in single calls on {_CONNECTIONS} connections")
+    targets = Targets("single: ratios")
+    if turns.ran(ours, _EMPTY):
+        targets.ratio(
+            "Enqueues to the empty route", turns.rate(ours, "fill"), turns.rate(_EMPTY), "at least", 1.3, "/s"
+        )
+    if turns.ran(ours, beanstalkd):
+        targets.ratio(f"Cycle to {beanstalkd}", turns.rate(ours), turns.rate(beanstalkd), "at least", 0.7, " jobs/s")
+    if turns.ran(ours, launch.BARE_SQL):
+        targets.add(f"Cycle to {launch.BARE_SQL}", figure(turns.rate(ours) / turns.rate(launch.BARE_SQL), "x"))
+    yield targets
+    turns.check()
