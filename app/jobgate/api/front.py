@@ -8,7 +8,7 @@ import itertools
 import re
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import structlog
 from starlette.types import Receive, Scope, Send
@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 from jobgate.api import pages
 from jobgate.api.access import Gatekeeper
 from jobgate.api.bodies import Bodies, CallerLeft, Upload
+from jobgate.api.metrics import Metrics
 from jobgate.api.operation import Call, Operation
 from jobgate.api.problems import problem_reply
 from jobgate.api.replies import Reply, json_reply
@@ -35,8 +36,7 @@ _NO_PARTS: dict[str, str] = {}
 class Front:
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
-        # Each is told the operation (None if there was none), the status, and the seconds taken.
-        self.on_reply: list[Callable[[Operation | None, int, float], None]] = []
+        self.metrics = Metrics(gateway)
         self._gatekeeper = Gatekeeper(gateway)
         self._bodies = Bodies()
         self._fixed = {(op.method, op.path): op for op in OPERATIONS if "{" not in op.path}
@@ -49,7 +49,7 @@ class Front:
         given = headers.get(b"x-request-id")
         request_id = given.decode() if given and _GIVEN_ID.fullmatch(given) else next(self._ids)
         method = "GET" if scope["method"] == "HEAD" else scope["method"]
-        operation, parts = self._find(method, scope["path"])
+        operation, parts = self.find(method, scope["path"])
         upload = Upload(self._bodies)
         try:
             if operation is not None:
@@ -71,8 +71,7 @@ class Front:
         await send({"type": "http.response.start", "status": reply.status, "headers": reply.all_headers(request_id)})
         await send({"type": "http.response.body", "body": reply.body})
         seconds = time.perf_counter() - started
-        for listener in self.on_reply:
-            listener(operation, reply.status, seconds)
+        self.metrics.note_reply(operation, reply.status, seconds)
         if self.gateway.settings.log_requests:
             route = operation and operation.path  # not the path or the query, which hold callers' text
             log.info(
@@ -85,7 +84,7 @@ class Front:
             )
         return None
 
-    def _find(self, method: str, path: str) -> tuple[Operation | None, Mapping[str, str]]:
+    def find(self, method: str, path: str) -> tuple[Operation | None, Mapping[str, str]]:
         if operation := self._fixed.get((method, path)):
             return operation, _NO_PARTS
         for operation in self._patterned:
@@ -112,7 +111,7 @@ class Front:
             operation.authorize(caller)
         body = b"" if operation.method == "GET" else await upload.read(headers, receive)
         arguments = operation.arguments(parts, scope["query_string"], body, gateway.settings.max_payload_bytes)
-        result = await operation.handler(Call(gateway, caller, headers, peer, body), **arguments)
+        result = await operation.handler(Call(gateway, caller, headers, peer, body, self.metrics), **arguments)
         if isinstance(result, Reply):
             return result
         return _NO_CONTENT if result is None else json_reply(result, next(iter(operation.replies)))

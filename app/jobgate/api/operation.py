@@ -15,6 +15,7 @@ from starlette.routing import compile_path
 
 from jobgate.api import reading
 from jobgate.api.messages import invalid
+from jobgate.api.metrics import Metrics
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Code, Problem
 from jobgate.service.gateway import Gateway
@@ -36,6 +37,7 @@ class Call:
     headers: Mapping[bytes, bytes]
     peer: Peer
     body: bytes
+    metrics: Metrics
 
 
 @dataclass

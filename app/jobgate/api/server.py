@@ -7,7 +7,9 @@ import os
 import resource
 import socket
 import time
+from pathlib import Path
 from types import FrameType
+from typing import NamedTuple
 
 import structlog
 import uvicorn
@@ -16,6 +18,7 @@ import uvloop
 from jobgate.api.access import is_loopback
 from jobgate.api.front import Front
 from jobgate.api.protocol import Protocol
+from jobgate.api.tracing import traced
 from jobgate.rules.errors import StartupError
 from jobgate.service.gateway import Gateway
 from jobgate.service.lifecycle import running
@@ -26,6 +29,13 @@ log = structlog.get_logger()
 _KEEP_ALIVE_SECONDS = 620
 _TURN_AWAY_SECONDS = 0.5
 _BACKLOG = 4096
+
+
+class Supervisor(NamedTuple):
+    """What a gateway is told when it is one of several processes."""
+
+    pid: int  # the gateway stops if that process goes
+    metrics_file: Path
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -52,7 +62,7 @@ def check_exposure(listener: socket.socket, open_mode: bool) -> None:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, gateway: Gateway, parent: int | None) -> None:
+    def __init__(self, config: uvicorn.Config, gateway: Gateway, parent: Supervisor | None) -> None:
         super().__init__(config)
         self._gateway, self._parent = gateway, parent
 
@@ -66,7 +76,7 @@ class _Server(uvicorn.Server):
             for connection in list(self.server_state.connections):
                 if isinstance(connection, Protocol):
                     connection.drop_if_stalled(now, self._gateway.settings.read_timeout_seconds)
-        orphaned = self._parent is not None and os.getppid() != self._parent
+        orphaned = self._parent is not None and os.getppid() != self._parent.pid
         return await super().on_tick(counter) or orphaned
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -76,12 +86,15 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-async def _serve(settings: Settings, listener: socket.socket, migrate: bool, parent: int | None) -> None:
-    async with running(settings, migrate) as gateway:
+async def _serve(settings: Settings, listener: socket.socket, migrate: bool, parent: Supervisor | None) -> None:
+    async with running(settings, migrate) as gateway, contextlib.AsyncExitStack() as stack:
         open_mode = not gateway.db.catalog.site.closed
         check_exposure(listener, open_mode)
+        front = Front(gateway)
+        if parent:
+            await stack.enter_async_context(front.metrics.shared_through(parent.metrics_file))
         config = uvicorn.Config(
-            Front(gateway),
+            stack.enter_context(traced(front)),
             http=Protocol,
             ws="none",
             lifespan="off",
@@ -107,8 +120,7 @@ async def _serve(settings: Settings, listener: socket.socket, migrate: bool, par
         await _Server(config, gateway, parent).serve([listener])
 
 
-def serve(settings: Settings, listener: socket.socket, migrate: bool, parent: int | None = None) -> None:
-    """`parent` is a supervisor's process id; the gateway stops if that process goes."""
+def serve(settings: Settings, listener: socket.socket, migrate: bool, parent: Supervisor | None = None) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # each parked poll is an open file
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

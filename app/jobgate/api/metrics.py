@@ -1,0 +1,169 @@
+"""What this process has counted, and how the processes on one port add their counts up.
+
+prometheus-client's own histograms take a lock and walk the buckets for each job, which at full speed would cost more
+than an enqueue. Here a whole commit's times are sorted once, and that library only writes the text.
+"""
+
+import asyncio
+import contextlib
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import AsyncIterator, Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+import structlog
+
+from jobgate.rules.catalog import Queue
+from jobgate.rules.effects import Effects
+from jobgate.rules.job import QueueId
+from jobgate.rules.times import SECOND
+from jobgate.service.gateway import Gateway
+
+if TYPE_CHECKING:
+    from jobgate.api.operation import Operation
+
+log = structlog.get_logger()
+# A kind and its labels. A histogram's numbers are a count for each bucket, one for the overflow, and the sum.
+Key = tuple[str | int, ...]
+Series = dict[Key, list[float]]
+
+MOST_QUEUES = 500
+OTHER: QueueId = ("(other)", "(other)")  # no name can have brackets
+OUTCOMES = ("succeeded", "retried", "failed", "cancelled")
+REQUEST_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 65)
+JOB_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 900, 3600, 21600)
+BATCH_BOUNDS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
+_JOB_MICROSECONDS = [round(bound * SECOND) for bound in JOB_BOUNDS]
+_OF_QUEUE = {"jobs": 1 + len(OUTCOMES), "wait": len(JOB_BOUNDS) + 2, "run": len(JOB_BOUNDS) + 2}
+_SHARE_SECONDS = 1
+_decode = msgspec.msgpack.Decoder(list[tuple[Key, list[float]]]).decode
+
+
+class Metrics:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._series: Series = {}
+        self._queues: dict[QueueId, list[list[float]]] = {}
+        self._file: Path | None = None
+        self._inherited = [0.0, 0.0]
+        gateway.db.on_commit.append(self._note_commit)
+        for name, line in (("enqueue", gateway.enqueues), ("work", gateway.visits)):
+            line.on_batch = partial(self._note_batch, ("batch", name))
+
+    def note_reply(self, operation: "Operation | None", status: int, seconds: float) -> None:
+        key = ("request", operation.method, operation.path, status) if operation else ("request", "", "", status)
+        try:
+            numbers = self._series[key]
+        except KeyError:
+            numbers = self._series[key] = [0.0] * (len(REQUEST_BOUNDS) + 2)
+        numbers[bisect_left(REQUEST_BOUNDS, seconds)] += 1
+        numbers[-1] += seconds
+
+    def _note_batch(self, key: Key, calls: int) -> None:
+        numbers = self._series.get(key) or self._series.setdefault(key, [0.0] * (len(BATCH_BOUNDS) + 2))
+        numbers[bisect_left(BATCH_BOUNDS, calls)] += 1
+        numbers[-1] += calls
+
+    def _note_commit(self, effects: Effects) -> None:
+        for queue, activity in effects.activity.items():
+            jobs, waits, runs = self._queues.get(queue) or self._start_queue(queue)
+            jobs[0] += activity.enqueued
+            jobs[1] += activity.succeeded
+            jobs[2] += activity.retried
+            jobs[3] += activity.failed
+            jobs[4] += activity.cancelled
+            if activity.waits:
+                _add_times(waits, sorted(activity.waits))
+            if activity.runs:
+                _add_times(runs, sorted(activity.runs))
+
+    def _start_queue(self, queue: QueueId) -> list[list[float]]:
+        if len(self._queues) >= MOST_QUEUES:
+            queue = OTHER
+        if queue not in self._queues:
+            self._queues[queue] = [self._series.setdefault((kind, *queue), [0.0] * n) for kind, n in _OF_QUEUE.items()]
+        return self._queues[queue]
+
+    def _own(self) -> Series:
+        """A deleted queue's series are dropped, which makes room for another's."""
+        gateway = self._gateway
+        for tenant, name in list(self._queues):
+            if (tenant, name) != OTHER and name not in gateway.db.catalog.all(tenant, Queue):
+                del self._queues[tenant, name]
+                for kind in _OF_QUEUE:
+                    del self._series[kind, tenant, name]
+        looks, cpu = self._inherited
+        self._series["process",] = [looks + gateway.lookout.looks_for_work, cpu + time.process_time()]
+        self._series["now",] = [1, len(gateway.lookout.room.polls), gateway.link.active]
+        return self._series
+
+    def totals(self) -> Series:
+        """Of every process on this port. Each one's file only grows, so no total falls between two scrapes."""
+        if self._file is None:
+            return _summed([self._own().items()])
+        self._publish(self._file)
+        others = [_read(file) for file in self._file.parent.glob("*.counts") if file != self._file]
+        return _summed([self._series.items(), *others])
+
+    def _publish(self, file: Path) -> None:
+        draft = file.with_suffix(".draft")
+        try:
+            draft.write_bytes(msgspec.msgpack.encode([(k, list(map(float, v))) for k, v in self._own().items()]))
+            draft.replace(file)
+        except OSError as error:
+            log.warning("This process cannot share its metrics", file=str(file), cause=error.strerror)
+
+    @contextlib.asynccontextmanager
+    async def shared_through(self, file: Path) -> AsyncIterator[None]:
+        """A process that replaces another is given the same file, and counts on from where that one was."""
+        self._file = file
+        self._series.update(_read(file))
+        self._inherited = self._series.get(("process",), self._inherited)
+        for kind, *labels in list(self._series):
+            if kind == "jobs":
+                queue = str(labels[0]), str(labels[1])
+                self._queues[queue] = [self._series[(part, *queue)] for part in _OF_QUEUE]
+
+        async def share() -> None:
+            while True:
+                self._publish(file)
+                await asyncio.sleep(_SHARE_SECONDS)
+
+        task = asyncio.create_task(share())
+        try:
+            yield
+        finally:
+            task.cancel()
+            self._publish(file)
+
+
+def _add_times(numbers: list[float], ordered: list[int]) -> None:
+    done = 0
+    while done < len(ordered):
+        bucket = bisect_left(_JOB_MICROSECONDS, ordered[done])
+        end = bisect_right(ordered, _JOB_MICROSECONDS[bucket], done) if bucket < len(JOB_BOUNDS) else len(ordered)
+        numbers[bucket] += end - done
+        done = end
+    numbers[-1] += sum(ordered) / SECOND
+
+
+def _read(file: Path) -> list[tuple[Key, list[float]]]:
+    try:
+        return _decode(file.read_bytes())
+    except FileNotFoundError:
+        return []
+
+
+def add_to(series: Series, key: Key, numbers: Iterable[float]) -> None:
+    series[key] = [a + b for a, b in zip(series[key], numbers, strict=True)] if key in series else list(numbers)
+
+
+def _summed(processes: Iterable[Iterable[tuple[Key, list[float]]]]) -> Series:
+    total: Series = {}
+    for process in processes:
+        for key, numbers in process:
+            add_to(total, key, numbers)
+    return total

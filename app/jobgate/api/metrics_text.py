@@ -1,0 +1,150 @@
+"""The text of /metrics: what the processes counted, and what the database holds now."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from jobgate import __version__
+from jobgate.api import metrics
+from jobgate.api.metrics import Metrics, Series
+from jobgate.rules import diagnostics
+from jobgate.rules.access import Caller
+from jobgate.rules.errors import Unavailable
+from jobgate.rules.job import OUTSTANDING, STATES, QueueId
+from jobgate.rules.topology import count_in
+from jobgate.service import topology, views
+from jobgate.service.gateway import Gateway
+
+_QUEUE = ("tenant", "queue")
+_QUEUE_GAUGES = {
+    "backlog": "Reserved jobs plus, unless the queue is paused, ready ones.",
+    "oldest_ready_seconds": "How long the oldest ready job has waited; 0 if there is none.",
+    "paused": "1 if the queue is paused.",
+    "workers": "Active and busy workers.",
+    "missing_workers": "How many fewer workers the queue has than it needs.",
+}
+
+
+class _Depth(NamedTuple):
+    queue: QueueId
+    outstanding: int
+    counts: list[int]
+    gauges: dict[str, float]
+
+
+class _Stored(NamedTuple):
+    queues: list[_Depth]
+    left_out: int
+    diagnostics: Counter[tuple[str, str]]
+
+
+class _Families(NamedTuple):
+    families: Sequence[Metric]
+
+    def collect(self) -> Sequence[Metric]:
+        return self.families
+
+
+async def exposition(gateway: Gateway, counted: Metrics) -> bytes:
+    """Answers in an outage too, which is when it is most wanted; the queues' gauges are then left out."""
+    try:
+        stored = await _stored(gateway)
+    except Unavailable:
+        stored = None
+    totals = counted.totals()
+    for depth in stored.queues if stored else ():  # without a zero before it, increase() misses a first failure
+        totals.setdefault(("jobs", *depth.queue), [0] * (1 + len(metrics.OUTCOMES)))
+
+    def write() -> bytes:
+        families = [*_of_gateway(gateway, totals, stored is not None), *_of_traffic(totals)]
+        return generate_latest(_Families([*families, *(_of_queues(stored) if stored else ())]))
+
+    return await asyncio.to_thread(write)
+
+
+async def _stored(gateway: Gateway) -> _Stored:
+    depths = []
+    found: Counter[tuple[str, str]] = Counter()
+    for tenant in (await gateway.db.refresh()).tenants():
+        queues, workers, counted = await topology.survey(gateway, tenant)
+        diagnosed = diagnostics.diagnose(Caller(tenant, "metrics"), gateway.db.catalog, queues, workers, None)
+        found.update((diagnostic.code, diagnostic.severity) for diagnostic in diagnosed)
+        for queue in queues:
+            if queue.exists or queue.declared:  # a name that is only polled would be a label of any caller's choice
+                load = views.queue_load(queue.name, queue.settings, counted)
+                load |= {"workers": len(queue.workers), "missing_workers": queue.missing_workers}
+                gauges = {name: load[name] or 0 for name in _QUEUE_GAUGES}
+                counts = [queue.counts[state] for state in STATES]
+                depths.append(_Depth((tenant, queue.name), count_in(queue.counts, OUTSTANDING), counts, gauges))
+    depths.sort(key=lambda depth: -depth.outstanding)
+    return _Stored(sorted(depths[: metrics.MOST_QUEUES]), max(0, len(depths) - metrics.MOST_QUEUES), found)
+
+
+def _of_queues(stored: _Stored) -> Iterator[Metric]:
+    jobs = GaugeMetricFamily("jobgate_queue_jobs", "Stored jobs, by state.", labels=[*_QUEUE, "state"])
+    for depth in stored.queues:
+        for state, count in zip(STATES, depth.counts, strict=True):
+            jobs.add_metric([*depth.queue, state], count)
+    yield jobs
+    for name, meaning in _QUEUE_GAUGES.items():
+        gauge = GaugeMetricFamily(f"jobgate_queue_{name}", meaning, labels=_QUEUE)
+        for depth in stored.queues:
+            gauge.add_metric(depth.queue, depth.gauges[name])
+        yield gauge
+    yield GaugeMetricFamily("jobgate_queues_left_out", "Queues beyond the limit, with no gauges.", stored.left_out)
+    found = GaugeMetricFamily("jobgate_diagnostics", "Topology's diagnostics.", labels=["code", "severity"])
+    for labels, count in sorted(stored.diagnostics.items()):
+        found.add_metric(labels, count)
+    yield found
+
+
+def _of_gateway(gateway: Gateway, totals: Series, database_up: bool) -> Iterator[Metric]:
+    processes, polls, on_redis = totals["now",]
+    looks, cpu = totals["process",]
+    info = GaugeMetricFamily("jobgate_build_info", "Always 1.", labels=["version", "database"])
+    info.add_metric([__version__, gateway.db.dialect.name], 1)
+    yield info
+    yield GaugeMetricFamily("jobgate_database_up", "1 if the database answered this scrape.", database_up)
+    yield GaugeMetricFamily("jobgate_redis_configured", "1 if a Redis URL is set.", gateway.link.configured)
+    yield GaugeMetricFamily("jobgate_redis_up", "1 if every process is using Redis.", on_redis == processes)
+    yield GaugeMetricFamily("jobgate_processes", "Gateway processes on this port.", processes)
+    yield GaugeMetricFamily("jobgate_parked_polls", "Reserve calls that are waiting for a job.", polls)
+    yield CounterMetricFamily("jobgate_looks_for_work", "Queries for work on behalf of parked polls.", looks)
+    yield CounterMetricFamily("jobgate_cpu_seconds", "Processor time of the gateway processes.", cpu)
+
+
+def _of_kind(totals: Series, kind: str) -> list[tuple[list[str], list[float]]]:
+    return sorted(([str(label) for label in key[1:]], numbers) for key, numbers in totals.items() if key[0] == kind)
+
+
+def _of_traffic(totals: Series) -> Iterator[Metric]:
+    enqueued = CounterMetricFamily("jobgate_jobs_enqueued", "Jobs stored; repeats are not counted.", labels=_QUEUE)
+    outcomes = CounterMetricFamily("jobgate_job_outcomes", "How attempts and jobs ended.", labels=[*_QUEUE, "outcome"])
+    for labels, (count, *ended) in _of_kind(totals, "jobs"):
+        enqueued.add_metric(labels, count)
+        for outcome, count in zip(metrics.OUTCOMES, ended, strict=True):
+            outcomes.add_metric([*labels, outcome], count)
+    requests = CounterMetricFamily("jobgate_http_requests", "Replies sent.", labels=["method", "route", "status"])
+    by_route: Series = {}
+    for labels, numbers in _of_kind(totals, "request"):
+        requests.add_metric(labels, sum(numbers[:-1]))
+        metrics.add_to(by_route, ("route", *labels[:2]), numbers)
+    yield from (enqueued, outcomes, requests)
+
+    def histogram(name: str, meaning: str, kind: str, labels: Sequence[str], bounds: Sequence[float]) -> Metric:
+        family = HistogramMetricFamily(f"jobgate_{name}", meaning, labels=labels)
+        edges = [*(str(float(bound)) for bound in bounds), "+Inf"]
+        for values, numbers in _of_kind(totals | by_route, kind):
+            family.add_metric(values, list(zip(edges, accumulate(numbers[:-1]), strict=True)), numbers[-1])
+        return family
+
+    yield histogram("job_wait_seconds", "From ready to handed out.", "wait", _QUEUE, metrics.JOB_BOUNDS)
+    yield histogram("job_run_seconds", "From handed out to acked or failed.", "run", _QUEUE, metrics.JOB_BOUNDS)
+    yield histogram("commit_batch_calls", "Calls that shared one commit.", "batch", ["line"], metrics.BATCH_BOUNDS)
+    meaning = "Time to answer, a long poll's wait included."
+    yield histogram("http_request_duration_seconds", meaning, "route", ["method", "route"], metrics.REQUEST_BOUNDS)

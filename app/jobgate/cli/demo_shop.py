@@ -1,0 +1,139 @@
+"""The demo's imaginary shop: its types, producers and workers, all through the public API."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import httpx
+
+PROBLEMS = """Things to find and mend:
+  - Charges failed while the payment provider was down. It is back, so a retry succeeds.
+  - Some emails have addresses that will never work. Purge them.
+  - Nobody works on the queue reports, and one worker polls a misspelt name.
+  - The search worker cannot read version 2 of its jobs.
+  - Somebody paused the queue webhooks."""
+
+
+class _Line(NamedTuple):
+    """One type of job, from its producer to its workers."""
+
+    type: str
+    title: str
+    queue: str
+    producer: str
+    per_second: float
+    run_seconds: float
+    workers: int
+    payload: Callable[[int], dict[str, Any]]
+
+
+_LINES = (
+    _Line("email.send", "Send an email", "emails", "storefront", 5, 0.15, 2, lambda n: {"to": f"c{n}@example.com"}),
+    _Line("payment.charge", "Charge a card", "payments", "checkout", 2, 0.3, 2, lambda n: _charge(n)),
+    _Line("search.index", "Index a product", "search", "catalogue", 3, 0.08, 1, lambda n: {"sku": f"SKU-{n}"}),
+    _Line("webhook.deliver", "Notify a partner", "webhooks", "orders", 0.4, 0.1, 1, lambda n: {"order_id": n}),
+    _Line("report.build", "Build a report", "reports", "back-office", 0.05, 2, 0, lambda n: {"report_id": n}),
+)
+_EMAILS, _PAYMENTS, _SEARCH, _WEBHOOKS, _REPORTS = _LINES
+_OUTAGE = {
+    "code": "provider_unavailable",
+    "message": "The payment provider answered 503 Service Unavailable",
+    "trace": 'Traceback (most recent call last):\n  File "shop/payments.py", line 48, in charge\n'
+    "    reply = provider.charge(order, amount)\nProviderError: 503 Service Unavailable",
+}
+_BOUNCE = {"code": "bad_address", "message": "550 5.1.2 The recipient's domain does not exist"}
+_HICCUP = {"code": "timeout", "message": "No answer within 10 s"}
+
+
+def _charge(n: int) -> dict[str, Any]:
+    return {"order_id": 9007199254740993 + 2 * n, "amount": float(n % 200 + 5), "currency": "EUR"}
+
+
+def _job(line: _Line, **fields: Any) -> dict[str, Any]:
+    n = random.randrange(1000, 9999)
+    metadata = {"tags": [random.choice(["eu", "us"])], "customer_id": n % 40}
+    return {"type": line.type, "payload": line.payload(n), "metadata": metadata} | fields
+
+
+class _Shop:
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self._http = http
+
+    async def call(self, route: str, body: object = None) -> Any:
+        """A refusal gives None: the visitor may have deleted or closed anything, and the demo goes on."""
+        method, path = route.split()
+        reply = await self._http.request(method, f"/v1/{path}", json=body)
+        return reply.json() if reply.is_success else None
+
+    async def set_up(self) -> None:
+        for line in _LINES:
+            settings = {"expected_workers": line.workers or 1, "max_attempts": 3, "retry": {"initial_seconds": 0}}
+            await self.call(f"PATCH queues/{line.queue}", settings)
+            await self.call(f"PUT types/{line.type}", {"title": line.title, "queue": line.queue})
+            schema = {"type": "object", "required": list(line.payload(0))}
+            await self.call(f"PUT types/{line.type}/versions/1", {"schema": schema})
+            await self.call(f"PUT producers/{line.producer}", {"queue": line.queue, "types": [line.type]})
+        await self.call(f"PUT types/{_SEARCH.type}/versions/2", {})
+        for name, cron, line in (("daily-sales", "0 7 * * 1-5", _REPORTS), ("refresh-offers", "* * * * *", _SEARCH)):
+            await self.call(f"PUT schedules/{name}", {"cron": cron, "timezone": "Europe/Paris", "job": _job(line)})
+
+        await self._doom(_PAYMENTS, [_job(_PAYMENTS) for _ in range(23)], _OUTAGE, permanent=False)
+        misspelt = [_job(_EMAILS, payload={"to": f"test{n}@example.invalid"}) for n in range(6)]
+        await self._doom(_EMAILS, misspelt, _BOUNCE, permanent=True)
+        for line in _LINES:
+            await self.call(f"PATCH queues/{line.queue}", {"retry": {"initial_seconds": 5}})
+        await self.call(f"POST queues/{_WEBHOOKS.queue}/pause")
+        stuck = [_job(_SEARCH, version=2) for _ in range(8)] + [_job(_REPORTS) for _ in range(4)]
+        await self.call("POST jobs/batch", {"jobs": stuck})
+
+    async def _doom(self, line: _Line, jobs: list[dict[str, Any]], error: dict[str, str], permanent: bool) -> None:
+        await self.call("POST jobs/batch", {"jobs": jobs})
+        while held := (await self.call("POST reserve", _poll(line, line.queue, 1) | {"max_jobs": 100}))["jobs"]:
+            await self.call("POST settle", {"fail": [_lease(job, error=error, permanent=permanent) for job in held]})
+
+    async def produce(self, line: _Line) -> None:
+        while True:
+            tide = 1 + 0.6 * math.sin(time.monotonic() / 50 + line.per_second)
+            await asyncio.sleep(random.expovariate(line.per_second * tide))
+            await self.call("POST jobs", _job(line))
+
+    async def work(self, line: _Line, queue: str, slot: int) -> None:
+        settle: dict[str, Any] = {}
+        while True:
+            reply = await self.call("POST reserve", _poll(line, queue, slot) | {"wait_seconds": 10, "settle": settle})
+            settle = {}
+            if reply is None:
+                await asyncio.sleep(1)
+            for job in reply["jobs"] if reply else ():
+                await asyncio.sleep(random.uniform(0.3, 1.7) * line.run_seconds)
+                if ".invalid" in str(job["payload"]):
+                    settle = {"fail": [_lease(job, error=_BOUNCE, permanent=True)]}
+                elif job["attempt"] == 1 and random.random() < 0.03:
+                    settle = {"fail": [_lease(job, error=_HICCUP)]}
+                else:
+                    settle = {"ack": [_lease(job, result={"done": True})]}
+
+
+def _poll(line: _Line, queue: str, slot: int) -> dict[str, Any]:
+    accepts = [{"type": line.type, "versions": [1]}]
+    return {"queues": [queue], "worker_id": f"default.{queue}.{slot}", "instance": "demo", "accepts": accepts}
+
+
+def _lease(job: dict[str, Any], **fields: Any) -> dict[str, Any]:
+    return {"id": job["id"], "lease_token": job["lease_token"], **fields}
+
+
+async def run(url: str, when_ready: Callable[[], None]) -> None:
+    """Goes on until it is cancelled."""
+    async with httpx.AsyncClient(base_url=url, timeout=60, trust_env=False) as http, asyncio.TaskGroup() as tasks:
+        shop = _Shop(http)
+        await shop.set_up()
+        for line in _LINES:
+            tasks.create_task(shop.produce(line))
+            for slot in range(1, line.workers + 1):
+                tasks.create_task(shop.work(line, line.queue, slot))
+        tasks.create_task(shop.work(_REPORTS, "reprots", 1))
+        when_ready()

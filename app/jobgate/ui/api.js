@@ -1,0 +1,76 @@
+// The gateway's public API, and who is calling it. Addresses are relative, so that they hold under a path prefix.
+
+import { stringify } from "./json.js";
+
+// Session storage ends with the tab. The path keeps apart two gateways behind one proxy.
+const KEY_NAME = `jobgate-key:${location.pathname.replace(/index\.html$/, "")}`;
+const PATIENCE_MS = 30_000;
+
+export const session = {
+  identity: null,
+  tenant: new URLSearchParams(location.search).get("tenant"),
+  get key() {
+    return sessionStorage.getItem(KEY_NAME);
+  },
+  set key(key) {
+    if (key) sessionStorage.setItem(KEY_NAME, key);
+    else sessionStorage.removeItem(KEY_NAME);
+    this.identity = null;
+  },
+};
+
+export function may(...scopes) {
+  return session.identity.scopes.some((scope) => scope === "admin" || scopes.includes(scope));
+}
+
+export class Problem extends Error {
+  constructor({ code, detail, request_id }) {
+    super(detail);
+    this.code = code;
+    this.requestId = request_id;
+  }
+}
+
+/** A template tag that keeps each value inside its own part of the path. */
+export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+export function queryString(query) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  return given.length ? `?${new URLSearchParams(given)}` : "";
+}
+
+export async function sendForText(method, route, body) {
+  const headers = {};
+  if (session.key) headers.Authorization = `Bearer ${session.key}`;
+  if (session.tenant) headers["Jobgate-Tenant"] = encodeURIComponent(session.tenant);
+  if (body) headers["Content-Type"] = "application/json";
+  let reply, text;
+  try {
+    const signal = AbortSignal.timeout(method === "GET" ? PATIENCE_MS : 10 * PATIENCE_MS);
+    // The page's policy is no-referrer, under which some browsers send `Origin: null`, and open mode refuses that.
+    const options = { method, headers, signal, cache: "no-store", referrerPolicy: "same-origin" };
+    reply = await fetch(`../v1/${route}`, { ...options, body: body && stringify(body) });
+    text = await reply.text();
+  } catch {
+    const doubt = method === "GET" ? "" : " The change may or may not have been made.";
+    throw new Problem({ code: "unreachable", detail: `The gateway does not answer.${doubt}` });
+  }
+  if (reply.ok) return text;
+  if (reply.headers.get("content-type")?.startsWith("application/problem+json")) throw new Problem(JSON.parse(text));
+  throw new Problem({ code: "unreachable", detail: `A proxy in front of the gateway answered ${reply.status}.` });
+}
+
+export const send = async (method, route, body) => JSON.parse((await sendForText(method, route, body)) || "null");
+export const get = (route, query = {}) => send("GET", route + queryString(query));
+
+/** Every page of a listing. */
+export async function getAll(things, query = {}) {
+  const found = [];
+  let cursor = null;
+  do {
+    const page = await get(things, { ...query, limit: 1000, cursor });
+    found.push(...page[things]);
+    cursor = page.next_cursor;
+  } while (cursor);
+  return found;
+}

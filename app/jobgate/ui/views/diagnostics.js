@@ -1,0 +1,32 @@
+// Each diagnostic with its remedy, and the shortest way to it.
+
+import { path } from "../api.js";
+import { h } from "../dom.js";
+import { number } from "../format.js";
+import { badge } from "../parts.js";
+import { to } from "../route.js";
+import { pauseButton } from "./queue-actions.js";
+
+const ALWAYS_SHOWN = 8;
+const go = (label, href) => h("a.button.small", { href }, label);
+const WAYS = {
+  failed_jobs: (queue) => go("See why", to("failed", { queue })),
+  queue_paused: (name) => pauseButton({ name, paused: true }, "small"),
+  missing_worker: (queue) => go("See the queue", to(path`queues/${queue}`)),
+  unreadable_jobs: (queue) => go("See the jobs", to("jobs", { queue, state: "ready" })),
+  routing_mismatch: () => go("See types", to("types")),
+};
+
+function row({ code, severity, queue, message, remedy }) {
+  const way = WAYS[code]?.(queue) ?? (queue && go("See workers", to("workers", { queue })));
+  const words = remedy.split("`").map((part, i) => (i % 2 ? h("code", part) : part));
+  const text = h("div", h("strong", message), h("p", words));
+  return h("li", { key: `${code} ${queue}`, title: code }, badge(severity, severity === "error" ? "bad" : "warn"), text, way);
+}
+
+export function diagnosticsCard(diagnostics) {
+  const rows = diagnostics.map(row);
+  const rest = rows.splice(ALWAYS_SHOWN);
+  const more = rest.length > 0 && h("details", h("summary", `${number(rest.length)} more`), h("ul", rest));
+  return rows.length > 0 && h("section.card.diagnostics", { key: "diagnostics", "aria-label": "Diagnostics" }, h("ul", rows), more);
+}

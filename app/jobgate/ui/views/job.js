@@ -1,0 +1,95 @@
+// One job: its payload, metadata and attempts.
+
+import { get, may, path, send, sendForText } from "../api.js";
+import { bulkButtons } from "../bulk.js";
+import { action, openDialog } from "../dialogs.js";
+import { h } from "../dom.js";
+import { attempts, moment, when } from "../format.js";
+import { members } from "../json.js";
+import { badge, button, card, copyButton, empty, facts, heading, jsonCard, link, outsideLink, queueLink, quiet, typeLink } from "../parts.js";
+import { to } from "../route.js";
+
+const dated = (time) => time && [moment(time), " ", quiet(when(time))];
+
+function actions(shown) {
+  const { id, state } = shown;
+  const retry = (body) => send("POST", path`jobs/${id}/retry`, body);
+  const expired = () =>
+    openDialog({
+      title: "Retry an expired job",
+      content: h("p", `Its producer did not want it run after ${moment(shown.expires_at)}.`),
+      confirm: "Retry anyway",
+      submit: () => retry({ ignore_expiry: true }),
+    });
+  const onRetry = Date.parse(shown.expires_at) < Date.now() ? expired : action(retry, "The job is back in its queue.");
+  const cancel = action(
+    () => send("POST", path`jobs/${id}/cancel`),
+    (reply) => (reply.state === "cancelled" ? "The job is cancelled." : "Its worker is asked to stop."),
+  );
+  const leave = () => (location.hash = to("jobs", { queue: shown.queue, state }));
+  return [
+    may("operate") && ["failed", "cancelled", "delayed"].includes(state) && button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
+    may("operate", "produce") && !shown.finished_at && !shown.cancel_requested && button("Cancel", cancel),
+    bulkButtons({ ids: [id] }, [state], { only: ["purge"], after: leave }),
+  ];
+}
+
+function details(shown, type) {
+  return card("Details", null, facts({
+    Type: typeLink(shown.type, shown.version),
+    Queue: queueLink(shown.queue),
+    Attempt: attempts(shown),
+    Priority: shown.priority,
+    Created: dated(shown.created_at),
+    "Ready from": shown.run_at !== shown.created_at && dated(shown.run_at),
+    Finished: dated(shown.finished_at),
+    Expires: dated(shown.expires_at),
+    Worker: shown.worker_id,
+    "Lease ends": dated(shown.lease_expires_at),
+    Group: shown.group && link(to("jobs", { queue: shown.queue, group: shown.group }), shown.group),
+    "Unique key": shown.unique_key,
+    Trace: shown.traceparent && h("code", shown.traceparent.split("-")[1]),
+    Link: outsideLink(type?.link),
+  }));
+}
+
+function failedAttempts({ errors, sensitive }) {
+  const hidden = (sensitive || !may("operate")) && quiet("Error text is hidden");
+  const entry = (error, i) =>
+    h(
+      "li",
+      { key: `${error.at} ${error.attempt}` },
+      h("p", h("strong", `Attempt ${error.attempt} `), h("code", error.code), " ", quiet(when(error.at))),
+      error.message && h("p.message", error.message),
+      error.trace && h("details", { open: i === 0 }, h("summary", "Trace"), h("pre", { tabindex: 0 }, error.trace)),
+    );
+  return errors.length > 0 && card("Failed attempts", hidden, h("ol.attempts", errors.toReversed().map(entry)));
+}
+
+export async function job({ name }) {
+  const text = await sendForText("GET", path`jobs/${name}`);
+  const [shown, documents] = [JSON.parse(text), members(text)];
+  const type = await get(path`types/${shown.type}`).catch(() => null); // only for its title and link
+  const why = shown.sensitive ? "This job is sensitive, so only its worker sees the payload." : "It takes a key with the scope operate.";
+  const optional = (title, member) => !["null", "{}", undefined].includes(documents.get(member)) && jsonCard(title, documents.get(member));
+  const title = type?.title ?? shown.type;
+  const draw = () => [
+    heading(
+      [title, badge(shown.state), shown.cancel_requested && !shown.finished_at && badge("asked to stop", "warn")],
+      [h("code", shown.id), " ", copyButton(shown.id)],
+      actions(shown),
+    ),
+    h(
+      "div.columns",
+      h(
+        "div.stack",
+        failedAttempts(shown),
+        documents.has("payload") ? jsonCard("Payload", documents.get("payload")) : card("Payload", null, empty("The payload is hidden", why)),
+        optional("Progress", "progress"),
+        optional("Result", "result"),
+      ),
+      h("div.stack", details(shown, type), optional("Metadata", "metadata")),
+    ),
+  ];
+  return { title, draw };
+}

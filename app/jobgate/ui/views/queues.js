@@ -1,0 +1,89 @@
+// All queues, and one.
+
+import { get, path } from "../api.js";
+import { loadActivity } from "../charts.js";
+import { h } from "../dom.js";
+import { enqueueButton } from "../enqueue.js";
+import { duration, number, some } from "../format.js";
+import { STATES, badge, capital, card, countLink, empty, facts, heading, queueLink, quiet, table } from "../parts.js";
+import { to } from "../route.js";
+import { diagnosticsCard } from "./diagnostics.js";
+import { flowCard } from "./flow.js";
+import { pauseButton, settingsButton } from "./queue-actions.js";
+
+const LONG_WAIT_SECONDS = 300;
+
+/** Errors first, then warnings, then by name; never by a count, or rows would jump at each refresh. */
+export function byUrgency({ queues, diagnostics }) {
+  const rank = new Map(diagnostics.toReversed().map(({ queue, severity }) => [queue, severity === "error" ? 2 : 1]));
+  return queues.toSorted((a, b) => (rank.get(b.name) ?? 0) - (rank.get(a.name) ?? 0));
+}
+
+function oldest({ oldest_ready_seconds: seconds }) {
+  return seconds === null ? quiet("–") : h("span", { class: seconds > LONG_WAIT_SECONDS && "late" }, duration(seconds));
+}
+
+function staffing({ workers, slots }) {
+  const text = slots.length ? `${workers.length} of ${slots.length}` : number(workers.length);
+  return slots.some((slot) => !slot.active) ? badge(text, "bad") : text;
+}
+
+export function queueTable(queues) {
+  const used = (state) => !["blocked", "cancelled"].includes(state) || queues.some((one) => one.counts[state]);
+  const column = (state) => [capital(state), (one) => countLink(one.counts[state], { queue: one.name, state }), "number"];
+  return table(queues, (one) => one.name, [
+    ["Queue", (one) => [queueLink(one.name), " ", one.paused && badge("paused", "warn")], "main"],
+    ...STATES.filter(used).map(column),
+    ["Oldest ready", oldest, "number"],
+    ["Workers", staffing, "number"],
+    ["", (one) => pauseButton(one, "small"), "buttons"],
+  ]);
+}
+
+export async function queues({ topology }) {
+  const all = byUrgency(topology);
+  const draw = () => [
+    heading("Queues", "Those with a problem come first.", enqueueButton()),
+    card(null, null, all.length ? queueTable(all) : empty("No queues yet", "A queue is made by its first job.")),
+    all.length > 0 && flowCard(all, topology.diagnostics),
+  ];
+  return { title: "Queues", draw };
+}
+
+function settings(shown) {
+  const { initial_seconds, factor, max_seconds } = shown.retry;
+  const rate = shown.rate_limit;
+  return card("Settings", settingsButton(shown), facts({
+    "Expected workers": number(shown.expected_workers),
+    Lease: duration(shown.lease_seconds),
+    Attempts: shown.max_attempts < 0 ? "no limit" : number(shown.max_attempts),
+    Backoff: `${duration(initial_seconds)}, × ${factor} each time, up to ${duration(max_seconds)}`,
+    Concurrency: shown.concurrency ?? "no limit",
+    "Rate limit": rate ? `${some(rate.jobs, "job")} in ${duration(rate.per_seconds)}` : "none",
+    "Group concurrency": shown.group_concurrency ?? "no groups",
+    "Keeps succeeded": duration(shown.keep_succeeded_seconds),
+    "Keeps failed": shown.keep_failed_seconds === null ? "until purged" : duration(shown.keep_failed_seconds),
+    "Unregistered types": shown.strict_types ? "refused" : "taken",
+  }));
+}
+
+export async function queue({ name, query, topology }) {
+  const pictured = topology.queues.filter((one) => one.name === name);
+  // A name that is only polled or declared is in the topology, and has no settings yet.
+  const unmade = (error) => (error.code === "not_found" && pictured.length ? null : Promise.reject(error));
+  const made = await get(path`queues/${name}`).catch(unmade);
+  const shown = made ?? pictured[0];
+  const activity = await loadActivity([shown], topology.as_of, query.range);
+  const tile = (state) =>
+    h("a.tile", { href: to("jobs", { queue: name, state }), class: state === "failed" && shown.counts.failed > 0 && "bad" }, h("span", capital(state)), h("strong", number(shown.counts[state])));
+  const waiting = shown.oldest_ready_seconds === null ? "No job is waiting for a worker." : ["The oldest ready job has waited ", oldest(shown), "."];
+  const draw = () => [
+    heading([name, shown.paused && badge("paused", "warn")], made ? waiting : "No job has been sent to this name.", enqueueButton({ queue: name }), pauseButton(shown)),
+    diagnosticsCard(topology.diagnostics.filter((diagnostic) => diagnostic.queue === name)),
+    h("div.tiles", { key: "counts" }, STATES.map(tile)),
+    activity(),
+    pictured.length > 0 && flowCard(pictured, topology.diagnostics),
+    made && settings(made),
+  ];
+  return { title: name, draw };
+}
