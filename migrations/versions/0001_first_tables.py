@@ -90,7 +90,7 @@ def upgrade() -> None:
         _index(
             "jobs_ready_by_type",
             "tenant queue type version state neg_priority run_at id",
-            "state = 'ready' AND version > 0",
+            "state = 'ready' AND revision >= 0",
         ),
         _index(
             "jobs_set_aside",

@@ -2,11 +2,13 @@
 
 import inspect
 import json
+import warnings
 from collections import defaultdict
 from functools import cache
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from jobgate import __version__
 from jobgate.api.operation import Operation
@@ -101,7 +103,9 @@ def document() -> str:
     for router in ROUTERS:
         for operation in router.operations:
             _add(app, router.tag, operation)
-    described = app.openapi()
+    # FastAPI gives each body an alias, and pydantic warns of that when the body's model is built on first use.
+    with warnings.catch_warnings(action="ignore", category=UnsupportedFieldAttributeWarning):
+        described = app.openapi()
     problem = ProblemDocument.model_json_schema(ref_template="#/components/schemas/{model}")
     schemas = described["components"]["schemas"] | problem.pop("$defs") | {"ProblemDocument": problem}
     described["components"] = {

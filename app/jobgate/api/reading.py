@@ -23,7 +23,7 @@ from jobgate.rules import documents
 from jobgate.rules.errors import Problem, at
 from jobgate.wire.fields import KIB, MAX_JOBS, Request, StandsAlone, Verbatim
 from jobgate.wire.operations import Conditions
-from jobgate.wire.work import Fail, Reserve, Settle
+from jobgate.wire.work import ErrorReport, Fail, Reserve, Settle
 
 M = TypeVar("M", bound=Request)
 
@@ -146,8 +146,8 @@ class _Reader:
             field = fields.get(name)
             if field is None:
                 raise unknown_name("field", name, fields, "")
-            if self._original and name != "error" and not field.model and bytes(member) not in self._original[0]:
-                raise self._original[1]
+            if self._original and not field.model and model is not ErrorReport:
+                self._check_unmasked(member, *self._original)
             if field.verbatim:
                 values[name] = self.document(name, field.verbatim, member)
                 continue
@@ -158,6 +158,10 @@ class _Reader:
             return validate(values)
         except ValidationError as errors:
             raise invalid(errors, model) from None
+
+    def _check_unmasked(self, member: Raw, body: bytes, problem: Problem) -> None:
+        if (b"?" in (text := bytes(member)) or b"\\ufffd" in text) and text not in body:
+            raise problem
 
     def _split(self, raw: Raw, fields: dict[str, _Field], strict: Callable[[Any], Any]) -> dict[str, Raw]:
         try:

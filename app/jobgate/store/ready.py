@@ -36,7 +36,7 @@ def _front(columns: Query, type: Any = None, version: Any = None) -> Query:
         query = by_index(query.where(jobs.c.attempt >= _ZERO), "ready")
     else:
         query = by_index(
-            query.where(jobs.c.type == type, jobs.c.version == version, jobs.c.version > _ZERO), "ready_by_type"
+            query.where(jobs.c.type == type, jobs.c.version == version, jobs.c.revision >= _ZERO), "ready_by_type"
         )
     return query.order_by(jobs.c.neg_priority, jobs.c.run_at, jobs.c.id).limit(bindparam("limit"))
 

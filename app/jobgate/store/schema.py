@@ -68,14 +68,14 @@ jobs = _table(
     Column("errors", document_type()),
     Column("progress", document_type()),
     Column("result", document_type()),
-    # `attempt >= 0` is always true. Only a claim for any type states it, so that no planner, whatever its
-    # statistics, can serve a claim for one type by filtering this index.
+    # `attempt >= 0` and `revision >= 0` are always true. Each kind of claim states only its own, so that no planner,
+    # whatever its statistics, can serve it from the other's index.
     _partial(
         "jobs_ready", "state = 'ready' AND attempt >= 0", "tenant", "queue", "state", "neg_priority", "run_at", "id"
     ),
     _partial(
         "jobs_ready_by_type",
-        "state = 'ready' AND version > 0",
+        "state = 'ready' AND revision >= 0",
         *("tenant", "queue", "type", "version", "state", "neg_priority", "run_at", "id"),
     ),
     _partial("jobs_due", "due_at IS NOT NULL", "state", "due_at"),

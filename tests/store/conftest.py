@@ -1,0 +1,13 @@
+import uuid
+
+import pytest
+
+from tests.support.store import Store
+
+
+@pytest.fixture
+def store(engine, server, shared):
+    """On a database that other tests use too, in a tenant of its own."""
+    store = shared(f"store on {engine}", lambda: Store(server.new_database()))
+    store.tenant = uuid.uuid4().hex
+    return store

@@ -1,0 +1,81 @@
+"""What a claim costs, in rows read and never in time."""
+
+import asyncio
+
+import asyncpg
+import pytest
+
+from jobgate.store import timers
+from jobgate.wire.work import Ack
+from tests.support.store import Store
+
+BACKLOG = 3000
+ONE_KIND, TWO_KINDS = frozenset({("wanted", 1)}), frozenset({("wanted", 1), ("also", 1)})
+_POSTGRESQL = """
+    SELECT pg_stat_get_xact_tuples_returned(indrelid) + sum(pg_stat_get_xact_tuples_returned(indexrelid))
+    FROM pg_index WHERE indrelid = 'jobgate_jobs'::regclass GROUP BY indrelid
+"""
+
+
+@pytest.fixture
+def store(server):
+    with Store(server.new_database()) as store:
+        store.configure(group_concurrency=1)
+        yield store
+
+
+def measured(store, work):
+    """The work's result, and the rows and index entries that it read. SQLite counts steps, a few for each row."""
+
+    def counter(tx):
+        if tx.dialect.name == "postgresql":
+            return tx.connection.exec_driver_sql(_POSTGRESQL).scalar()
+        return sum(int(n) for _, n in tx.connection.exec_driver_sql("SHOW SESSION STATUS LIKE 'Handler_read%%'"))
+
+    def run(tx):
+        if tx.dialect.name == "sqlite":
+            steps, driver = [], tx.connection.connection.driver_connection
+            driver.set_progress_handler(lambda: steps.append(1), 10)
+            result = work(tx)
+            driver.set_progress_handler(None, 0)
+            return result, len(steps)
+        before = counter(tx)
+        return work(tx), counter(tx) - before
+
+    return store.write(run)
+
+
+def ack(store, jobs):
+    store.write(store.settle_work(*((job.id, Ack(lease_token=job.lease_token)) for job in jobs)))
+
+
+def test_a_claim_does_not_read_the_jobs_that_it_cannot_take_or_does_not_need(store, server, engine):
+    if engine == "postgresql":  # statistics that say the table is empty
+        server.sql("ANALYZE jobgate_jobs", store.url)
+    store.enqueue(*[{}] * BACKLOG)
+    ack(store, store.reserve(BACKLOG))
+    for kind in ({"delay_seconds": 3600}, {"group": "g"}, {"queue": "other"}, {"type": "unwanted"}):
+        store.enqueue(*[kind] * BACKLOG)
+    store.enqueue(*[{"type": "wanted"}, {"type": "also"}] * BACKLOG)
+    for accepts in (ONE_KIND, TWO_KINDS, None):
+        store.reserve(accepts=accepts)  # passes once over what is dead
+        jobs, rows = measured(store, store.reserve_work(accepts=accepts))
+        assert len(jobs) == 1 and 0 < rows < BACKLOG / 10, accepts
+    for work in (store.settle_work((jobs[0].id, Ack(lease_token=jobs[0].lease_token))), timers.upcoming):
+        measured(store, timers.upcoming)
+        assert 0 < measured(store, work)[1] < BACKLOG / 10
+
+
+@pytest.mark.engines("postgresql")
+def test_a_claim_does_not_step_over_jobs_that_passed_under_an_old_snapshot(store):
+    with asyncio.Runner() as runner:
+        old = runner.run(asyncpg.connect(store.url))
+        runner.run(old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM jobgate_jobs"))
+        for _ in range(BACKLOG // 100):
+            store.enqueue(*[{}] * 100)
+            ack(store, store.reserve(100))
+        assert measured(store, store.reserve_work()) == ([], 0)
+        store.enqueue({})
+        jobs, rows = measured(store, store.reserve_work())
+        runner.run(old.close())
+    assert len(jobs) == 1 and rows < BACKLOG / 10

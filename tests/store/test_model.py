@@ -1,0 +1,175 @@
+"""Seeded random histories, run against the store and against a small model of it."""
+
+import uuid
+from collections import Counter
+
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from jobgate.rules.catalog import Backoff
+from jobgate.rules.errors import Problem
+from jobgate.rules.times import HOUR, to_datetime
+from jobgate.store import operations, sweeps, tallies
+from jobgate.store.rows import load
+from jobgate.wire.operations import BulkRetry
+from jobgate.wire.work import Ack, Extend, Fail, Release
+from tests.store.model import Job, Model
+
+LEASE = 1.5 * 3600
+picks = st.integers(0, 999)
+delays = st.sampled_from([0, 0, 0, 1, 2])
+new_jobs = st.fixed_dictionaries(
+    {
+        "type": st.sampled_from("abc"),
+        "priority": st.sampled_from([0, 0, 1]),
+        "max_attempts": st.sampled_from([1, 2, 9]),
+        "unique_key": st.sampled_from([None, None, None, "u"]),
+        "group": st.sampled_from([None, "g", "g", "h"]),
+        "expires": st.sampled_from([None, None, None, 2]),
+        "delay": delays,
+    }
+)
+
+
+def seconds(hours):
+    return (hours - 0.5) * 3600 if hours else 0
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, store):
+        super().__init__()
+        self.store = store
+        store.tenant = uuid.uuid4().hex
+        self.model = Model(1, 99)
+        self.leases = []
+
+    def pick(self, number):
+        return self.model.jobs[number % len(self.model.jobs)]
+
+    @initialize(jobs=st.lists(new_jobs, min_size=3, max_size=8))
+    def begin(self, jobs):
+        self.configure(1, 99)
+        self.enqueue(jobs)
+        self.reserve(2, None)
+
+    @rule(group_cap=st.integers(1, 3), concurrency=st.sampled_from([2, 99]))
+    def configure(self, group_cap, concurrency):
+        store = self.store
+        store.configure(
+            group_concurrency=group_cap,
+            concurrency=None if concurrency == 99 else concurrency,
+            retry=Backoff(initial_seconds=0),
+        )
+        store.write(lambda tx: sweeps.start_regroup(tx, store.tenant, "default"))
+        assert not store.write(lambda tx: sweeps.regroup(tx, store.tenant, "default"))
+        self.model.group_cap, self.model.concurrency = group_cap, concurrency
+        self.model.regroup()
+        self.adopt_ties()
+
+    @rule(jobs=st.lists(new_jobs, min_size=1, max_size=3))
+    def enqueue(self, jobs):
+        model, now = self.model, self.store.db.now()
+        sent = [
+            {name: value for name, value in job.items() if name not in ("delay", "expires")}
+            | {"delay_seconds": seconds(job["delay"])}
+            | ({"expires_at": to_datetime(now + job["expires"] * HOUR - HOUR // 4)} if job["expires"] else {})
+            for job in jobs
+        ]
+        for job, receipt in zip(jobs, self.store.enqueue(*sent), strict=True):
+            holder = model.holder_of(job["unique_key"])
+            assert (receipt["id"] if receipt["duplicate"] else None) == (holder and holder.id)
+            if not holder:
+                fields = job | {"expires": job["expires"] and model.hour + job["expires"]}
+                delay = fields.pop("delay")
+                model.add(Job(receipt["id"], place=next(model.steps), **fields), delay)
+
+    @rule(most=st.integers(1, 3), types=st.sampled_from([None, None, "a", "ab"]))
+    def reserve(self, most, types):
+        expected = self.model.next_out(most, types)
+        got = self.store.reserve(most, LEASE, types and frozenset((name, 1) for name in types))
+        assert [job.id for job in got] == [job.id for job in expected]
+        for job, stored in zip(expected, got, strict=True):
+            self.model.hand_out(job, stored.lease_token)
+            self.leases.append((job, stored.lease_token))
+
+    @precondition(lambda self: self.leases)
+    @rule(
+        back=st.sampled_from([0, 0, 1, 1, 2, 4]),
+        verb=st.sampled_from(["ack", "fail", "release", "extend"]),
+        delay=delays,
+    )
+    def settle(self, back, verb, delay):
+        job, token = self.leases[-1 - back % len(self.leases)]
+        request = {
+            "ack": Ack(lease_token=token),
+            "fail": Fail(lease_token=token, delay_seconds=seconds(delay)),
+            "release": Release(lease_token=token, delay_seconds=seconds(delay)),
+            "extend": Extend(lease_token=token),
+        }[verb]
+        accepted = not isinstance(self.store.settle(job.id, request), Problem)
+        assert accepted == (job in self.model.jobs and self.model.settle(job, token, verb, delay))
+        self.run_timers()
+
+    @precondition(lambda self: self.model.jobs)
+    @rule(number=picks, act=st.sampled_from(["cancel", "retry", "retry", "purge"]))
+    def operate(self, number, act):
+        job = self.pick(number)
+        if act == "purge" and job.state == "reserved":
+            return
+        how = [BulkRetry(ignore_expiry=True)] if act == "retry" else []
+        skipped = self.store.write(
+            lambda tx: getattr(operations, act)(tx, [load(tx, [job.id], lock=True)[job.id]], *how)
+        )
+        assert bool(skipped) == (getattr(self.model, act)(job) is False)
+
+    @rule()
+    def an_hour_passes(self):
+        self.store.pass_time(3600)
+        self.model.hour += 1
+        self.run_timers()
+
+    def run_timers(self):
+        self.store.run_timers()
+        self.model.run_timers()
+        self.adopt_ties()
+
+    def adopt_ties(self):
+        """No order is promised among jobs that one step makes ready, so the model takes the store's for those."""
+        fresh = [
+            job for job in self.model.jobs if job.state == "ready" and job.ready_since > (self.model.hour, self.checked)
+        ]
+        stored = {job.id: job.run_at for job in self.store.jobs([job.id for job in fresh])}
+        for job in sorted(fresh, key=lambda job: (stored[job.id], job.id)):
+            job.ready_since = (self.model.hour, next(self.model.steps))
+
+    checked = -1
+
+    @invariant()
+    def the_store_agrees_with_the_model(self):
+        jobs, store = self.model.jobs, self.store
+        stored = store.jobs([job.id for job in jobs])
+        assert [(j.id, j.state, j.attempt) for j in stored] == [(j.id, j.state, j.attempt) for j in jobs]
+        counts = store.read(lambda tx: tallies.census(tx, store.tenant)).total()
+        assert +Counter(counts) == Counter(job.state for job in jobs) and min(counts.values()) >= 0
+        self.checked = next(self.model.steps)
+
+
+def test_the_store_behaves_as_the_model_does(store, engine):
+    how = settings(
+        max_examples=60 if engine == "sqlite" else 15,
+        stateful_step_count=40,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(lambda: Machine(store), settings=how)

@@ -1,0 +1,102 @@
+"""Races forced in both orders, on separate connections."""
+
+import asyncio
+
+import pytest
+from sqlalchemy.util import await_
+
+from jobgate.rules.errors import Problem
+from jobgate.service.line import Bounds, Line
+from jobgate.store import enqueue, jobs, tallies, timers
+from jobgate.wire.work import Ack, Extend
+
+
+def overtaken(store, monkeypatch, slow, quick):
+    """`slow` reads its jobs; `quick` then runs and commits; and only then does `slow` write."""
+    save, results = jobs.save, []
+
+    def late_save(tx, changed):
+        monkeypatch.setattr(jobs, "save", save)
+        results.append(await_(store.db.write(quick)))
+        save(tx, changed)
+
+    monkeypatch.setattr(jobs, "save", late_save)
+    return store.write(slow), results[0]
+
+
+@pytest.mark.engines("postgresql", "mysql")  # SQLite has one writer at a time
+@pytest.mark.parametrize("reclaimer_is_slow", [True, False])
+@pytest.mark.parametrize(("verb", "state"), [(Ack, "succeeded"), (Extend, "reserved")])
+def test_a_settlement_at_the_moment_of_a_reclaim_stands(store, monkeypatch, verb, state, reclaimer_is_slow):
+    store.enqueue({})
+    [job] = store.reserve(lease=60)
+    store.pass_time(61)
+    works = [store.settle_work((job.id, verb(lease_token=job.lease_token))), lambda tx: timers.advance(tx, "reserved")]
+    overtaken(store, monkeypatch, *(reversed(works) if reclaimer_is_slow else works))
+    store.pass_time(30)
+    store.run_timers()
+    assert [stored.state for stored in store.jobs([job.id])] == [state]
+    assert store.reserve() == []
+    counts = store.read(lambda tx: tallies.census(tx, store.tenant)).total()
+    assert {name: count for name, count in counts.items() if count} == {state: 1}
+
+
+@pytest.mark.engines("postgresql", "mysql")
+def test_a_late_ack_that_is_overtaken_by_a_redelivery_is_refused(store, monkeypatch):
+    store.enqueue({})
+    [job] = store.reserve(lease=60)
+    store.pass_time(61)
+    store.run_timers()
+    ack = store.settle_work((job.id, Ack(lease_token=job.lease_token)))
+    [outcome], [again] = overtaken(store, monkeypatch, ack, store.reserve_work())
+    assert (outcome.code, again.attempt) == ("lease_lost", 2)
+
+
+def test_calls_share_a_transaction_and_one_that_the_database_refuses_fails_alone(store):
+    store.configure()
+    good, bad = store.submission([{}]), store.submission([{}])
+    bad.jobs[0].version = None
+    batches = []
+
+    async def together(*submissions):
+        line = Line(store.db, enqueue.enqueue, 1, Bounds(100, 100, 100))
+        line.on_batch = batches.append
+        return await asyncio.gather(*(line.submit(s, 1) for s in submissions), return_exceptions=True)
+
+    assert len(store.run(together(good, good, good))) == 3 and batches == [3]
+    assert [type(outcome) for outcome in store.run(together(good, bad, good))] == [list, RuntimeError, list]
+    assert len(store.reserve(99)) == 5
+
+
+@pytest.mark.engines("sqlite")
+def test_a_full_line_turns_calls_away_and_finishes_those_it_took(store):
+    async def flood():
+        line = Line(store.db, enqueue.enqueue, 1, Bounds(calls=3, jobs=100, size=100))
+        taken = [line.submit(store.submission([{}]), 1) for _ in range(3)]
+        with pytest.raises(Problem, match="Nothing was done") as refusal:
+            line.submit(store.submission([{}]), 1)
+        await asyncio.gather(*taken)
+        return refusal.value.code
+
+    assert store.run(flood()) == "overloaded"
+    assert len(store.reserve(99)) == 3
+
+
+def test_an_idempotency_key_is_free_again_after_a_day(store):
+    [first] = store.enqueue({"idempotency_key": "k"})
+    store.pass_time(24 * 3600 - 60)
+    assert store.enqueue({"idempotency_key": "k"})[0]["id"] == first["id"]
+    store.pass_time(120)
+    assert not store.enqueue({"idempotency_key": "k", "payload": "2"})[0]["duplicate"]
+
+
+def test_a_job_that_lands_behind_the_remembered_position_is_still_handed_out(store):
+    """The other gateway's part is played by not telling this one's positions."""
+    [early] = store.enqueue({"delay_seconds": 10})
+    store.pass_time(20)
+    store.enqueue({})
+    store.reserve()
+    store.db.on_commit.remove(store.positions.pull_back)
+    store.run_timers()
+    store.db.on_commit.append(store.positions.pull_back)
+    assert [job.id for job in store.reserve()] == [early["id"]]

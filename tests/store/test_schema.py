@@ -1,0 +1,38 @@
+"""The migrations, and the counts that are kept beside the jobs."""
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import delete, inspect
+
+from jobgate.store import schema, tallies
+from jobgate.store.migrate import VERSION_TABLE
+
+
+def test_the_migrations_make_exactly_the_declared_tables(store):
+    def same_type(context, found, declared, found_type, declared_type):
+        spelled = {
+            t.compile(context.dialect).upper().replace("INTEGER", "INT").replace("BOOL", "TINYINT")
+            for t in (found_type, declared_type)
+        }
+        return False if len(spelled) == 1 else None
+
+    def differences(tx):
+        options = {"version_table": VERSION_TABLE, "compare_type": same_type}
+        return compare_metadata(MigrationContext.configure(tx.connection, opts=options), schema.tables)
+
+    assert store.read(differences) == []
+
+
+@pytest.mark.engines("sqlite")
+def test_the_migrations_give_each_partial_index_its_declared_condition(store):
+    found = store.read(lambda tx: inspect(tx.connection).get_indexes(schema.jobs.name))
+    declared = {index.name: str(index.dialect_options["sqlite"]["where"]) for index in schema.jobs.indexes}
+    assert {index["name"]: str(index["dialect_options"]["sqlite_where"]) for index in found} == declared
+
+
+def test_a_recount_mends_the_counts_after_jobs_were_deleted_by_hand(store):
+    first, _ = store.enqueue({}, {})
+    store.write(lambda tx: tx.run(delete(schema.jobs).where(schema.jobs.c.id == first["id"])))
+    assert [store.run(store.db.write(tallies.recount, exclusive=True)) for _ in range(2)] == [1, 0]
+    assert store.read(lambda tx: tallies.census(tx, store.tenant)).total()["ready"] == 1

@@ -1,0 +1,83 @@
+"""The store with no HTTP and no background duties, under a clock that the test moves."""
+
+import asyncio
+
+from jobgate.rules import admission
+from jobgate.rules.access import Caller
+from jobgate.rules.catalog import Queue
+from jobgate.rules.times import micros
+from jobgate.store import catalog, enqueue, search, settlements, timers
+from jobgate.store.claims import Claim
+from jobgate.store.database import Database
+from jobgate.store.dialects import dialect_for
+from jobgate.store.migrate import open_database
+from jobgate.store.positions import Positions
+from jobgate.wire.jobs import NewJob
+
+
+class Store:
+    """The methods named `..._work` return a transaction's work, for tests that run it themselves."""
+
+    def __init__(self, url):
+        self.url = url
+        self.tenant = "t"
+        self._runner = asyncio.Runner()
+        self.run = self._runner.run
+        self.db = Database(dialect_for(url, 5, 60), 60)
+        self.positions = Positions(trusted_seconds=3600)
+        self.db.on_commit.append(self.positions.pull_back)
+        self.run(open_database(self.db, True, 2**20))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.run(self.db.dialect.close())
+        self._runner.close()
+
+    def write(self, work):
+        return self.run(self.db.write(work))
+
+    def read(self, work):
+        return self.run(self.db.read(work))
+
+    def pass_time(self, seconds):
+        self.db.skew += micros(seconds)
+
+    def configure(self, **settings):
+        self.write(lambda tx: catalog.put(tx, self.tenant, "default", Queue(**settings)))
+
+    def submission(self, jobs):
+        new, known = [NewJob(**{"type": "t"} | job) for job in jobs], self.db.catalog
+        routes = [admission.route(known, self.tenant, *admission.asked(job)) for job in new]
+        return enqueue.Submission(self.tenant, new, routes, known)
+
+    def enqueue(self, *jobs):
+        """Returns the receipts."""
+        submission = self.submission(jobs)
+        [outcome] = self.write(lambda tx: enqueue.enqueue(tx, [submission]))
+        assert isinstance(outcome, list), outcome
+        return outcome
+
+    def reserve_work(self, most=1, lease=60, accepts=None):
+        visit = settlements.Visit(
+            Caller(self.tenant, ""), (), Claim(self.tenant, ("default",), accepts, most, lease, "w", "")
+        )
+        return lambda tx: settlements.work(tx, [visit], self.positions)[0].hand.jobs
+
+    def reserve(self, *arguments, **options):
+        return self.write(self.reserve_work(*arguments, **options))
+
+    def settle_work(self, *pairs):
+        visit = settlements.Visit(Caller(self.tenant, ""), pairs)
+        return lambda tx: settlements.work(tx, [visit], self.positions)[0].settled
+
+    def settle(self, job_id, request):
+        return self.write(self.settle_work((job_id, request)))[0]
+
+    def run_timers(self):
+        while any(self.write(lambda tx: [timers.advance(tx, state) for state in timers.DUTIES])):
+            pass
+
+    def jobs(self, ids):
+        return self.read(lambda tx: search.read(tx, self.tenant, ids, ("errors",)))
