@@ -1,13 +1,53 @@
-"""The `jobgate` command."""
+"""The `jobgate` command. Only the module of the command that was asked for is loaded."""
+
+import sys
+from importlib import import_module
 
 import typer
 
-from jobgate.cli import server
+# Each command's module. The module has a function or a group of commands by the command's name.
+_COMMANDS = {
+    "serve": "server",
+    "work": "work",
+    "demo": "demo",
+    "db": "server",
+}
 
-app = typer.Typer(help="An HTTP job-queue gateway.", no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(server.serve)
-app.add_typer(server.db, name="db")
+
+def build(wanted: str | None = None) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+    app.callback()(_root)
+    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
+        command = getattr(import_module(f"jobgate.cli.{_COMMANDS[name]}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def _root(
+    version: bool = typer.Option(False, "--version", is_eager=True, callback=lambda asked: _version(asked)),
+) -> None:
+    """An HTTP job-queue gateway. Commands that call one read JOBGATE_URL, JOBGATE_KEY and JOBGATE_TENANT."""
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"jobgate {import_module('jobgate').__version__}")
+        raise typer.Exit
 
 
 def main() -> None:
-    app()
+    # httpx loads its own command line if it can, and with it Rich and Pygments, which takes longer than all the rest.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    try:
+        build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="jobgate")
+    except Exception as error:
+        from jobgate.cli.output import complain
+        from jobgate.client import JobgateError
+
+        if not isinstance(error, JobgateError):
+            raise
+        complain(error)
+        sys.exit(1)

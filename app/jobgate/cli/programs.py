@@ -1,0 +1,154 @@
+"""`jobgate work --exec`: one run of a program for each job."""
+
+import contextlib
+import json
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from jobgate.cli.output import CommandError
+from jobgate.client._context import Held
+from jobgate.client._json import RawJson, checked, dumps
+from jobgate.client._ledger import Plan
+from jobgate.client._outcomes import LARGEST_RESULT, AttemptFailed
+from jobgate.client._session import Handler, Session
+from jobgate.client._transport import Gateways
+
+FAIL_FOR_GOOD = 65  # EX_DATAERR
+_GRACE_SECONDS = 5
+_ERROR_BYTES, _MESSAGE_BYTES = 30_000, 2000
+_ENVELOPE = ("id", "queue", "type", "version", "attempt", "max_attempts", "group", "created_at", "traceparent")
+
+
+def run_program_worker(command: str, timeout: float | None, types: Sequence[str], options: dict[str, Any]) -> None:
+    running: set[subprocess.Popen[bytes]] = set()
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("JOBGATE_JOB_")}
+
+    def call(held: Held) -> bytes | None:
+        job = held.fields
+        envelope = {f"JOBGATE_JOB_{name.upper()}": str(job[name] or "") for name in _ENVELOPE}
+        environment = inherited | envelope | {"JOBGATE_JOB_METADATA": dumps(job["metadata"])}
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command, shell=True, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+        ) as process:
+            running.add(process)
+            try:
+                return _Run(process, held, timeout).output() or None
+            finally:
+                _signal_group(process, signal.SIGKILL)  # nothing of a job outlives its settlement
+                running.discard(process)
+
+    handler = Handler(call, False, _result)
+    try:
+        Session(Gateways(), Plan(**options), lambda *_: handler, _accepts(types)).run()
+    finally:
+        for process in list(running):
+            _signal_group(process, signal.SIGKILL)
+
+
+def _accepts(types: Sequence[str]) -> list[dict[str, Any]] | None:
+    accepts: list[dict[str, Any]] = []
+    for text in types:
+        name, found, version = text.partition("@")
+        if found and not version.isdecimal():
+            raise CommandError(f"--type must be TYPE or TYPE@VERSION, as in email.send@2; got {text}.")
+        accepts.append({"type": name, "versions": [int(version)] if found else None})
+    return accepts or None
+
+
+def _result(output: bytes) -> RawJson:
+    if len(output) > LARGEST_RESULT:
+        raise ValueError("The program wrote more than 8 MiB.")
+    text = output.decode(errors="replace")
+    try:
+        return checked(text.removeprefix("\ufeff"))
+    except ValueError:
+        return RawJson(json.dumps(text.removesuffix("\n").removesuffix("\r"), ensure_ascii=False))
+
+
+def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
+
+
+class _Run:
+    """Feeds and drains a program together, so that neither side blocks the other, and keeps only bounded output."""
+
+    def __init__(self, process: subprocess.Popen[bytes], held: Held, timeout: float | None) -> None:
+        self._process, self._held, self._timeout = process, held, timeout
+        self._input = memoryview(held.fields["payload"].encode())
+        self._out, self._err = bytearray(), bytearray()
+        self._started = time.monotonic()
+        self._ended_for: tuple[str, str] | None = None
+        self._kill_at = float("inf")
+
+    def output(self) -> bytes:
+        process = self._process
+        assert process.stdin and process.stdout and process.stderr
+        with selectors.DefaultSelector() as pipes:
+            for pipe in (process.stdin, process.stdout, process.stderr):
+                os.set_blocking(pipe.fileno(), False)
+                pipes.register(pipe, selectors.EVENT_WRITE if pipe is process.stdin else selectors.EVENT_READ)
+            while process.poll() is None:
+                if pipes.get_map():
+                    self._pump(pipes, 0.05)
+                else:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(0.05)
+                self._enforce()
+            # The shell dies of SIGTERM at once, while the program under it may still be cleaning up.
+            while self._ended_for and pipes.get_map() and time.monotonic() < self._kill_at:
+                self._pump(pipes, 0.05)
+            _signal_group(process, signal.SIGKILL)
+            drained_by = time.monotonic() + 1  # a child that left the group may write for ever
+            while self._pump(pipes, 0) and time.monotonic() < drained_by:
+                pass
+        if process.returncode or self._ended_for:
+            raise self._failure(process.returncode)
+        return bytes(self._out)
+
+    def _pump(self, pipes: selectors.BaseSelector, seconds: float) -> bool:
+        ready = pipes.select(seconds)
+        for key, _ in ready:
+            if key.fileobj is self._process.stdin:
+                try:
+                    self._input = self._input[os.write(key.fd, self._input[:65536]) :]
+                except BrokenPipeError:  # a program need not read its payload
+                    self._input = self._input[:0]
+                if not self._input:
+                    pipes.unregister(key.fileobj)
+                    self._process.stdin.close()
+            elif not (data := os.read(key.fd, 65536)):
+                pipes.unregister(key.fileobj)
+            elif key.fileobj is self._process.stderr:
+                self._err = (self._err + data)[-_ERROR_BYTES:]
+            elif len(self._out) <= LARGEST_RESULT:
+                self._out += data
+        return bool(ready)
+
+    def _enforce(self) -> None:
+        now = time.monotonic()
+        if self._ended_for:
+            if now > self._kill_at:
+                _signal_group(self._process, signal.SIGKILL)
+            return
+        if self._held.cancelled:
+            self._ended_for = "cancelled", "The job was cancelled, or its lease was lost."
+        elif self._timeout and now - self._started > self._timeout:
+            self._ended_for = "timeout", f"The program took more than {self._timeout:g} s."
+        if self._ended_for:
+            self._kill_at = now + _GRACE_SECONDS
+            _signal_group(self._process, signal.SIGTERM)
+
+    def _failure(self, status: int) -> AttemptFailed:
+        trace = self._err.decode(errors="replace") or None
+        if self._ended_for:
+            return AttemptFailed(*self._ended_for, trace)
+        code = f"exit_{status}" if status > 0 else f"signal_{-status}"
+        message = self._err[-_MESSAGE_BYTES:].decode(errors="replace").strip() or "The program wrote no error."
+        return AttemptFailed(code, message, trace, permanent=status == FAIL_FOR_GOOD)

@@ -1,0 +1,117 @@
+"""`jobgate work`: runs a Python worker, or makes any program one."""
+
+import importlib
+import logging
+import math
+import os
+import sys
+import traceback
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from jobgate.cli.output import CommandError
+from jobgate.client._transport import Call, Gateways, Transport
+
+if TYPE_CHECKING:
+    from jobgate.client import Worker
+
+
+def work(
+    target: Annotated[str | None, typer.Argument(metavar="[MODULE:WORKER]", help="Where the Worker is.")] = None,
+    queue: Annotated[list[str] | None, Option(help="Repeat it to serve several, in order.")] = None,
+    slot: Annotated[int | None, Option(min=0, help="The id is <tenant>.<queue>.<slot>. By default 1.")] = None,
+    id: Annotated[str | None, Option(help="<tenant>.<queue>.<slot>, in place of --queue and --slot.")] = None,
+    concurrency: Annotated[int | None, Option(min=1, max=1000, help="Jobs run at once. By default 1.")] = None,
+    once: Annotated[bool, Option("--once", help="Poll once for one job, settle it and exit.")] = False,
+    max_jobs: Annotated[int | None, Option(min=1, help="Exit after this many successes.")] = None,
+    stop_when_empty: Annotated[bool, Option("--stop-when-empty", help="Exit when no job is ready.")] = False,
+    sleep: Annotated[float | None, Option(min=0, max=86400, help="Seconds to rest after a failure.")] = None,
+    wait: Annotated[float | None, Option(min=0, max=60, help="Seconds for which a poll waits for a job.")] = None,
+    lease: Annotated[float | None, Option(min=0.1, max=43200, help="Seconds. By default the queue's.")] = None,
+    prefetch: Annotated[int | None, Option(min=0, max=1000, help="Most short jobs reserved ahead.")] = None,
+    command: Annotated[str | None, Option("--exec", help="A shell command to run for each job.")] = None,
+    type: Annotated[list[str] | None, Option(help="With --exec: take only TYPE or TYPE@VERSION.")] = None,
+    timeout: Annotated[float | None, Option(min=0.01, help="With --exec: seconds that a job may take.")] = None,
+) -> None:
+    """Run a worker: a Python one, or any program with --exec."""
+    if bool(target) == bool(command and command.strip()):
+        raise typer.BadParameter("Give either MODULE:WORKER or --exec COMMAND.")
+    if target and (timeout or type):
+        raise typer.BadParameter("--timeout and --type go with --exec.")
+    if any(seconds and math.isnan(seconds) for seconds in (sleep, wait, lease, timeout)):
+        raise typer.BadParameter("Seconds must be a number.")
+    if id and slot is not None:
+        raise typer.BadParameter("--id names the slot already.")
+    worker = _load(target) if target else None
+    given = {
+        "queues": queue or (id and [_queue_in(id, worker)]),
+        "slot": None if slot is None else str(slot),
+        "id": id,
+        "concurrency": concurrency,
+        "once": once or None,
+        "max_jobs": max_jobs,
+        "stop_when_empty": stop_when_empty or None,
+        "sleep": sleep,
+        "wait_seconds": wait,
+        "lease_seconds": lease,
+        "prefetch": prefetch,
+    }
+    options: Any = {name: value for name, value in given.items() if value is not None}
+    log_to_stderr()
+    try:
+        if worker:
+            worker.run(**options)
+        elif command:
+            from jobgate.cli.programs import run_program_worker
+
+            run_program_worker(command, timeout, type or [], {"queues": ["default"], "prefetch": 0} | options)
+    except KeyboardInterrupt:  # the second signal: don't wait for handlers' threads
+        os._exit(130)
+
+
+def log_to_stderr() -> None:
+    """Unless the application has set up logging itself."""
+    if not logging.getLogger().handlers:
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+        logging.getLogger("httpx").setLevel(logging.WARNING)
+
+
+def _queue_in(worker_id: str, worker: "Worker | None") -> str:
+    """Tenants and queues may both hold dots, so the id alone does not say where one ends."""
+    options = worker._options if worker else {}
+    gateways = Gateways(options.get("url"), options.get("key"), options.get("tenant"))
+    tenant = gateways.tenant or Transport(gateways).send(Call("GET", "/v1/whoami"))["tenant"]
+    queue, _, slot = worker_id.removeprefix(f"{tenant}.").rpartition(".")
+    if not (worker_id.startswith(f"{tenant}.") and queue and slot):
+        raise CommandError(
+            f"--id must be {tenant}.<queue>.<slot>, since the tenant is {tenant}; got {worker_id}. "
+            "For another tenant, set JOBGATE_KEY or JOBGATE_TENANT."
+        )
+    return queue
+
+
+def _load(target: str) -> "Worker":
+    from jobgate.client import Worker
+
+    module_name, _, name = target.partition(":")
+    folder = os.getcwd()
+    if module_name.endswith(".py"):
+        folder, module_name = os.path.split(os.path.abspath(module_name.removesuffix(".py")))
+    if not all(module_name.split(".")):
+        raise CommandError(f"{target} is not MODULE:WORKER, as in myapp.jobs:worker.")
+    sys.path.insert(0, folder)
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise CommandError(f"There is no module {module_name} in {folder} or on Python's path.") from None
+        traceback.print_exc()  # the fault is in the user's own code, so they need to see where
+        raise CommandError(f"Importing {module_name} failed.") from None
+    worker = getattr(module, name or "worker", None)
+    if not isinstance(worker, Worker):
+        others = [f"{module_name}:{key}" for key, value in vars(module).items() if isinstance(value, Worker)]
+        hint = f" Did you mean {others[0]}?" if others else ""
+        raise CommandError(f"{module_name} has no jobgate.client.Worker named {name or 'worker'}.{hint}")
+    return worker

@@ -1,0 +1,228 @@
+"""The sync and the async client: two thin shells around the same flows."""
+
+import asyncio
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
+
+from jobgate.client import _flows as flows
+from jobgate.client._context import Held
+from jobgate.client._errors import JobgateError
+from jobgate.client._jobs import JobOptions, fields_of
+from jobgate.client._session import awaited
+from jobgate.client._transport import AsyncTransport, Gateways, Transport, Urls, path_of
+from jobgate.client._worker import Worker
+from jobgate.wire.jobs import Enqueued, Job
+
+T = TypeVar("T")
+Missed = Literal["latest", "skip", "all"]
+
+
+@dataclass(frozen=True)
+class RanInPlace:
+    """`enqueue_or_run` ran the handler itself, and this is what it returned."""
+
+    result: Any
+
+
+class QueueSettings(TypedDict, total=False):
+    """None restores a default."""
+
+    lease_seconds: float | None
+    max_attempts: int | None
+    retry: dict[str, float | None] | None
+    keep_succeeded_seconds: float | None
+    keep_failed_seconds: float | None
+    strict_types: bool | None
+    expected_workers: int | None
+    concurrency: int | None
+    rate_limit: dict[str, float] | None
+    group_concurrency: int | None
+
+
+class Client:
+    """Safe to share between threads. Defaults come from JOBGATE_URL, JOBGATE_KEY and JOBGATE_TENANT."""
+
+    def __init__(
+        self,
+        url: Urls = None,
+        key: str | None = None,
+        *,
+        tenant: str | None = None,
+        timeout: float = 10,
+        retry_seconds: float = 30,
+    ) -> None:
+        self._transport = Transport(Gateways(url, key, tenant, timeout, retry_seconds))
+
+    def _run(self, flow: flows.Flow[T]) -> T:
+        try:
+            call = next(flow)
+            while True:
+                try:
+                    reply = self._transport.send(call)
+                except JobgateError as error:
+                    call = flow.throw(error)
+                else:
+                    call = flow.send(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    def enqueue(self, job: object, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
+        """Sends an instance of a job class, or a type name and a payload. Retries never make a second job."""
+        return self._run(flows.enqueue(fields_of(job, payload, options)))
+
+    def enqueue_many(self, jobs: Iterable[object], *, idempotency_key: str | None = None) -> list[Enqueued]:
+        """Sends up to 1,000 instances of job classes or of `NewJob`, all or none."""
+        return self._run(flows.enqueue_many(jobs, idempotency_key))
+
+    def enqueue_or_run(
+        self, job: object, payload: object = None, *, worker: Worker, **options: Unpack[JobOptions]
+    ) -> Enqueued | RanInPlace:
+        """Runs the worker's handler here, once, if no worker is active or no connection could be made."""
+        fields = fields_of(job, payload, options)
+        handler = worker._handlers.find(fields["type"], fields["version"])
+        if not isinstance(offered := self._run(flows.offer(fields)), Held):
+            return offered
+        result = handler.call(offered)
+        return RanInPlace(asyncio.run(awaited(result)) if inspect.isawaitable(result) else result)
+
+    def get(self, job: Enqueued | str) -> Job:
+        return self._run(flows.get(job))
+
+    def wait(self, job: Enqueued | str, timeout: float | None = None) -> Job:
+        """Returns the job once it is finished, or raises `WaitTimeout`."""
+        return self._run(flows.wait(job, timeout))
+
+    def result(self, job: Enqueued | str, timeout: float | None = None) -> Any:
+        """Returns what the handler returned, as plain data, or raises `JobFailed` or `WaitTimeout`."""
+        return self._run(flows.result(job, timeout))
+
+    def cancel(self, job: Enqueued | str) -> Job:
+        return self._run(flows.cancel(job))
+
+    def register(self, *classes: type) -> None:
+        """Registers each job class's schema, and its queue if it declares one."""
+        return self._run(flows.register(classes))
+
+    def configure_queue(self, queue: str, **settings: Unpack[QueueSettings]) -> Any:
+        """Changes only the settings given, and returns the queue."""
+        return self._run(flows.request("PATCH", path_of("queues", queue), settings))
+
+    def schedule(
+        self,
+        name: str,
+        cron: str,
+        job: object,
+        *,
+        timezone: str = "UTC",
+        missed: Missed = "latest",
+        paused: bool = False,
+    ) -> Any:
+        """Makes or replaces a schedule, and returns it."""
+        return self._run(flows.schedule(name, cron, job, timezone, missed, paused))
+
+    def unschedule(self, name: str) -> None:
+        self._run(flows.request("DELETE", path_of("schedules", name)))
+
+    def request(self, method: str, path: str, body: object = None, query: Mapping[str, Any] | None = None) -> Any:
+        """Calls any other route and returns its JSON. A POST that may have arrived is not sent again."""
+        return self._run(flows.request(method, path, body, query))
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient:
+    """`Client` for asyncio, with the same methods."""
+
+    def __init__(
+        self,
+        url: Urls = None,
+        key: str | None = None,
+        *,
+        tenant: str | None = None,
+        timeout: float = 10,
+        retry_seconds: float = 30,
+    ) -> None:
+        self._transport = AsyncTransport(Gateways(url, key, tenant, timeout, retry_seconds))
+
+    async def _run(self, flow: flows.Flow[T]) -> T:
+        try:
+            call = next(flow)
+            while True:
+                try:
+                    reply = await self._transport.send(call)
+                except JobgateError as error:
+                    call = flow.throw(error)
+                else:
+                    call = flow.send(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    async def enqueue(self, job: object, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
+        return await self._run(flows.enqueue(fields_of(job, payload, options)))
+
+    async def enqueue_many(self, jobs: Iterable[object], *, idempotency_key: str | None = None) -> list[Enqueued]:
+        return await self._run(flows.enqueue_many(jobs, idempotency_key))
+
+    async def enqueue_or_run(
+        self, job: object, payload: object = None, *, worker: Worker, **options: Unpack[JobOptions]
+    ) -> Enqueued | RanInPlace:
+        fields = fields_of(job, payload, options)
+        handler = worker._handlers.find(fields["type"], fields["version"])
+        if not isinstance(offered := await self._run(flows.offer(fields)), Held):
+            return offered
+        result = handler.call(offered) if handler.is_async else await asyncio.to_thread(handler.call, offered)
+        return RanInPlace(await result if inspect.isawaitable(result) else result)
+
+    async def get(self, job: Enqueued | str) -> Job:
+        return await self._run(flows.get(job))
+
+    async def wait(self, job: Enqueued | str, timeout: float | None = None) -> Job:
+        return await self._run(flows.wait(job, timeout))
+
+    async def result(self, job: Enqueued | str, timeout: float | None = None) -> Any:
+        return await self._run(flows.result(job, timeout))
+
+    async def cancel(self, job: Enqueued | str) -> Job:
+        return await self._run(flows.cancel(job))
+
+    async def register(self, *classes: type) -> None:
+        return await self._run(flows.register(classes))
+
+    async def configure_queue(self, queue: str, **settings: Unpack[QueueSettings]) -> Any:
+        return await self._run(flows.request("PATCH", path_of("queues", queue), settings))
+
+    async def schedule(
+        self,
+        name: str,
+        cron: str,
+        job: object,
+        *,
+        timezone: str = "UTC",
+        missed: Missed = "latest",
+        paused: bool = False,
+    ) -> Any:
+        return await self._run(flows.schedule(name, cron, job, timezone, missed, paused))
+
+    async def unschedule(self, name: str) -> None:
+        await self._run(flows.request("DELETE", path_of("schedules", name)))
+
+    async def request(self, method: str, path: str, body: object = None, query: Mapping[str, Any] | None = None) -> Any:
+        return await self._run(flows.request(method, path, body, query))
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

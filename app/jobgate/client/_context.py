@@ -1,0 +1,58 @@
+"""What a handler may know of its job."""
+
+from datetime import datetime
+from typing import Any
+
+from jobgate.client._errors import Cancelled
+from jobgate.client._json import RawJson
+
+
+class Held:
+    """A job that this process has reserved. `fields` is the reserve's, with the payload as text."""
+
+    __slots__ = ("cancelled", "fields", "lost", "progress", "renewed_at", "reported", "started_at")
+
+    def __init__(self, fields: dict[str, Any], now: float) -> None:
+        self.fields = fields
+        self.renewed_at = self.started_at = now
+        self.cancelled = self.lost = False
+        self.progress: RawJson | None = None
+        self.reported: RawJson | None = None
+
+
+class Context:
+    """A handler's optional second parameter."""
+
+    def __init__(self, held: Held) -> None:
+        self._held = held
+        fields = held.fields
+        self.id: str = fields["id"]
+        self.queue: str = fields["queue"]
+        self.type: str = fields["type"]
+        self.version: int = fields["version"]
+        self.metadata: dict[str, Any] = fields["metadata"]
+        self.attempt: int = fields["attempt"]
+        self.max_attempts: int = fields["max_attempts"]
+        self.group: str | None = fields["group"]
+
+    @property
+    def created_at(self) -> datetime:
+        return datetime.fromisoformat(self._held.fields["created_at"])
+
+    @property
+    def cancelled(self) -> bool:
+        """True once the job was cancelled, or its lease was lost and another worker may have it."""
+        return self._held.cancelled
+
+    def raise_if_cancelled(self) -> None:
+        if self._held.cancelled:
+            raise Cancelled("The job was cancelled.")
+
+    def progress(self, value: object) -> None:
+        """Reports any JSON value, up to 16 KiB. It never blocks; the latest value is sent in the background."""
+        from jobgate.client._jobs import to_json  # `--exec` workers need no pydantic
+
+        raw = to_json(value)
+        if (size := len(raw.text.encode())) > 16 * 1024:
+            raise ValueError(f"Progress may be at most 16384 bytes of JSON; got {size}.")
+        self._held.progress = raw

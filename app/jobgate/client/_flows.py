@@ -1,0 +1,131 @@
+"""What each of a client's methods sends and makes of the replies. A flow yields calls, so it is sync and async."""
+
+import time
+import uuid
+from collections.abc import Generator, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from jobgate.client._context import Held
+from jobgate.client._errors import ApiError, JobFailed, OutcomeUnknown, Unreachable, WaitTimeout
+from jobgate.client._jobs import adapter_of, declaration_of, fields_of, to_json
+from jobgate.client._json import loads
+from jobgate.client._tracing import trace_headers
+from jobgate.client._transport import Call, path_of
+from jobgate.wire.jobs import Enqueued, Job
+
+T = TypeVar("T")
+Flow = Generator[Call, Any, T]
+_FINISHED = ("succeeded", "failed", "cancelled")
+
+
+def _keyed(call: Call, key: str) -> Flow[Any]:
+    try:
+        return (yield call)
+    except OutcomeUnknown as error:
+        error.idempotency_key = key
+        raise
+
+
+def _enqueue_call(fields: dict[str, Any]) -> Call:
+    fields["idempotency_key"] = fields.get("idempotency_key") or uuid.uuid4().hex
+    return Call("POST", "/v1/jobs", fields, headers=trace_headers())
+
+
+def enqueue(fields: dict[str, Any]) -> Flow[Enqueued]:
+    return Enqueued.model_validate((yield from _keyed(_enqueue_call(fields), fields["idempotency_key"])))
+
+
+def enqueue_many(jobs: Iterable[object], key: str | None) -> Flow[list[Enqueued]]:
+    key = key or uuid.uuid4().hex
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("A batch's idempotency_key may hold only printable ASCII.")
+    if not (bodies := [fields_of(job, None, {}) for job in jobs]):
+        return []
+    quoted = '"' + key.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    call = Call("POST", "/v1/jobs/batch", {"jobs": bodies}, headers=trace_headers() | {"Idempotency-Key": quoted})
+    return [Enqueued.model_validate(receipt) for receipt in (yield from _keyed(call, key))["jobs"]]
+
+
+def offer(fields: dict[str, Any]) -> Flow[Enqueued | Held]:
+    """Enqueues the job if a worker would take it. Gives it back only when it is certain that nothing was stored."""
+    if waits := [name for name in ("delay_seconds", "run_at") if fields.get(name)]:
+        raise TypeError(f"A job with {waits[0]} cannot run in place. Use enqueue.")
+    fields["require_worker"] = True
+    call = _enqueue_call(fields)
+    call.patient = False
+    try:
+        return Enqueued.model_validate((yield from _keyed(call, fields["idempotency_key"])))
+    except Unreachable:
+        pass
+    except ApiError as error:
+        if error.code != "no_active_worker":
+            raise
+        if call.maybe_done:  # the earlier copy may still be on its way to a commit
+            unknown = OutcomeUnknown("No worker is active, but an earlier send of this job got no clear answer.")
+            unknown.idempotency_key = fields["idempotency_key"]
+            raise unknown from error
+    local = {
+        "id": f"local-{uuid.uuid4().hex}",
+        "queue": fields.get("queue", "default"),
+        "type": fields["type"],
+        "version": fields["version"],
+        "payload": fields["payload"].text,
+        "metadata": loads(fields["metadata"].text) if "metadata" in fields else {},
+        "attempt": 1,
+        "max_attempts": 1,
+        "group": fields.get("group"),
+        "created_at": datetime.now(UTC).isoformat(),
+    }
+    return Held(local, 0)
+
+
+def _job_path(job: Enqueued | str, *rest: str) -> str:
+    return path_of("jobs", job if isinstance(job, str) else job.id, *rest)
+
+
+def get(job: Enqueued | str, wait: float = 0) -> Flow[Job]:
+    return Job.model_validate((yield Call("GET", _job_path(job), query={"wait_seconds": f"{wait:.3f}"}, wait=wait)))
+
+
+def wait(job: Enqueued | str, timeout: float | None) -> Flow[Job]:
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while True:
+        found = yield from get(job, max(0, min(20, deadline - time.monotonic())))
+        if found.state in _FINISHED:
+            return found
+        if time.monotonic() >= deadline:
+            raise WaitTimeout(f"Job {found.id} is still {found.state} after {timeout:g} s.")
+
+
+def result(job: Enqueued | str, timeout: float | None) -> Flow[Any]:
+    finished = yield from wait(job, timeout)
+    if finished.state != "succeeded":
+        raise JobFailed(finished)
+    return finished.result
+
+
+def cancel(job: Enqueued | str) -> Flow[Job]:
+    return Job.model_validate((yield Call("POST", _job_path(job, "cancel"))))
+
+
+def register(classes: Iterable[type]) -> Flow[None]:
+    for cls in classes:
+        declared = declaration_of(cls)
+        # PATCH, so that a deploy does not reopen a version that an operator is draining.
+        schema = to_json(adapter_of(cls).json_schema())
+        yield Call("PATCH", path_of("types", declared.type, "versions", declared.version), {"schema": schema})
+        if declared.queue:
+            yield Call("PATCH", path_of("types", declared.type), {"queue": declared.queue})
+
+
+def request(method: str, path: str, body: object = None, query: Mapping[str, Any] | None = None) -> Flow[Any]:
+    if not path.startswith("/"):
+        raise ValueError("The path must start with a slash, as in /v1/topology.")
+    method, wait = method.upper(), float((query or {}).get("wait_seconds", 0))
+    return (yield Call(method, path, body, query, wait=wait, repeatable=method != "POST"))
+
+
+def schedule(name: str, cron: str, job: object, timezone: str, missed: str, paused: bool) -> Flow[Any]:
+    body = {"cron": cron, "job": fields_of(job, None, {}), "timezone": timezone, "missed": missed, "paused": paused}
+    return request("PUT", path_of("schedules", name), body)

@@ -1,0 +1,207 @@
+"""The jobs that a worker holds, and what it owes the gateway. Shared by its threads; no I/O."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from queue import SimpleQueue
+from time import monotonic
+from typing import Any
+
+from jobgate.client._context import Held
+from jobgate.client._outcomes import LARGEST_RESULT, Item, item
+
+MOST_ITEMS = 1000
+_AHEAD_SECONDS = 0.1  # jobs are reserved ahead only if they should start within this long
+_STALE_SECONDS = 0.5  # and given back if they have not after this long
+_RENEW_SECONDS = 2.0  # at the latest, since a renewal is also how a cancel arrives
+_PROGRESS_SECONDS = 0.25
+_RIDE_SECONDS = 0.05  # how long a settlement waits for a reserve to ride on
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What one run of a worker was asked to do."""
+
+    queues: Sequence[str]
+    slot: str = "1"
+    id: str | None = None
+    concurrency: int = 1
+    prefetch: int = 500
+    lease_seconds: float | None = None
+    wait_seconds: float | None = None
+    once: bool = False
+    max_jobs: int | None = None
+    stop_when_empty: bool = False
+    sleep: float = 0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.concurrency <= MOST_ITEMS:
+            raise ValueError(f"concurrency must be between 1 and {MOST_ITEMS}; got {self.concurrency}.")
+        if self.prefetch < 0 or (self.max_jobs is not None and self.max_jobs < 1):
+            raise ValueError("prefetch must be 0 or more, and max_jobs 1 or more.")
+
+
+class Ledger:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._lock = threading.RLock()
+        self._work, self._room = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._waiting: deque[Held] = deque()
+        self._running: set[Held] = set()
+        self._owed: deque[Item] = deque()
+        self._owed_since = self._resting_until = self._busy_seconds = 0.0
+        self._ahead = self._timed = 0
+        self.successes = 0
+        self.stopping = False  # no job may start
+        self.complete = False  # no job will arrive
+        self.parked = False
+        self.bell: SimpleQueue[None] = SimpleQueue()  # wakes the keeper, and is safe in a signal handler
+        self.on_work: Callable[[], object] = lambda: None
+
+    def stop(self) -> None:
+        self.stopping = True
+        self.bell.put(None)
+
+    def wake_all(self) -> None:
+        with self._lock:
+            self._work.notify_all()
+            self._room.notify_all()
+        self.on_work()
+
+    @property
+    def held(self) -> int:
+        with self._lock:
+            return len(self._waiting) + len(self._running)
+
+    @property
+    def idle(self) -> bool:
+        with self._lock:
+            return not (self._waiting or self._running or self._owed)
+
+    @property
+    def over(self) -> bool:
+        return self.stopping or (self.complete and not self._waiting)
+
+    def wait_for_room(self, ahead: bool) -> int:
+        """How many jobs to ask for, or 0 when the worker is stopping."""
+        plan = self._plan
+        with self._lock:
+            while not self.stopping:
+                if (rest := self._resting_until - monotonic()) > 0:
+                    self._room.wait(rest)
+                    continue
+                self._adapt()
+                if self._has_room():
+                    most = plan.concurrency + (self._ahead if ahead or self.held >= plan.concurrency else 0)
+                    if plan.max_jobs:
+                        most = min(most, plan.max_jobs - self.successes)
+                    return min(most - self.held, MOST_ITEMS)
+                self._room.wait()
+            return 0
+
+    def _has_room(self) -> bool:
+        held, plan = len(self._waiting) + len(self._running), self._plan
+        return held < plan.concurrency + self._ahead // 2 and not (
+            plan.max_jobs and held + self.successes >= plan.max_jobs
+        )
+
+    def _adapt(self) -> None:
+        """Starts from none and grows by steps, so a job that kills its process takes few others' attempts along."""
+        if self._timed:
+            fit = self._plan.concurrency * _AHEAD_SECONDS * self._timed / max(self._busy_seconds, 1e-6)
+            self._ahead = min(int(fit), 4 * self._ahead + 2, self._plan.prefetch)
+            self._timed, self._busy_seconds = 0, 0.0
+
+    def receive(self, jobs: list[dict[str, Any]]) -> None:
+        now = monotonic()
+        with self._lock:
+            self._waiting.extend([Held(fields, now) for fields in jobs])
+            self._work.notify(len(jobs))
+        self.on_work()
+        self.bell.put(None)
+
+    def take(self, block: bool) -> Held | None:
+        with self._lock:
+            while not self.over:
+                if self._waiting and (now := monotonic()) >= self._resting_until:
+                    held = self._waiting.popleft()
+                    held.started_at = now
+                    self._running.add(held)
+                    return held
+                if not block:
+                    break
+                self._work.wait()
+            return None
+
+    def finish(self, outcome: Item) -> None:
+        held, now = outcome.held, monotonic()
+        with self._lock:
+            self._running.remove(held)
+            self._timed += 1
+            self._busy_seconds += now - held.started_at
+            if not self._owed:
+                self._owed_since = now
+                if self.parked or self.stopping or self.complete:
+                    self.bell.put(None)
+            if held.progress is not held.reported and not held.lost:
+                self._owed.append(item("extend", held, progress=held.progress))
+            self._owed.append(outcome)
+            if outcome.verb == "ack":
+                self.successes += 1
+                if self.successes == self._plan.max_jobs:
+                    self.stop()
+            elif outcome.verb == "fail" and self._plan.sleep:
+                self._resting_until = now + self._plan.sleep
+            if self._has_room():
+                self._room.notify()
+
+    def owe(self, items: Sequence[Item]) -> None:
+        with self._lock:
+            self._owed.extendleft(reversed(items))
+
+    def take_owed(self, most: int = MOST_ITEMS) -> list[Item]:
+        taken: list[Item] = []
+        size = 0
+        with self._lock:
+            while self._owed and len(taken) < most:
+                size += len(self._owed[0].text)
+                if taken and size > LARGEST_RESULT // 4:  # a character may take four bytes
+                    break
+                taken.append(self._owed.popleft())
+        return taken
+
+    def due(self) -> list[Item]:
+        """What should be sent now: renewals, and settlements that no reserve has taken along."""
+        now = monotonic()
+        with self._lock:
+            released = self._release_stale(now)
+            renewals = []
+            for held in self._running:
+                progress = held.progress if held.progress is not held.reported else None
+                every = min(held.fields["lease_seconds"] / 3, _PROGRESS_SECONDS if progress else _RENEW_SECONDS)
+                if now - held.renewed_at >= every and not held.lost:
+                    renewals.append(item("extend", held, **({"progress": progress} if progress else {})))
+                    held.renewed_at, held.reported = now, progress or held.reported
+            self.owe(renewals)
+            late = now - self._owed_since > _RIDE_SECONDS
+            return self.take_owed() if late or renewals or released or self.parked or self.over else []
+
+    def _release_stale(self, now: float) -> bool:
+        stale = []
+        while self._waiting:
+            first = self._waiting[0]
+            fresh = now - first.renewed_at < min(_STALE_SECONDS, first.fields["lease_seconds"] / 3)
+            starts_now = len(self._running) < self._plan.concurrency
+            if (fresh or starts_now) and not self.stopping and now >= self._resting_until:
+                break
+            stale.append(item("release", self._waiting.popleft()))
+        if stale:
+            self._owed.extend(stale)
+            self._ahead = self._timed = 0
+            self._busy_seconds = 0.0
+            self._room.notify()
+        elif self._waiting and self._resting_until and now >= self._resting_until:
+            self._resting_until = 0
+            self.wake_all()
+        return bool(stale)

@@ -1,0 +1,95 @@
+"""How a handler's end becomes an item of a settle call."""
+
+import contextlib
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from jobgate.client._context import Held
+from jobgate.client._errors import Cancelled, PermanentFailure, Snooze, StopProcess
+from jobgate.client._json import RawJson, dumps
+
+log = logging.getLogger("jobgate.worker")
+Verb = Literal["ack", "fail", "release", "extend"]
+STOPPED = 70  # EX_SOFTWARE
+LARGEST_RESULT = 8 * 1024 * 1024  # no gateway can be set to take more
+
+
+class Item(NamedTuple):
+    verb: Verb
+    held: Held
+    text: str
+    code: str | None = None  # of a failure
+
+
+class AttemptFailed(Exception):
+    """A failure that is described already, and for which a Python traceback would say nothing."""
+
+    def __init__(self, code: str, message: str, trace: str | None = None, permanent: bool = False) -> None:
+        super().__init__(message)
+        self.code, self.trace, self.permanent = code, trace, permanent
+
+
+def item(verb: Verb, held: Held, **fields: object) -> Item:
+    return Item(verb, held, dumps({"id": held.fields["id"], "lease_token": held.fields["lease_token"], **fields}))
+
+
+def ack(held: Held, result: RawJson | None) -> Item:
+    if result is None:  # ids and tokens need no escaping, and this is the worker's hottest line
+        return Item("ack", held, f'{{"id":"{held.fields["id"]}","lease_token":"{held.fields["lease_token"]}"}}')
+    if len(result.text.encode()) > LARGEST_RESULT:
+        return unfit_result(held, "It is larger than 8 MiB.")
+    return item("ack", held, result=result)
+
+
+def unfit_result(held: Held, cause: str) -> Item:
+    """For good, because the work is done and another attempt would do it again."""
+    message = f"The handler finished, but its result cannot be stored. {cause}"
+    return after_error(held, AttemptFailed("invalid_result", message, permanent=True))
+
+
+def after_error(held: Held, error: BaseException) -> Item:
+    if stop := _stop_in(error):
+        log.critical("Job %s stopped the process: %r", held.fields["id"], str(stop))
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os._exit(STOPPED)
+    if isinstance(error, Snooze):
+        return item("release", held, delay_seconds=error.seconds)
+    if isinstance(error, AttemptFailed):
+        code, trace, permanent = error.code, error.trace, error.permanent
+    else:
+        code = "cancelled" if isinstance(error, Cancelled) else type(error).__name__
+        trace, permanent = "".join(traceback.format_exception(error))[-30_000:], False
+        if isinstance(error, PermanentFailure):
+            code, permanent = str(error.code), True
+    try:
+        message = str(error)[:4096]
+    except Exception:
+        message = "The exception could not be turned into text."
+    # The text stays out of the log: the worker can't tell whether the type is sensitive.
+    job = held.fields
+    log.warning("Job %s (%s) failed on attempt %d with %r", job["id"], job["type"], job["attempt"], code[:128])
+    report = {"code": code[:128], "message": message, "trace": trace}
+    return item("fail", held, error=report, permanent=permanent)._replace(code=code)
+
+
+def _stop_in(error: BaseException) -> BaseException | None:
+    if isinstance(error, BaseExceptionGroup):  # raised inside a TaskGroup
+        return next(filter(None, map(_stop_in, error.exceptions)), None)
+    return error if isinstance(error, StopProcess) else None
+
+
+def by_verb(items: Iterable[Item]) -> dict[str, list[Item]]:
+    lists: dict[str, list[Item]] = {}
+    for one in items:
+        lists.setdefault(one.verb, []).append(one)
+    return lists
+
+
+def settle_body(lists: dict[str, list[Item]]) -> dict[str, Any]:
+    return {verb: RawJson(f"[{','.join([one.text for one in items])}]") for verb, items in lists.items()}

@@ -1,0 +1,207 @@
+"""Calls to one of several gateways, and when it is safe to send one again."""
+
+import contextlib
+import os
+import random
+import re
+import socket
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from jobgate import __version__
+from jobgate.client._errors import ApiError, JobgateError, OutcomeUnknown, Unreachable
+from jobgate.client._json import dumps, loads
+
+Urls = str | Sequence[str] | None
+_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+_TRY_LATER = (429, 502, 503, 504)
+
+
+def path_of(*segments: object) -> str:
+    """Users' text stays one segment, even if it is `..`."""
+    quoted = (quote(str(segment), safe="", errors="replace") for segment in segments)
+    return "/v1/" + "/".join(part if part.strip(".") else part.replace(".", "%2E") or "%20" for part in quoted)
+
+
+@dataclass
+class Call:
+    method: str
+    path: str
+    body: object = None
+    query: Mapping[str, Any] | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    wait: float = 0  # how long the gateway may hold it
+    repeatable: bool = True  # whether a second copy is harmless
+    patient: bool = True  # False gives up once each URL has refused a connection
+    retry_seconds: float | None = None
+    parse: Callable[[str], Any] = loads
+    maybe_done: bool = False  # set once a copy has been sent without a clear answer
+
+
+class Gateways:
+    """Where calls go and as whom. Calls stay with one URL until it fails."""
+
+    def __init__(
+        self,
+        url: Urls = None,
+        key: str | None = None,
+        tenant: str | None = None,
+        timeout: float = 10,
+        retry_seconds: float = 30,
+    ) -> None:
+        url = url or os.environ.get("JOBGATE_URL", "").strip() or "http://127.0.0.1:7470"
+        self.urls = [_checked_url(one) for one in (re.split(r"[,\s]+", url) if isinstance(url, str) else url) if one]
+        if not self.urls:
+            raise JobgateError("JOBGATE_URL names no gateway.")
+        self.tenant = (tenant or os.environ.get("JOBGATE_TENANT", "")).strip()
+        key = (key or os.environ.get("JOBGATE_KEY", "")).strip()
+        self.timeout, self.retry_seconds = timeout, retry_seconds
+        self.current = 0
+        self._headers = {"Content-Type": "application/json", "User-Agent": f"jobgate/{__version__}"}
+        for header, prefix, value, name in (
+            ("Authorization", "Bearer ", key, "key"),
+            ("Jobgate-Tenant", "", self.tenant, "tenant"),
+        ):
+            if not (value.isascii() and value.isprintable()):
+                raise JobgateError(f"The {name} (JOBGATE_{name.upper()}) may hold only printable ASCII.")
+            if value:
+                self._headers[header] = prefix + value
+
+    def http_options(self) -> dict[str, Any]:
+        return {
+            "headers": self._headers,
+            "verify": any(url.scheme == "https" for url in self.urls),  # loading the certificates takes a while
+            "trust_env": any(url.host not in ("127.0.0.1", "localhost", "::1") for url in self.urls),
+            "limits": httpx.Limits(max_connections=None, keepalive_expiry=30),
+        }
+
+
+def _checked_url(text: str) -> httpx.URL:
+    with contextlib.suppress(httpx.InvalidURL, UnicodeError):
+        url = httpx.URL(text.rstrip("/"))
+        if url.scheme in ("http", "https") and url.host and not url.query and (url.port or 0) < 65536:
+            return url
+    raise JobgateError("A gateway's URL (JOBGATE_URL) must look like http://127.0.0.1:7470 or https://jobs.example.")
+
+
+def _shown(url: httpx.URL) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+class _Tries:
+    """The decisions of one call, which the sync and the async transport share."""
+
+    def __init__(self, gateways: Gateways, call: Call) -> None:
+        self._gateways, self._call = gateways, call
+        self._content = None if call.body is None else dumps(call.body).encode()
+        self._deadline: float | None = None
+        self._failures = 0
+        self._index = gateways.current
+
+    def request(self) -> dict[str, Any]:
+        call, timeout = self._call, self._gateways.timeout
+        return {
+            "method": call.method,
+            "url": str(self._gateways.urls[self._index]) + call.path,
+            "content": self._content,
+            "params": call.query,
+            "headers": call.headers,
+            "timeout": httpx.Timeout(timeout, connect=min(timeout, 3), read=timeout + call.wait),
+        }
+
+    def result(self, reply: httpx.Response) -> Any:
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            if reply.is_success:
+                return None if reply.status_code == 204 else self._call.parse(reply.content.decode())
+            raise ApiError(reply.status_code, reply.json())
+        detail = f"{_shown(reply.url)} answered {reply.status_code}, but not as a Jobgate gateway does. Check the URL."
+        raise ApiError(reply.status_code, {"code": "unexpected_reply", "detail": detail})
+
+    def pause_after(self, trouble: httpx.RequestError | ApiError) -> float:
+        """How long to wait before the next try. Raises if there should be none."""
+        gateways, call = self._gateways, self._call
+        if isinstance(trouble, ApiError) and trouble.status not in _TRY_LATER:
+            raise trouble
+        call.maybe_done |= not isinstance(trouble, _NOT_SENT)
+        place, cause = _shown(gateways.urls[self._index]), str(trouble).rstrip(".") or type(trouble).__name__
+        gateways.current = self._index = (self._index + 1) % len(gateways.urls)
+        self._failures += 1
+        rounds, untried = divmod(self._failures, len(gateways.urls))
+        if self._deadline is None:
+            patience = gateways.retry_seconds if call.retry_seconds is None else call.retry_seconds
+            self._deadline = time.monotonic() + patience
+        left = self._deadline - time.monotonic()
+        if call.repeatable or not call.maybe_done:
+            if not rounds:
+                return 0
+            if left > 0 and (call.patient or call.maybe_done):
+                return 0 if untried else min(left, backoff(rounds))
+        if not call.maybe_done:
+            raise Unreachable(f"No gateway could be reached at {place}: {cause}. Check JOBGATE_URL.") from trouble
+        raise OutcomeUnknown(f"The gateway at {place} gave no clear answer: {cause}.") from trouble
+
+
+def backoff(failures: int) -> float:
+    return min(2.0, 0.05 * 2.0 ** min(failures, 6)) * random.uniform(0.5, 1)
+
+
+class Transport:
+    def __init__(self, gateways: Gateways) -> None:
+        self.gateways = gateways
+        self._http = httpx.Client(**gateways.http_options())
+        self._extensions: dict[str, Any] = {}
+
+    def send(self, call: Call) -> Any:
+        tries = _Tries(self.gateways, call)
+        while True:
+            try:
+                return tries.result(self._http.request(**tries.request(), extensions=self._extensions))
+            except (httpx.RequestError, ApiError) as trouble:
+                time.sleep(tries.pause_after(trouble))
+
+    def close(self) -> None:
+        self._http.close()
+
+
+class PollTransport(Transport):
+    """For one thread's long polls, which another thread can end."""
+
+    def __init__(self, gateways: Gateways) -> None:
+        super().__init__(gateways)
+        self._sockets: list[socket.socket] = []
+        self._extensions = {"trace": self._note_socket}
+
+    def _note_socket(self, event: str, info: Mapping[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            still_open = [known for known in self._sockets if known.fileno() >= 0]
+            self._sockets = [*still_open, info["return_value"].get_extra_info("socket")]
+
+    def hang_up(self) -> None:
+        """Closes only the sending half: the gateway sees that the poll is gone, and jobs on their way still arrive."""
+        for connection in self._sockets:
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_WR)  # SSLSocket's own would stop decrypting
+
+
+class AsyncTransport:
+    def __init__(self, gateways: Gateways) -> None:
+        self.gateways = gateways
+        self._http = httpx.AsyncClient(**gateways.http_options())
+
+    async def send(self, call: Call) -> Any:
+        import asyncio  # a command that never awaits should not pay for it
+
+        tries = _Tries(self.gateways, call)
+        while True:
+            try:
+                return tries.result(await self._http.request(**tries.request()))
+            except (httpx.RequestError, ApiError) as trouble:
+                await asyncio.sleep(tries.pause_after(trouble))
+
+    async def close(self) -> None:
+        await self._http.aclose()

@@ -1,0 +1,85 @@
+"""The public face of a worker."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from jobgate.client._handlers import Handlers
+from jobgate.client._ledger import Plan
+from jobgate.client._session import Session
+from jobgate.client._transport import Gateways, Urls
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class RunOptions(TypedDict, total=False):
+    url: Urls
+    key: str | None
+    tenant: str | None
+    queues: str | Sequence[str]
+    slot: int | str
+    id: str
+    concurrency: int
+    prefetch: int
+    lease_seconds: float
+    wait_seconds: float
+    once: bool
+    max_jobs: int
+    stop_when_empty: bool
+    sleep: float
+    retry_seconds: float
+
+
+class Worker:
+    """A set of handlers. Options given here are defaults for `run` and for `jobgate work`."""
+
+    def __init__(self, **options: Unpack[RunOptions]) -> None:
+        self._options = options
+        self._handlers = Handlers()
+        self._sessions: list[Session] = []
+
+    @overload
+    def handler(self, function: Function, /) -> Function: ...
+    @overload
+    def handler(self, type: str, /, *, versions: Iterable[int] | None = None) -> Callable[[Function], Function]: ...
+    def handler(self, what: Any, /, *, versions: Iterable[int] | None = None) -> Any:
+        """Adds a handler. Bare, it takes the job class that its first parameter names; with a type name, plain data."""
+        if not isinstance(what, str):
+            self._handlers.add(what, None, None)
+            return what
+
+        def add(function: Function) -> Function:
+            self._handlers.add(function, what, versions)
+            return function
+
+        return add
+
+    def run(self, **options: Unpack[RunOptions]) -> int:
+        """Works until stopped, and returns how many jobs succeeded. In the main thread, SIGTERM and SIGINT stop it."""
+        session = self._begin(options)
+        try:
+            return session.run(self._handlers.any_async)
+        finally:
+            self._sessions.remove(session)
+
+    async def run_async(self, **options: Unpack[RunOptions]) -> int:
+        """The same on the running event loop, leaving signals alone. Cancelling it acts as `stop` does."""
+        session = self._begin(options)
+        try:
+            return await session.run_async()
+        finally:
+            self._sessions.remove(session)
+
+    def stop(self) -> None:
+        """Stops reserving, lets running handlers finish and releases the rest. Safe from any thread."""
+        for session in list(self._sessions):
+            session.stop()
+
+    def _begin(self, options: RunOptions) -> Session:
+        given: dict[str, Any] = {**self._options, **options}
+        accepts = self._handlers.accepts()
+        access = {name: given.pop(name) for name in ("url", "key", "tenant", "retry_seconds") if name in given}
+        queues = given.pop("queues", None) or list(self._handlers.queues)
+        plan = Plan([queues] if isinstance(queues, str) else queues, str(given.pop("slot", 1)), **given)
+        session = Session(Gateways(**access), plan, self._handlers.find, accepts)
+        self._sessions.append(session)
+        return session
