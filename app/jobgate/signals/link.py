@@ -19,6 +19,8 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 _REQUEST_SECONDS = 0.4
+# Each needs a connection, and the library fails a command beyond its pool's size as if Redis were down.
+_REQUESTS_AT_ONCE = 4
 _PROBE_SECONDS = 1.5
 _PROBE_EVERY = 0.5
 _RECONNECT_EVERY = 0.5
@@ -41,6 +43,7 @@ class RedisLink:
         self._outbox = Notice(self.id)
         self._has_mail = asyncio.Event()
         self._echo = asyncio.Event()
+        self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
 
     @property
     def active(self) -> bool:
@@ -52,17 +55,24 @@ class RedisLink:
             self._has_mail.set()
 
     async def attempt(self, command: Callable[[Redis], Awaitable[T]]) -> T | None:
-        """None if Redis is out of use, fails, or is slow; the last two put it out of use."""
-        client = self._client
-        if client is None:
+        """None if Redis is out of use, has too many callers, fails, or is slow; the last two put it out of use."""
+        if self._client is None:
             return None
         try:
             async with asyncio.timeout(_REQUEST_SECONDS):
-                return await command(client)
+                await self._turns.acquire()
+        except TimeoutError:
+            return None
+        client: Redis | None = self._client
+        try:
+            async with asyncio.timeout(_REQUEST_SECONDS):
+                return None if client is None else await command(client)
         except (RedisError, OSError) as error:
             if client is self._client:
                 self._fail_over(error)
             return None
+        finally:
+            self._turns.release()
 
     async def run(self) -> None:
         while self._connect:
@@ -88,6 +98,7 @@ class RedisLink:
             tasks.create_task(self._listen(subscription))
             tasks.create_task(self._publish(client))
             await self._probe(client)
+            await self._rehearse(client)
             self._come_back(client)
             while self._client is client:
                 await asyncio.sleep(_PROBE_EVERY)
@@ -101,6 +112,16 @@ class RedisLink:
             await client.set(f"{self.prefix}:gateway:{self.id}", "", px=10_000)
             await client.publish(f"{self.prefix}:echo:{self.id}", "")
             await self._echo.wait()
+
+    async def _rehearse(self, client: Redis) -> None:
+        """Every other command, on a request's deadline. A server that is slow or forbids one would otherwise flap."""
+        key = f"{self.prefix}:rehearsal"
+        async with asyncio.timeout(_REQUEST_SECONDS), client.pipeline(transaction=False) as pipe:
+            pipe.get(f"{self.prefix}:gateway:{self.id}")
+            pipe.hset(key, "field", "")
+            pipe.pexpire(key, 10_000)
+            pipe.hvals(key)
+            await pipe.execute()
 
     async def _listen(self, subscription: PubSub) -> None:
         while True:
@@ -131,10 +152,16 @@ class RedisLink:
         self._client = None
         if self.degraded_since is None:
             self.degraded_since = self._now()
-            log.warning("Redis is out of use; falling back to SQL", cause=type(error).__name__)
+            log.warning("Redis is out of use; falling back to SQL", cause=_kind(error))
             self._changed()
 
     def _changed(self) -> None:
         self.tried.set()
         for listener in self.on_change:
             listener()
+
+
+def _kind(error: BaseException) -> str:
+    """The library calls a refused connection and a bad certificate by one name. Its messages may quote the URL."""
+    beneath = error.__cause__ or error.__context__
+    return type(beneath if isinstance(error, RedisError) and isinstance(beneath, OSError) else error).__name__

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -19,21 +20,22 @@ class SharedCache(Generic[T]):
         self._link, self._name, self._lifetime, self._now = link, name, lifetime, now
         self._read = msgspec.msgpack.Decoder(tuple[int, shape]).decode  # type: ignore[valid-type]
         self._kept: dict[str, tuple[int, T]] = {}
-        self._turn = asyncio.Lock()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def get(self, key: str, compute: Callable[[], Awaitable[T]]) -> tuple[int, T]:
-        async with self._turn:
+        async with self._turns.setdefault(key, asyncio.Lock()):
             oldest = self._now() - self._lifetime
             self._kept = {name: entry for name, entry in self._kept.items() if entry[0] > oldest}
-            if key not in self._kept:
-                self._kept[key] = await self._fetch(f"{self._link.prefix}:{self._name}:{key}", compute, oldest)
-            return self._kept[key]
+            if (entry := self._kept.get(key)) is None:
+                entry = await self._fetch(f"{self._link.prefix}:{self._name}:{key}", compute, oldest)
+                self._kept[key] = entry
+            return entry
 
     async def _fetch(self, key: str, compute: Callable[[], Awaitable[T]], oldest: int) -> tuple[int, T]:
         if shared := await self._link.attempt(lambda client: client.get(key)):
             with contextlib.suppress(msgspec.DecodeError):
                 entry: tuple[int, T] = self._read(shared)  # type: ignore[arg-type]
-                if entry[0] > oldest:
+                if oldest < entry[0] < self._now() + self._lifetime:  # a clock may have been set back
                     return entry
         entry = self._now(), await compute()
         await self._link.attempt(

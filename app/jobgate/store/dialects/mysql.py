@@ -22,7 +22,8 @@ from jobgate.wire.fields import KIB, MIB
 log = structlog.get_logger()
 
 _CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
-_MIGRATION_LOCK = "CONCAT('jobgate ', MD5(DATABASE()))"
+# A lock's name has at most 64 characters. Databases that share one only migrate in turn. MySQL 9.6 has no MD5().
+_MIGRATION_LOCK = "LEFT(CONCAT('jobgate ', DATABASE()), 64)"
 _CONTENTION = {1020, 1062, 1213}
 _OUT_OF_SERVICE = {
     *(3, 1021, 1026, 1030, 1037, 1040, 1041, 1044, 1045, 1049, 1053, 1114, 1129, 1152, 1158, 1159, 1160, 1161, 1180),
