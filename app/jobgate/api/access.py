@@ -15,10 +15,7 @@ from jobgate.service.gateway import Gateway
 from jobgate.wire.fields import NAME_PATTERN, PATTERN_MEANINGS
 
 Headers = Mapping[bytes, bytes]
-_FORWARDING = frozenset(
-    {b"forwarded", b"via", b"x-real-ip", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto"}
-    | {b"x-forwarded-port", b"x-forwarded-prefix", b"x-forwarded-server", b"cf-connecting-ip", b"true-client-ip"}
-)
+_FORWARDING = re.compile(rb"via|(x-(original-)?)?forwarded(-.*)?|x-real-ip|cf-connecting-ip|.*-client-ip")
 _SET_A_KEY = "Set JOBGATE_ROOT_KEY on the gateway to serve other callers."
 
 
@@ -99,7 +96,7 @@ def _check_open_mode(headers: Headers, address: str) -> None:
     host = headers.get(b"host", b"")
     if not is_loopback(address) or not _names_loopback(host):
         raise Problem("forbidden", f"Open mode serves only this machine, at a loopback address. {_SET_A_KEY}")
-    if not _FORWARDING.isdisjoint(headers):
+    if any(map(_FORWARDING.fullmatch, headers)):
         raise Problem("forbidden", f"Open mode does not serve calls that came through a proxy. {_SET_A_KEY}")
     if headers.get(b"origin", b"http://" + host).lower() != b"http://" + host.lower():
         raise Problem("forbidden", f"Open mode does not serve pages from another origin. {_SET_A_KEY}")

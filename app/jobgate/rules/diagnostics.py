@@ -35,7 +35,8 @@ def diagnose(
     """Errors first. No message names a queue that the caller may not see."""
     tenant = caller.tenant
     types = catalog.all(tenant, JobType)
-    homes = {kind[0]: queue.name for queue in queues for kind in queue.kinds}
+    homes = {name: queue.name for queue in queues for producer in queue.producers.values() for name in producer.types}
+    homes |= {kind[0]: queue.name for queue in queues for kind in queue.kinds}
     homes |= {
         name: admission.route(catalog, tenant, name, 1, None, False).queue
         for name, t in types.items()
@@ -44,6 +45,7 @@ def diagnose(
     homes = {name: queue for name, queue in homes.items() if caller.sees(queue)}
     routed = {entry.queue for entry in types.values()}
     real = [queue.name for queue in queues if queue.declared or queue.name in routed]
+    known = {queue.name for queue in queues if queue.exists} | {*real, *filter(None, filter(caller.sees, routed))}
     found = list(_duplicate_ids(caller, workers))
     for queue in queues:
         found += _of_workers(tenant, queue)
@@ -51,7 +53,7 @@ def diagnose(
         found += _misrouted(caller, catalog, queue)
         if queue.workers and queue.name not in real:
             found.append(
-                _polls_a_type(queue, homes) if queue.name in homes and not queue.exists else _unfed(queue, real)
+                _polls_a_type(queue, homes) if queue.name in homes and not queue.exists else _unfed(queue, known)
             )
     if degraded_since is not None:
         message = f"Redis has not answered since {rfc3339(degraded_since)}. No job is at risk, but polls wake later."
@@ -118,10 +120,10 @@ def _polls_a_type(queue: QueuePicture, homes: dict[str, str]) -> Diagnostic:
     return Diagnostic("queue_is_job_type", "error", queue.name, message, remedy)
 
 
-def _unfed(queue: QueuePicture, real: list[str]) -> Diagnostic:
+def _unfed(queue: QueuePicture, known: set[str]) -> Diagnostic:
     message = f"The worker {quoted(queue.workers[0].id)} polls {queue.name}, which nothing declares or has enqueued to."
     remedy = f"If {queue.name} is right, declare its producer with PUT /v1/producers/{{name}}."
-    if close := nearest(queue.name, real):
+    if close := nearest(queue.name, sorted(known - {queue.name})):
         message += f" The nearest queue is {close}."
         remedy = f"If it should poll {close}, correct its queue. {remedy}"
     return Diagnostic("queue_without_producer", "warning", queue.name, message, remedy)

@@ -8,7 +8,8 @@ import msgspec
 
 from jobgate.rules.accepts import takes
 from jobgate.rules.access import Caller
-from jobgate.rules.catalog import Catalog, JobType
+from jobgate.rules.admission import resolve_alias
+from jobgate.rules.catalog import Catalog, JobType, Producer
 from jobgate.rules.job import OUTSTANDING, Kind
 from jobgate.rules.presence import Worker
 from jobgate.rules.topology import Census, Counts, count_in, summed
@@ -25,6 +26,10 @@ class Inventory:
         self._stored: dict[str, list[tuple[str, int, Counts]]] = defaultdict(list)
         for queue, (name, version), counts in census.entries():
             self._stored[name].append((queue, version, counts))
+        self._declared: dict[str, set[str]] = defaultdict(set)
+        for producer in catalog.all(caller.tenant, Producer).values():
+            for name in producer.types:
+                self._declared[resolve_alias(catalog, caller.tenant, name)].add(producer.queue)
 
     def names(self) -> list[str]:
         """Types that are registered or have been seen, on a queue that the caller may see."""
@@ -71,6 +76,6 @@ class Inventory:
         }
 
     def _queues(self, name: str) -> set[str]:
-        queues = {queue for queue, _, _ in self._stored.get(name, ())}
+        queues = {queue for queue, _, _ in self._stored.get(name, ())} | self._declared.get(name, set())
         routed = self._types[name].queue if name in self._types else None
         return queues | {routed} if routed else queues or {"default"}

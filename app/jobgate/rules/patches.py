@@ -37,8 +37,11 @@ def _load(text: str) -> Any:
 _dump = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(number.text.encode())).encode
 
 
-def check_patch(patch: str) -> None:
-    operations = _load(patch)
+def checked(patch: str | None) -> str | None:
+    """None for a patch with no operation, so that payloads keep their bytes."""
+    operations = _load(patch or "null")
+    if operations in (None, []):
+        return None
     if not isinstance(operations, list) or len(operations) > MOST_OPERATIONS:
         raise at("/patch", f"patch must be a list of at most {MOST_OPERATIONS} RFC 6902 operations.")
     for index, operation in enumerate(operations):
@@ -50,6 +53,7 @@ def check_patch(patch: str) -> None:
                 raise at(f"/patch/{index}", f"The operation {name} needs {member}.")
             if member != "value" and not _is_pointer(operation[member]):
                 raise at(f"/patch/{index}/{member}", f"{member} must be a JSON pointer, such as /address/city.")
+    return patch
 
 
 def _is_pointer(value: object) -> bool:
@@ -60,7 +64,7 @@ def _is_pointer(value: object) -> bool:
 
 
 def apply_patch(patch: str, payload: str, limit: int) -> str:
-    """The patched payload. `check_patch` must have passed."""
+    """The patched payload. The patch must have been `checked`."""
     document = _load(payload)
     try:
         for operation in _load(patch):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from jobgate.rules import schemas
 from jobgate.rules.errors import pointer_to, quoted
 
 _MOST_WEIGHT = 100_000
+_MOST_COMPILE_SECONDS = 0.1  # of CPU, for a schema that the gateway's own process is to compile
 _DEFAULT_DRAFT = "https://json-schema.org/draft/2020-12/schema"
 _SAME_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _SAME_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
@@ -45,12 +47,15 @@ def vet(text: str) -> int | None:
     schema = schemas.read_any_number(text)
     if not isinstance(schema, dict | bool):
         raise UnfitSchema("a schema is an object, true or false")
+    schemas.validator("{}")  # the library's own first-use work is not this schema's
+    started = time.process_time()
     try:
-        schemas.validator(text)
+        schemas.validator.__wrapped__(text)
     except jsonschema_rs.ValidationError as error:
         raise UnfitSchema(_why_invalid(error)) from None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise UnfitSchema(str(error).partition("\n")[0][:300]) from None
+    slow = time.process_time() - started > _MOST_COMPILE_SECONDS
     if isinstance(schema, bool):
         return 1
     nodes = _graph(schema)
@@ -58,7 +63,7 @@ def vet(text: str) -> int | None:
         TopologicalSorter({key: node.same_place for key, node in nodes.items()}).prepare()
     except CycleError:
         raise UnfitSchema("its references form a loop that never descends into the payload") from None
-    return _weight(nodes, id(schema))
+    return None if slow else _weight(nodes, id(schema))
 
 
 def _why_invalid(error: jsonschema_rs.ValidationError) -> str:

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobgate.rules import admission, cursors, patches
 from jobgate.rules.access import Caller
@@ -13,8 +13,9 @@ from jobgate.rules.catalog import Catalog, Schema
 from jobgate.rules.errors import Problem, at
 from jobgate.rules.filters import JobFilter, bulk_filter
 from jobgate.rules.job import FINISHED, UNFINISHED, WAITING, Job, digest
-from jobgate.service import audit, views
+from jobgate.service import views
 from jobgate.service.gateway import Gateway
+from jobgate.service.upkeep.bulk_trail import BulkTrail
 from jobgate.store import operations, search
 from jobgate.store.operations import Skipped
 from jobgate.store.rows import load
@@ -34,7 +35,7 @@ class _Operation:
     allowed_states: frozenset[State]
     # Given a chunk's ids, does what is too slow for a transaction and returns what to do inside one.
     plan: Callable[[list[str]], Awaitable[Act]]
-    reason: str | None = None
+    details: views.View = field(default_factory=dict)  # for the audit event
     lock: bool = False
 
 
@@ -49,16 +50,16 @@ async def retry(gateway: Gateway, caller: Caller, request: BulkRetry) -> views.V
     if request.to_queue:
         caller.check_queue(request.to_queue)
     plan = _always(partial(operations.retry, how=request))
-    return await _run(
-        gateway, caller, request, _Operation("jobs.retried", _FAILED, _FAILED | {"cancelled", "delayed"}, plan)
-    )
+    details = request.model_dump(include={"to_queue", "priority"}, exclude_none=True)
+    operation = _Operation("jobs.retried", _FAILED, _FAILED | {"cancelled", "delayed"}, plan, details)
+    return await _run(gateway, caller, request, operation)
 
 
 async def purge(gateway: Gateway, caller: Caller, request: BulkPurge) -> views.View:
     if not request.reason.strip():
         raise at("/reason", "reason must say why these jobs are deleted; it is kept in the audit trail.")
     operation = _Operation(
-        "jobs.purged", _FAILED, WAITING | FINISHED, _always(operations.purge), request.reason, lock=True
+        "jobs.purged", _FAILED, WAITING | FINISHED, _always(operations.purge), {"reason": request.reason}, lock=True
     )
     return await _run(gateway, caller, request, operation)
 
@@ -73,29 +74,38 @@ async def migrate(gateway: Gateway, caller: Caller, request: BulkMigrate) -> vie
     source = request.filter
     if source.type is None or source.version is None:
         raise at("/filter", "A migration's filter must name the type and the version to migrate from.")
-    if request.patch:
-        patches.check_patch(request.patch)
+    patch = patches.checked(request.patch)
     catalog = await gateway.db.refresh()
     name = admission.resolve_alias(catalog, caller.tenant, request.to.type or source.type)
     version = request.to.version or source.version
-    if (name, version) == (source.type, source.version) and not request.patch:
+    if (name, version) == (source.type, source.version) and not patch:
         raise at("/to", "This would change nothing. Give another type or version in `to`, or a patch.")
-    _target_schema(catalog, caller.tenant, name, version)
-    plan = partial(_plan_migration, gateway, caller.tenant, name, version, request.patch)
-    return await _run(gateway, caller, request, _Operation("jobs.migrated", WAITING | _FAILED, WAITING | _FAILED, plan))
+    target = _Target(caller.tenant, name, version, in_place=(name, version) == (source.type, source.version))
+    target.schema(catalog)
+    plan = partial(_plan_migration, gateway, target, patch)
+    # Not the patch itself, which may hold a payload's values.
+    details = {"to": {"type": name, "version": version}, "patched": bool(patch)}
+    operation = _Operation("jobs.migrated", WAITING | _FAILED, WAITING | _FAILED, plan, details)
+    return await _run(gateway, caller, request, operation)
 
 
-def _target_schema(catalog: Catalog, tenant: str, name: str, version: int) -> Schema | None:
-    entry = catalog.job_type(tenant, name)
-    if refusal := admission.version_refusal(name, entry, version):
-        raise refusal.under("/to")
-    return entry.versions[version].schema if entry and entry.versions else None
+class _Target(NamedTuple):
+    tenant: str
+    type: str
+    version: int
+    in_place: bool  # the jobs are only patched, which a draining version allows
+
+    def schema(self, catalog: Catalog) -> Schema | None:
+        entry = catalog.job_type(self.tenant, self.type)
+        if not self.in_place and (refusal := admission.version_refusal(self.type, entry, self.version)):
+            raise refusal.under("/to")
+        registered = entry.versions.get(self.version) if entry else None
+        return registered.schema if registered else None
 
 
-async def _plan_migration(
-    gateway: Gateway, tenant: str, name: str, version: int, patch: str | None, ids: list[str]
-) -> Act:
-    schema = _target_schema(gateway.db.catalog, tenant, name, version)
+async def _plan_migration(gateway: Gateway, target: _Target, patch: str | None, ids: list[str]) -> Act:
+    tenant, name, version, _ = target
+    schema = target.schema(gateway.db.catalog)
     read = {job.id: job for job in await gateway.db.read(lambda tx: search.read(tx, tenant, ids, ("payload",)))}
     payloads: dict[str, str] = {}
     unfit: Skipped = {}
@@ -111,7 +121,7 @@ async def _plan_migration(
         unfit[patched[index]] = Problem("invalid_payload", "The payload does not fit the target's schema.")
 
     def act(tx: Tx, jobs: Sequence[Job]) -> Skipped:
-        if _target_schema(tx.catalog, tenant, name, version) != schema:
+        if target.schema(tx.catalog) != schema:
             raise Problem("wrong_state", "The target's schema changed during the migration. Send the call again.")
         moved_on = Problem("wrong_state", "The job changed during the migration.")
         skipped = {
@@ -142,14 +152,18 @@ async def _run(gateway: Gateway, caller: Caller, request: Bulk, operation: _Oper
     rows = await db.scan(lambda tx: search.oldest(tx, matching, after, request.limit + 1))
     skipped: Skipped = {}
     affected, more = 0, len(rows) > request.limit
-    for ids in _chunks(rows[: request.limit]):
+    details = {"key_name": caller.name, "filter": asked, "reason": None} | operation.details
+    trail = BulkTrail(caller.tenant, operation.kind, matching.conditions.queue, **details)
+    chunks = list(_chunks(rows[: request.limit]))
+    for ids in chunks:
         started, act = time.monotonic(), await operation.plan(ids)
-        count, refused = await db.write(partial(_do_chunk, caller, operation, matching, asked, ids, act))
+        last = gateway.closing or ids is chunks[-1]
+        count, refused = await db.write(partial(_do_chunk, matching, ids, operation.lock, act, trail, last))
         affected += count
         skipped |= refused
         after = ids[-1]
-        if gateway.closing:
-            more = True
+        if last:
+            more |= ids is not chunks[-1]
             break
         if gateway.is_busy():  # producers and workers get most of the time
             await asyncio.sleep(2 * (time.monotonic() - started))
@@ -172,14 +186,10 @@ def _chunks(rows: Sequence[Any]) -> Iterator[list[str]]:
 
 
 def _do_chunk(
-    caller: Caller, operation: _Operation, matching: JobFilter, asked: views.View, ids: list[str], act: Act, tx: Tx
+    matching: JobFilter, ids: list[str], lock: bool, act: Act, trail: BulkTrail, last: bool, tx: Tx
 ) -> tuple[int, Skipped]:
-    """Each chunk has its own audit event, so that the trail is exact even if the gateway is killed midway."""
-    jobs = sorted(filter(matching.still_matches, load(tx, ids, lock=operation.lock).values()), key=lambda job: job.id)
+    jobs = sorted(filter(matching.still_matches, load(tx, ids, lock=lock).values()), key=lambda job: job.id)
     skipped = act(tx, jobs)
-    if count := len(jobs) - len(skipped):
-        shown = asked | {"ids": [job.id for job in jobs if job.id not in skipped]} if "ids" in asked else asked
-        audit.record(
-            tx, caller, operation.kind, matching.conditions.queue, filter=shown, count=count, reason=operation.reason
-        )
+    count = len(jobs) - len(skipped)
+    trail.add(tx, count, last)
     return count, skipped

@@ -9,7 +9,7 @@ from jobgate.rules.errors import Problem, no_such
 from jobgate.rules.times import rfc3339
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
-from jobgate.store import catalog
+from jobgate.store import catalog, events
 from jobgate.store.transaction import Tx
 from jobgate.wire.access import NewKey
 from jobgate.wire.fields import Paging
@@ -62,5 +62,6 @@ async def revoke(gateway: Gateway, caller: Caller, key_id: str) -> None:
 
 
 async def list_tenants(gateway: Gateway, paging: Paging) -> views.View:
-    names, cursor = page((await gateway.db.refresh()).tenants(), str, paging)
+    with_events = await gateway.db.refresh_with(events.latest)  # a tenant with only a schedule is not in the catalog
+    names, cursor = page({*gateway.db.catalog.tenants(), *with_events}, str, paging)
     return {"tenants": [{"name": name} for name in names], "next_cursor": cursor}

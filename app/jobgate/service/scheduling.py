@@ -53,11 +53,12 @@ def job_for(schedule: Schedule, moment: int) -> NewJob:
 
 def targets(tx: Tx, tenant: str) -> list[Target]:
     """Where each schedule's jobs go, as things stand."""
-    found = []
-    for schedule in schedules.of_tenant(tx, tenant):
-        route = _route(tx.catalog, tenant, job := _template(schedule))
-        found.append(Target(schedule.name, route.queue, (route.type, job.version), schedule.paused))
-    return found
+    return [target(tx.catalog, schedule) for schedule in schedules.of_tenant(tx, tenant)]
+
+
+def target(catalog: Catalog, schedule: Schedule) -> Target:
+    route = _route(catalog, schedule.tenant, job := _template(schedule))
+    return Target(schedule.name, route.queue, (route.type, job.version), schedule.paused)
 
 
 def _view(gateway: Gateway, caller: Caller, schedule: Schedule) -> views.View:
@@ -104,12 +105,21 @@ async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule)
     for field, advice in _ONLY_ONCE.items():
         if getattr(job, field) is not None:
             raise at(f"/job/{field}", f"A schedule's job cannot have {field}, which suits only one tick; {advice}.")
-    trial = job.model_copy(update={"unique_key": None, "require_worker": False})
-    await producing.enqueue(gateway, caller, [trial], pointer="/job", dry_run=True)
+    template = job.model_dump_json(exclude_defaults=True)
+
+    def only_pauses(tx: Tx) -> bool:
+        """A schedule can always be paused, above all when its job is no longer taken."""
+        stored = schedules.get(tx, tenant, name)
+        return request.paused and stored is not None and stored.job == template
+
+    if not await gateway.db.read(only_pauses):
+        trial = job.model_copy(update={"unique_key": None, "require_worker": False})
+        await producing.enqueue(gateway, caller, [trial], pointer="/job", dry_run=True)
 
     def write(tx: Tx) -> Schedule:
         route = _route(tx.catalog, tenant, job)
-        if route.refusal:
+        caller.check_queue(route.queue)
+        if route.refusal and not only_pauses(tx):
             raise route.refusal.under("/job")
         old = _find(tx, caller, name)[0] if schedules.get(tx, tenant, name) else None
         # With its timing unchanged, a tick that is due at this moment must not be passed over.
@@ -121,7 +131,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule)
             cron=request.cron,
             timezone=request.timezone,
             missed=request.missed,
-            job=job.model_dump_json(exclude_defaults=True),
+            job=template,
             revision=max(tx.now(), old.revision + 1 if old else 0),  # never one that a deleted namesake had
             next_run_at=None if request.paused else next_run,
             last_run_at=old.last_run_at if old else None,

@@ -92,10 +92,9 @@ async def change_version(
     def write(tx: Tx) -> None:
         entry = tx.catalog.job_type(tenant, name) or JobType()
         census, scheduled = _in_use(tx, tenant)
-        # Stored jobs were written under no registry, and their versions must stay open.
-        versions = entry.versions or {
-            kind[1]: Version() for _, kind, c in census.entries() if kind[0] == name and any(c.values())
-        }
+        # Stored jobs and schedules were written under no registry, and their versions must stay open.
+        in_use = {*scheduled, *(kind for _, kind, counts in census.entries() if any(counts.values()))}
+        versions = entry.versions or {kind[1]: Version() for kind in in_use if kind[0] == name}
         old = Version() if whole else versions.get(number, Version())
         new = Version(
             (request.status or "active") if "status" in given else old.status,

@@ -9,7 +9,7 @@ from jobgate.store.locks import Duty, lock_duty
 from jobgate.store.schema import marks
 from jobgate.store.transaction import Tx
 
-Kind = Literal["alerted", "no_worker", "worker_missing", "regroup", "conceal"]
+Kind = Literal["alerted", "no_worker", "worker_missing", "regroup", "conceal", "bulk"]
 
 
 class Mark(NamedTuple):
@@ -22,8 +22,9 @@ def every(tx: Tx, kind: Kind) -> dict[tuple[str, str], Mark]:
     return {(row.tenant, row.name): Mark(row.until, msgspec.json.decode(row.value)) for row in rows}
 
 
-def get(tx: Tx, kind: Kind, tenant: str, name: str) -> Mark | None:
-    row = tx.run(select(marks).where(marks.c.kind == kind, marks.c.tenant == tenant, marks.c.name == name)).first()
+def get(tx: Tx, kind: Kind, tenant: str, name: str, lock: bool = False) -> Mark | None:
+    query = select(marks).where(marks.c.kind == kind, marks.c.tenant == tenant, marks.c.name == name)
+    row = tx.run(query.with_for_update() if lock else query).first()
     return None if row is None else Mark(row.until, msgspec.json.decode(row.value))
 
 

@@ -19,6 +19,11 @@ def get(tx: Tx, tenant: str, name: str) -> Schedule | None:
     return None if row is None else Schedule(*row)
 
 
+def running(tx: Tx) -> list[Schedule]:
+    """Of every tenant."""
+    return [Schedule(*row) for row in tx.rows(select(schedules).where(schedules.c.next_run_at.is_not(None)))]
+
+
 def due(tx: Tx, limit: int) -> list[Schedule]:
     query = select(schedules).where(schedules.c.next_run_at <= tx.now()).order_by(schedules.c.next_run_at).limit(limit)
     return [Schedule(*row) for row in tx.rows(query)]

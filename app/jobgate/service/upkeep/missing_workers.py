@@ -1,13 +1,14 @@
 """Raising `worker.missing`: once each time that a queue goes short of workers, whichever gateway notices."""
 
+from collections import defaultdict
 from functools import partial
 
 from jobgate.rules.job import QueueId
 from jobgate.rules.times import NEVER
-from jobgate.rules.topology import QueuePicture
-from jobgate.service import topology
+from jobgate.rules.topology import Census, QueuePicture, picture
+from jobgate.service import scheduling
 from jobgate.service.gateway import Gateway
-from jobgate.store import marks
+from jobgate.store import marks, schedules, tallies
 from jobgate.store.transaction import Tx
 
 
@@ -19,17 +20,26 @@ class MissingWorkers:
     async def check(self) -> float:
         """A queue must be short at two checks in a row, so that a restart or a first enqueue raises nothing."""
         gateway = self._gateway
-        raised = await gateway.db.read(lambda tx: marks.every(tx, "worker_missing"))
+        raised, censuses, scheduled = await gateway.db.refresh_with(_read)
         short: dict[QueueId, QueuePicture] = {}
-        for tenant in gateway.db.catalog.tenants():
-            queues = (await topology.survey(gateway, tenant)).queues
-            short |= {(tenant, queue.name): queue for queue in queues if queue.missing_workers}
+        for tenant in {*gateway.db.catalog.tenants(), *scheduled}:
+            queues = partial(picture, tenant, gateway.db.catalog, censuses.get(tenant, Census()), scheduled[tenant])
+            if any(queue.missing_workers for queue in queues([])):  # an idle tenant costs no statement
+                workers = await gateway.presence.workers(tenant)
+                short |= {(tenant, queue.name): queue for queue in queues(workers) if queue.missing_workers}
         for tenant, name in (short.keys() & self._short_before) - raised.keys():
             await gateway.db.write(partial(_raise, tenant=tenant, queue=short[tenant, name]))
         for tenant, name in raised.keys() - short.keys():
             await gateway.db.write(partial(marks.clear, kind="worker_missing", tenant=tenant, name=name))
         self._short_before = set(short)
         return gateway.settings.worker_timeout_seconds / 3
+
+
+def _read(tx: Tx) -> tuple[dict[QueueId, marks.Mark], dict[str, Census], dict[str, dict[str, str]]]:
+    scheduled: dict[str, dict[str, str]] = defaultdict(dict)
+    for schedule in schedules.running(tx):
+        scheduled[schedule.tenant][schedule.name] = scheduling.target(tx.catalog, schedule).queue
+    return marks.every(tx, "worker_missing"), tallies.censuses(tx), scheduled
 
 
 def _raise(tx: Tx, tenant: str, queue: QueuePicture) -> None:

@@ -1,8 +1,10 @@
-"""Finishing the sweeps over stored jobs that a changed setting began, here or on a gateway that has since stopped."""
+"""Finishing work on stored jobs that was begun here, or on a gateway that has since stopped."""
 
 import time
 from collections.abc import Callable
+from functools import partial
 
+from jobgate.service.upkeep import bulk_trail
 from jobgate.store import marks, sweeps
 from jobgate.store.database import Database
 from jobgate.store.transaction import Tx
@@ -22,6 +24,8 @@ async def sweep_for_a_while(database: Database, sweep: Sweep, tenant: str, name:
 
 
 async def finish_sweeps(database: Database) -> float:
+    for call in await database.read(bulk_trail.abandoned):
+        await database.write(partial(bulk_trail.close, call=call))
     begun = await database.read(
         lambda tx: [(sweep, key) for kind, sweep in _SWEEPS.items() for key in marks.every(tx, kind)]
     )

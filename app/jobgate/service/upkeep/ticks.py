@@ -1,24 +1,39 @@
 """Making the jobs of schedules that are due."""
 
+import structlog
+
 from jobgate.rules import cron
 from jobgate.rules.access import Caller
 from jobgate.rules.cron import Schedule
-from jobgate.rules.errors import Problem
+from jobgate.rules.errors import Problem, Unavailable
 from jobgate.rules.times import rfc3339
 from jobgate.service import producing, scheduling
 from jobgate.service.gateway import Gateway
 from jobgate.store import enqueue, schedules
 from jobgate.store.transaction import Tx
+from jobgate.wire.fields import MIB
 
+log = structlog.get_logger()
 _BATCH = 50
+_CATCH_UP_BYTES = 4 * MIB  # in one transaction
+_AFTER_TROUBLE_SECONDS = 1
 _UNTIL_WOKEN_SECONDS = 3600  # the pulse wakes this duty when a schedule falls due
 
 
 async def run_due_schedules(gateway: Gateway) -> float:
     due = await gateway.db.refresh_with(lambda tx: schedules.due(tx, _BATCH))
+    troubled = 0
     for schedule in due:
-        await tick(gateway, schedule)
-    return 0 if due else _UNTIL_WOKEN_SECONDS
+        try:
+            await tick(gateway, schedule)
+        except Unavailable:
+            raise
+        except Exception:  # it stays due, and must not hold up those behind it
+            log.exception("A schedule could not tick", tenant=schedule.tenant, schedule=schedule.name)
+            troubled += 1
+    if not due:
+        return _UNTIL_WOKEN_SECONDS
+    return _AFTER_TROUBLE_SECONDS if troubled == len(due) else 0
 
 
 async def tick(gateway: Gateway, schedule: Schedule) -> None:
@@ -26,6 +41,8 @@ async def tick(gateway: Gateway, schedule: Schedule) -> None:
     now = max(gateway.db.now(), schedule.next_run_at or 0)
     ticks = cron.ticks_to_run(schedule, now)
     following = next(cron.ticks_after(schedule.cron, schedule.timezone, now), None)
+    if len(ticks) > (most := max(1, _CATCH_UP_BYTES // len(schedule.job))) and schedule.missed == "all":
+        ticks, following = ticks[:most], ticks[most]
     jobs = [scheduling.job_for(schedule, moment) for moment in ticks]
     submission = await producing.prepare(gateway, Caller(schedule.tenant, "schedule"), jobs)
 
