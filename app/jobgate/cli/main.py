@@ -5,11 +5,24 @@ from importlib import import_module
 
 import typer
 
+from jobgate import __version__
+
 # Each command's module. The module has a function or a group of commands by the command's name.
 _COMMANDS = {
     "serve": "server",
-    "work": "work",
     "demo": "demo",
+    "work": "work",
+    "enqueue": "enqueue",
+    "topology": "topology",
+    "events": "events",
+    "apply": "apply",
+    "relay": "relay",
+    "queues": "queues",
+    "jobs": "jobs",
+    "failed": "failed",
+    "types": "job_types",
+    "schedules": "schedules",
+    "keys": "keys",
     "db": "server",
 }
 
@@ -26,16 +39,16 @@ def build(wanted: str | None = None) -> typer.Typer:
     return app
 
 
-def _root(
-    version: bool = typer.Option(False, "--version", is_eager=True, callback=lambda asked: _version(asked)),
-) -> None:
-    """An HTTP job-queue gateway. Commands that call one read JOBGATE_URL, JOBGATE_KEY and JOBGATE_TENANT."""
-
-
 def _version(asked: bool) -> None:
     if asked:
-        typer.echo(f"jobgate {import_module('jobgate').__version__}")
+        typer.echo(f"jobgate {__version__}")
         raise typer.Exit
+
+
+def _root(
+    version: bool = typer.Option(False, "--version", is_eager=True, callback=_version),
+) -> None:
+    """An HTTP job-queue gateway. Commands that call one read JOBGATE_URL, JOBGATE_KEY and JOBGATE_TENANT."""
 
 
 def main() -> None:

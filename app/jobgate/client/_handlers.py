@@ -5,11 +5,11 @@ import typing
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from jobgate.client._context import Context, Held
 from jobgate.client._errors import JobgateError, PermanentFailure
-from jobgate.client._jobs import adapter_of, declaration_of, to_json
+from jobgate.client._jobs import declaration_of, to_json
 from jobgate.client._json import RawJson, loads
 from jobgate.client._session import Handler
 
@@ -28,7 +28,7 @@ def _hydrator(annotation: Any) -> Callable[[str], Any]:
         return loads
     if annotation is RawJson:
         return RawJson
-    validate = adapter_of(annotation).validate_json
+    validate = TypeAdapter(annotation).validate_json
 
     def hydrate(text: str) -> Any:
         try:

@@ -43,9 +43,7 @@ def declaration_of(cls: object) -> Declaration:
     return found
 
 
-@cache
-def adapter_of(cls: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(cls)
+adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def to_json(value: object) -> RawJson:
@@ -91,7 +89,7 @@ class NewJob:
             raise TypeError(f"{type(job).__name__} is the payload and declares its version; give neither beside it.")
         else:
             declared = declaration_of(type(job))
-            plain = adapter_of(job.__class__).dump_python(job, mode="json", by_alias=True, round_trip=True)
+            plain = adapter_of(type(job)).dump_python(job, mode="json", by_alias=True, round_trip=True)
             self._fields = {"type": declared.type, "version": declared.version, "payload": to_json(plain)}
             if declared.queue:
                 self._fields["queue"] = declared.queue

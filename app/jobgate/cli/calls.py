@@ -1,0 +1,35 @@
+"""Calling the gateway from a command. Payloads in replies stay as text, so that their digits survive."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from jobgate.client._json import loads_verbatim
+from jobgate.client._transport import Call, Gateways, Transport
+
+
+@cache
+def transport() -> Transport:
+    # A person is waiting, so a gateway that is away is reported soon. Bulk calls may take long to answer.
+    return Transport(Gateways(timeout=120, retry_seconds=2))
+
+
+def call(method: str, path: str, body: object = None, repeatable: bool | None = None, **query: object) -> Any:
+    repeatable = method != "POST" if repeatable is None else repeatable
+    return transport().send(Call(method, path, body, given(query), repeatable=repeatable, parse=loads_verbatim))
+
+
+def pages(name: str, query: Mapping[str, Any] | None = None, most: int | None = None) -> Iterator[dict[str, Any]]:
+    """Every item of the listing `/v1/<name>`, or the first `most`."""
+    cursor = None
+    while most is None or most > 0:
+        page = call("GET", f"/v1/{name}", **{"limit": min(most or 1000, 1000), **(query or {}), "cursor": cursor})
+        yield from page[name]
+        if (cursor := page["next_cursor"]) is None:
+            return
+        most = most and most - len(page[name])
+
+
+def given(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the options that were not given. An empty one stays, to be refused and not to widen a filter."""
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,115 @@
+"""Reading files and arguments as people write them."""
+
+import codecs
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from jobgate.cli.output import CommandError
+from jobgate.client._json import RawJson, checked, envelope_at, raw_at, skip_space, walk
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_BETWEEN_VALUES = " \t\r\n\ufeff\x1e"  # files joined by `cat` keep their marks; RFC 7464 adds separators
+
+
+def read_text(path: Path) -> str:
+    """`-` is standard input. PowerShell's `>` writes UTF-16, and Notepad a byte order mark."""
+    try:
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    except OSError as error:
+        raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
+    if data.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        raise CommandError(f"{path} is compressed. Unpack it first.")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    encoding = encoding or (json.detect_encoding(data) if b"\x00" in data[:4] else "utf-8")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CommandError(f"{path}, line {line}: this is not {encoding.upper()}. Save the file as UTF-8.") from None
+    text = text.lstrip("\ufeff").rstrip("\x1a\x00")
+    return text if "\n" in text else text.replace("\r", "\n")
+
+
+def json_argument(text: str, name: str) -> RawJson:
+    """JSON given in place, or as `@FILE`."""
+    source = text[1:] if text.startswith("@") else name
+    try:
+        text = read_text(Path(source)) if text.startswith("@") else text
+        text.encode()
+        return checked(text)
+    except UnicodeEncodeError:
+        raise CommandError(f"{name} is not UTF-8.") from None
+    except json.JSONDecodeError as error:
+        raise _not_json(source, error) from None
+
+
+def _not_json(source: object, error: json.JSONDecodeError) -> CommandError:
+    found = error.doc[error.pos : error.pos + 1]
+    hint = {"'": "JSON needs double quotes", "/": "JSON has no comments", "#": "JSON has no comments"}.get(found)
+    if found in ("}", "]") and error.doc[: error.pos].rstrip().endswith(","):
+        hint = "JSON allows no comma after the last item"
+    cause = hint or error.msg.removesuffix(" at").removesuffix(" starting")
+    return CommandError(f"{source}, line {error.lineno}, column {error.colno}: not valid JSON ({cause}).")
+
+
+def read_values(path: Path, as_payloads: bool) -> list[tuple[int, Any]]:
+    """Each value of a JSON or JSON Lines file, with its line. A file that is one array gives its items."""
+    text = read_text(path)
+    parse: Callable[[str, int], tuple[Any, int]] = raw_at if as_payloads else envelope_at
+    found: list[tuple[int, Any]] = []
+
+    def read(_: str | None, start: int) -> int:
+        value, end = parse(text, start)
+        found.append((start, value))
+        return end
+
+    def read_member(key: str | None, start: int) -> int:
+        return walk(text, start, read) if key == "jobs" else raw_at(text, start)[1]
+
+    try:
+        starts = list(_starts(path, text))
+        for start in starts:
+            if text[start] == "[" and (len(starts) == 1 or not as_payloads):
+                walk(text, start, read)
+                continue
+            read(None, start)
+            value = found[-1][1]
+            if isinstance(value, dict) and isinstance(value.get("jobs"), list) and "type" not in value:
+                found.pop()  # a batch's body, or the output of `jobs list`
+                walk(text, start, read_member)
+    except json.JSONDecodeError as error:
+        raise _not_json(path, error) from None
+    line, counted_to, numbered = 1, 0, []
+    for start, value in found:
+        line, counted_to = line + text.count("\n", counted_to, start), start
+        numbered.append((line, value))
+    return numbered
+
+
+def _starts(path: Path, text: str) -> Iterator[int]:
+    position = 0
+    while True:
+        while position < len(text) and text[position] in _BETWEEN_VALUES:
+            position += 1
+        if position == len(text):
+            return
+        try:
+            end = raw_at(text, position)[1]
+        except json.JSONDecodeError as error:
+            began = text.count("\n", 0, position) + 1
+            if error.lineno == began:
+                raise
+            # A line that was cut short shows only at the next one.
+            raise CommandError(f"{_not_json(path, error)} The value began on line {began}.") from None
+        if text[position] not in '{["' and skip_space(text, end) == end < len(text):  # 2030-01-31 is not three numbers
+            raise json.JSONDecodeError("Extra data", text, end)
+        yield position
+        position = end

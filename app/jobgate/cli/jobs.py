@@ -1,0 +1,90 @@
+"""`jobgate jobs`."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from jobgate.cli.calls import call, given
+from jobgate.cli.files import json_argument
+from jobgate.cli.output import Column, Format, FormatOption, record, safe, say
+from jobgate.cli.selection import (
+    All,
+    DryRun,
+    Filter,
+    Ids,
+    Limit,
+    States,
+    WithPayloads,
+    bulk_body,
+    filtered,
+    list_jobs,
+    run_bulk,
+)
+from jobgate.client._transport import path_of
+
+jobs = typer.Typer(help="Find, cancel and migrate jobs.", no_args_is_help=True)
+
+
+@jobs.command("list")
+@filtered
+def list_(
+    chosen: Filter,
+    state: States = None,
+    limit: Limit = 100,
+    payloads: WithPayloads = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """List jobs, newest first."""
+    columns: list[Column] = ["id", "queue", "type", "version", "state", "attempt", "group", "created_at"]
+    list_jobs(chosen | given({"state": state}), limit, payloads, format, columns)
+
+
+@jobs.command()
+def show(
+    id: str,
+    wait: Annotated[float, Option(min=0, max=60, help="Seconds to wait for it to finish.")] = 0,
+    format: FormatOption = Format.table,
+) -> None:
+    """Show one job, with its payload and errors."""
+    job = call("GET", path_of("jobs", id), wait_seconds=wait)
+    errors = job.pop("errors") if format is Format.table else []
+    record(format, job)
+    for error in errors:
+        say("\n" + safe(f"Attempt {error['attempt']} at {error['at']}: {error['code']}: {error['message'] or '-'}"))
+        for line in (error["trace"] or "").splitlines():
+            say(f"  {safe(line)}")
+
+
+@jobs.command()
+@filtered
+def cancel(
+    chosen: Filter,
+    ids: Ids = None,
+    state: States = None,
+    all: All = False,
+    dry_run: DryRun = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """Cancel unfinished jobs. A running one is asked to stop."""
+    run_bulk("cancel", "Cancelled", bulk_body(chosen | given({"state": state}), ids, all), dry_run, format)
+
+
+@jobs.command()
+@filtered
+def migrate(
+    chosen: Filter,
+    ids: Ids = None,
+    state: States = None,
+    to_type: str | None = None,
+    to_version: int | None = None,
+    patch: Annotated[str | None, Option(help="A JSON Patch for each payload, or @FILE.")] = None,
+    dry_run: DryRun = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """Move the waiting and failed jobs of one --type and --version to another."""
+    if not {"type", "version"} <= chosen.keys():
+        raise typer.BadParameter("Give the --type and the --version to migrate from.")
+    change = {"to": given({"type": to_type, "version": to_version}), "patch": patch and json_argument(patch, "--patch")}
+    body = bulk_body(chosen | given({"state": state}), ids, False) | given(change)
+    run_bulk("migrate", "Migrated", body, dry_run, format)

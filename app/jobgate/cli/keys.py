@@ -1,0 +1,38 @@
+"""`jobgate keys`."""
+
+from typing import Annotated
+
+import typer
+
+from jobgate.cli.calls import call, pages
+from jobgate.cli.output import Format, FormatOption, listing, report, say
+from jobgate.client._transport import path_of
+
+keys = typer.Typer(help="Make, list and revoke keys.", no_args_is_help=True)
+
+
+@keys.command("list")
+def list_(format: FormatOption = Format.table) -> None:
+    """List the tenant's keys."""
+    listing(format, "keys", pages("keys"), ["id", "name", "scopes", "queues", "created_at"])
+
+
+@keys.command()
+def create(
+    name: str,
+    scope: Annotated[list[str], typer.Option(help="produce, consume, observe, operate or admin. May be repeated.")],
+    queue: Annotated[list[str] | None, typer.Option(help="A glob that its queues must match. May be repeated.")] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Make a key, and print its secret alone on standard output."""
+    scopes = [one.strip() for some in scope for one in some.split(",")]
+    made = call("POST", "/v1/keys", {"name": name, "scopes": scopes, "queues": queue})
+    report(format, made, made["key"])
+    say(f"Made the key {made['id']}. Its secret is not shown again.", err=True)
+
+
+@keys.command()
+def revoke(id: str, format: FormatOption = Format.table) -> None:
+    """Revoke a key, on every gateway within 2 seconds."""
+    call("DELETE", path_of("keys", id))
+    report(format, {"revoked": id}, f"Revoked {id}.")

@@ -1,0 +1,85 @@
+"""`jobgate schedules`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from jobgate.cli.calls import call, given, pages
+from jobgate.cli.files import json_argument
+from jobgate.cli.output import Column, Format, FormatOption, listing, record, report
+from jobgate.client._transport import path_of
+
+schedules = typer.Typer(help="Make jobs by the clock.", no_args_is_help=True)
+
+
+@schedules.command("list")
+def list_(format: FormatOption = Format.table) -> None:
+    """List schedules."""
+    columns: list[Column] = [
+        *("name", "cron", "timezone"),
+        ("type", lambda schedule: schedule["job"]["type"]),
+        ("next_run", lambda schedule: schedule["next_runs"][:1]),
+        *("last_run_at", "paused"),
+    ]
+    listing(format, "schedules", pages("schedules"), columns)
+
+
+@schedules.command()
+def show(name: str, format: FormatOption = Format.table) -> None:
+    """Show a schedule and its next five runs."""
+    record(format, call("GET", path_of("schedules", name)))
+
+
+@schedules.command("set")
+def set_(
+    name: str,
+    cron: Annotated[str, Argument(help="Five fields, or six with seconds first. Quote it.")],
+    type: str,
+    payload: Annotated[str | None, Argument(help="JSON, or @FILE.")] = None,
+    timezone: str = "UTC",
+    missed: Annotated[str, Option(help="Which ticks to make up: latest, skip or all.")] = "latest",
+    version: int | None = None,
+    queue: str | None = None,
+    group: str | None = None,
+    priority: int | None = None,
+    unique_key: Annotated[str | None, Option(help="Skips a tick while the last one's job is unfinished.")] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Make or replace a schedule."""
+    job = {"type": type, "payload": None if payload is None else json_argument(payload, "The payload")}
+    options = {"version": version, "queue": queue, "group": group, "priority": priority, "unique_key": unique_key}
+    body = {"cron": cron, "timezone": timezone, "missed": missed, "job": given(job | options)}
+    record(format, call("PUT", path_of("schedules", name), body))
+
+
+def _set_paused(name: str, paused: bool) -> object:
+    now = call("GET", path_of("schedules", name))
+    kept = {field: now[field] for field in ("cron", "timezone", "job", "missed")}
+    return call("PUT", path_of("schedules", name), kept | {"paused": paused})
+
+
+@schedules.command()
+def pause(name: str, format: FormatOption = Format.table) -> None:
+    """Stop a schedule's ticks."""
+    report(format, _set_paused(name, True), f"Paused {name}.")
+
+
+@schedules.command()
+def resume(name: str, format: FormatOption = Format.table) -> None:
+    """Start a paused schedule's ticks again."""
+    report(format, _set_paused(name, False), f"Resumed {name}.")
+
+
+@schedules.command()
+def run(name: str, format: FormatOption = Format.table) -> None:
+    """Make a schedule's job now, and print its id."""
+    made = call("POST", path_of("schedules", name, "run"))
+    report(format, made, made["id"])
+
+
+@schedules.command()
+def delete(name: str, format: FormatOption = Format.table) -> None:
+    """Delete a schedule. The jobs that it made stay."""
+    call("DELETE", path_of("schedules", name))
+    report(format, {"deleted": name}, f"Deleted {name}.")

@@ -1,0 +1,1 @@
+"""Internal. Moves rows from an outbox table in an application's database to a gateway."""

@@ -1,0 +1,143 @@
+"""The outbox table. No transaction stays open while the gateway is called, so the application never waits on one."""
+
+import asyncio
+import os
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql, postgresql, sqlite
+from sqlalchemy.schema import CreateIndex, CreateTable
+
+from jobgate.client import JobgateError
+from jobgate.rules.errors import StartupError
+from jobgate.store.dialects import dialect_for
+
+T = TypeVar("T")
+Row = Mapping[Any, Any]
+_BATCH_ROWS = 200
+_TIMEOUT_SECONDS = 20
+_TEXT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql")
+_ENGINES: dict[str, Any] = {"sqlite": sqlite, "postgresql": postgresql, "mysql": mysql}
+
+
+class DatabaseAway(JobgateError):
+    pass
+
+
+def _table(name: str) -> sa.Table:
+    schema, _, name = name.rpartition(".")
+    return sa.Table(
+        name,
+        sa.MetaData(),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("type", sa.String(200), nullable=False),
+        sa.Column("version", sa.Integer),
+        sa.Column("queue", sa.String(128)),
+        sa.Column("payload", _TEXT),  # not a JSON column, which would rewrite the digits
+        sa.Column("metadata", _TEXT),
+        sa.Column("options", _TEXT),
+        sa.Column("relay_key", sa.String(32)),
+        sa.Column("claimed_at", sa.BigInteger),
+        sa.Column("refusal", sa.String(700)),
+        sa.Index(f"{name}_pending", "refusal", "id"),
+        schema=schema or None,
+        mysql_engine="InnoDB",
+        mysql_charset="utf8mb4",
+    )
+
+
+def definition(engine: str, name: str) -> str:
+    table, dialect = _table(name), _ENGINES[engine].dialect()
+    parts: list[sa.ClauseElement] = [CreateTable(table), *map(CreateIndex, table.indexes)]
+    statements = (str(part.compile(dialect=dialect)) for part in parts)
+    return "\n".join(statement.strip().replace(" \n", "\n").replace("\t", "  ") + ";" for statement in statements)
+
+
+class Outbox:
+    def __init__(self, url: str, name: str) -> None:
+        try:
+            self._dialect = dialect_for(url, 1, _TIMEOUT_SECONDS)
+        except StartupError as error:
+            raise JobgateError(str(error).replace("JOBGATE_DATABASE_URL", "JOBGATE_OUTBOX_URL")) from None
+        self._table = _table(name)
+        self._sqlite = self._dialect.name == "sqlite"
+        self._prepared = self._sqlite  # there, preparing would switch the application's file to WAL
+        if self._sqlite and not os.path.isfile(self._dialect.place):
+            raise JobgateError(f"There is no SQLite file at {self._dialect.place}.")
+
+    async def close(self) -> None:
+        await self._dialect.close()
+
+    async def _run(self, work: Callable[[sa.Connection], T], writes: bool = True) -> T:
+        dialect, connected = self._dialect, False
+
+        def transact() -> T:
+            nonlocal connected
+            with dialect.connect(writes) as connection:
+                connected = True
+                if self._sqlite and writes:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                result = work(connection)
+                connection.commit()
+                return result
+
+        try:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                if not self._prepared:
+                    await dialect.prepare()
+                    self._prepared = True
+                return await dialect.run(transact, writes)
+        except Exception as error:
+            cause = getattr(error, "orig", None) or error
+            said = (str(cause).strip() or type(cause).__name__).splitlines()[0][:200].rstrip(".")
+            lost = isinstance(error, OSError) or getattr(error, "connection_invalidated", False)
+            if lost or not connected or dialect.trouble(cause):
+                raise DatabaseAway(f"The database at {dialect.place} is unavailable: {said}.") from None
+            if not isinstance(error, sa.exc.DBAPIError):
+                raise
+            raise JobgateError(
+                f"The table {self._table.fullname} cannot be used: {said}. "
+                f"`jobgate relay --ddl {dialect.name}` prints what it must be."
+            ) from None
+
+    async def claim(self) -> Sequence[Row]:
+        """The oldest rows, each with a random key that is committed before the row is ever sent.
+
+        The row's id would not do as that key: ids come again after a TRUNCATE, and in another application's table.
+        """
+        table, c = self._table, self._table.c
+        pending = c.refusal.is_(None)
+        # With refusal in the order, PostgreSQL too reads the index and does not step over every refused row.
+        oldest = sa.select(c.id).where(pending).order_by(c.refusal, c.id).limit(_BATCH_ROWS)
+        if not (ids := await self._run(lambda connection: connection.scalars(oldest).all(), writes=False)):
+            return []
+        stamp = (
+            table.update()
+            .where(c.id == sa.bindparam("row"), c.claimed_at.is_(None), pending)
+            .values(relay_key=sa.func.coalesce(c.relay_key, sa.bindparam("key")), claimed_at=int(time.time()))
+        )
+        # SQLite lets any bytes into a text column, and its driver would fail the whole read on one such row.
+        raw = ("type", "queue", "payload", "metadata", "options") if self._sqlite else ()
+        columns = [sa.cast(column, sa.LargeBinary).label(column.name) if column.name in raw else column for column in c]
+        claimed = sa.select(*columns).where(c.id.in_(ids), c.claimed_at.is_not(None), pending).order_by(c.id)
+
+        def work(connection: sa.Connection) -> Sequence[Row]:
+            connection.execute(stamp, [{"row": row_id, "key": uuid.uuid4().hex} for row_id in ids])
+            return connection.execute(claimed).mappings().all()
+
+        return await self._run(work)
+
+    def _these(self, rows: Sequence[Row]) -> sa.ColumnElement[bool]:
+        c = self._table.c
+        return c.id.in_([row["id"] for row in rows]) & c.relay_key.in_([row["relay_key"] for row in rows])
+
+    async def remove(self, rows: Sequence[Row]) -> None:
+        await self._run(lambda connection: connection.execute(self._table.delete().where(self._these(rows))))
+
+    async def set_aside(self, row: Row, reason: str) -> None:
+        reason = reason.encode(errors="replace").decode().replace("\x00", "")[:700]
+        change = self._table.update().where(self._these([row])).values(refusal=reason, claimed_at=None)
+        await self._run(lambda connection: connection.execute(change))
