@@ -18,6 +18,7 @@ from pathlib import Path
 
 import asyncmy
 import asyncpg
+import redis
 
 
 class MissingProgram(Exception):
@@ -110,7 +111,7 @@ class Server:
         pids = self.pids()
         self.send(signal.SIGKILL)
         self.process.wait()
-        eventually(lambda: not any(map(_alive, pids)))
+        eventually(lambda: not any(map(alive, pids)))
 
     def stop(self):
         if self.process and self.process.poll() is None:
@@ -132,7 +133,7 @@ class Server:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _alive(pid):
+def alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
@@ -243,5 +244,86 @@ class Redis(Server):
     def command(self):
         return [self.binary, "--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *self.options]
 
+    def answers(self):
+        with socket.create_connection(("127.0.0.1", self.port), timeout=1) as connection:
+            connection.sendall(b"PING\r\n")
+            return not connection.recv(100).startswith(b"-LOADING")
 
+    def call(self, *words, password=None):
+        with redis.Redis("127.0.0.1", self.port, password=password, protocol=2, socket_timeout=30) as client:
+            return client.execute_command(*words)
+
+    def limit_memory(self, limit):
+        """1 makes it refuse every write, and 0 lifts the limit."""
+        self.call("CONFIG", "SET", "maxmemory", limit)
+
+    def snapshot(self):
+        self.call("SAVE")
+        saved = (self.folder / "dump.rdb").read_bytes()
+        (self.folder / "dump.rdb").unlink()
+        return saved
+
+    def restore(self, snapshot):
+        self.kill()
+        (self.folder / "dump.rdb").write_bytes(snapshot)
+        self.start()
+        (self.folder / "dump.rdb").unlink()
+
+
+class MySQL(MariaDB):
+    """Oracle's server, which Debian does not ship. scripts/test-other-servers installs it."""
+
+    def __init__(self, *settings):
+        self.binary = os.environ["JOBGATE_TEST_MYSQLD"]
+        self.settings = ("mysqlx=OFF", "skip-log-bin", "performance-schema=OFF", *settings)
+        Server.__init__(self)
+
+    def initialise(self):
+        self.run(self.binary, *self.options(), "--initialize-insecure")
+
+
+class PgBouncer(Server):
+    """In transaction mode. Server connections are few and taken in turn, so that reliance on a session shows."""
+
+    def __init__(self, postgresql):
+        self.binary = program("pgbouncer")
+        self.postgresql = postgresql
+        super().__init__()
+
+    def initialise(self):
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgresql.port} user=jobgate\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\ndefault_pool_size = 6\n"
+            "max_client_conn = 500\nserver_idle_timeout = 10\nserver_login_retry = 1\n"
+        )
+
+    def command(self):
+        return [self.binary, "pgbouncer.ini"]
+
+    def in_front_of(self, url):
+        return url.replace(f":{self.postgresql.port}/", f":{self.port}/")
+
+
+class PooledPostgreSQL(PostgreSQL):
+    """PostgreSQL whose new databases are reached through PgBouncer."""
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            stack.callback(super().__enter__().stop)
+            self.pooler = stack.enter_context(PgBouncer(self))
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        if hasattr(self, "_running"):
+            self._running.close()
+        super().__exit__()
+
+    def new_database(self):
+        return self.pooler.in_front_of(super().new_database())
+
+
+_OTHER_SERVERS = {"": {}, "mysql": {"mysql": MySQL}, "pgbouncer": {"postgresql": PooledPostgreSQL}}
 ENGINES = {"sqlite": SQLite, "postgresql": PostgreSQL, "mysql": MariaDB}
+ENGINES |= _OTHER_SERVERS[os.environ.get("JOBGATE_TEST_OTHER_SERVER", "")]

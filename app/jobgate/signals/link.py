@@ -85,7 +85,11 @@ class RedisLink:
             finally:
                 for close in (subscription.aclose, *(client.aclose for client in clients)):
                     with contextlib.suppress(Exception):
-                        await asyncio.wait_for(close(), _REQUEST_SECONDS)
+                        async with asyncio.timeout(_REQUEST_SECONDS):
+                            await close()
+            # A cancellation that coincides with a failure is swallowed, and the gateway would never stop.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
             await asyncio.sleep(_RECONNECT_EVERY)
         self.tried.set()
 

@@ -1,0 +1,1 @@
+"""The fault suite. docs/fault-testing.md describes it."""

@@ -1,0 +1,62 @@
+"""The long run, behind scripts/faults."""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+
+import msgspec
+
+from tests.faults.checker import check
+from tests.faults.run import Run
+from tests.support.servers import ENGINES
+
+_SECONDS_PER_FAULT = 3.5
+
+
+def run_on(engine, options):
+    """Returns the engine's column of the table, and whether every promise held."""
+
+    def tell(number, name):
+        print(f"{engine}: fault {number} of {options.faults}, {name}", file=sys.stderr)
+
+    pace = options.jobs / (options.faults * _SECONDS_PER_FAULT)
+    with contextlib.closing(Run(engine, options.seed, options.jobs, pace)) as run:
+        history = run.suffer(options.faults, rest_seconds=1.2, on_fault=tell)
+        verdict = check(history)
+        verdict.violations["exceptions logged"] = run.exceptions()
+    if broken := verdict.broken():
+        with tempfile.NamedTemporaryFile(prefix=f"jobgate-history-{engine}-", suffix=".json", delete=False) as kept:
+            kept.write(msgspec.json.encode(history))
+        for kind, found in broken.items():
+            print(f"{engine}: {kind}: {found[:5]}", file=sys.stderr)
+        print(f"{engine}: the history is in {kept.name}", file=sys.stderr)
+    column = {name: f"{count:,}" for name, count in verdict.seen.items()}
+    column["slowest topology call as Redis went"] = f"{run.slowest_without_redis:.2f} s"
+    column["slowest return to Redis"] = f"{run.slowest_return:.2f} s"
+    column |= {kind: f"{len(found):,}" for kind, found in verdict.violations.items()}
+    return column | {"result": "FAILED" if broken else "passed"}, not broken
+
+
+def positive(text):
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError(f"must be 1 or more; got {number}")
+    return number
+
+
+def main():
+    parser = argparse.ArgumentParser("scripts/faults", description="Checks the gateway's promises under faults.")
+    parser.add_argument("engine", nargs="?", choices=list(ENGINES), help="by default each in turn")
+    parser.add_argument("--jobs", type=positive, default=100_000, help="at least this many (%(default)s)")
+    parser.add_argument("--faults", type=positive, default=50, help="(%(default)s)")
+    parser.add_argument("--seed", type=int, default=1, help="fixes the order of the faults (%(default)s)")
+    options = parser.parse_args()
+    engines = [options.engine] if options.engine else list(ENGINES)
+    columns, held = zip(*(run_on(engine, options) for engine in engines), strict=True)
+    rows = [["", *engines], *([name, *(column[name] for column in columns)] for name in columns[0])]
+    for name, *cells in rows:
+        print(f"{name:36}" + "".join(f"{cell:>12}" for cell in cells))
+    return 0 if all(held) else 1
+
+
+sys.exit(main())

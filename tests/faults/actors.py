@@ -1,0 +1,169 @@
+"""Producer and worker processes. They speak plain HTTP, write every call to a file, and end when their input does."""
+
+import http.client
+import itertools
+import json
+import os
+import random
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+import msgspec
+
+from tests.faults.history import Enqueue, Lease, Limits, Reserve, Sent, Settle
+
+LEASE_SECONDS = 1.5
+LIMITS = {
+    "plain": Limits(),
+    "careless": Limits(),  # its producer has no idempotency keys, and never resends
+    "ordered": Limits(group_concurrency=1),
+    "shared": Limits(group_concurrency=3),
+    "capped": Limits(concurrency=25),
+    "metered": Limits(rate_limit={"jobs": 40, "per_seconds": 0.5}),
+}
+_SHARES = {"plain": 0.5, "careless": 0.2, "ordered": 0.12, "shared": 0.06, "capped": 0.06, "metered": 0.06}
+_GROUPS = {"ordered": 100, "shared": 12}
+_VERBS = {"ack": 91, "fail": 4, "release": 3, "give_up": 1, "abandon": 1}
+_FIELDS = {"fail": {"delay_seconds": 0.05}, "give_up": {"permanent": True}}
+_WORKER_THREADS = 3
+_stopping = threading.Event()
+
+
+class Plan(msgspec.Struct):
+    role: str
+    seed: str
+    ports: list[int]
+    headers: dict[str, str]
+    record: str
+    jobs: int
+    jobs_per_second: float
+
+
+class Caller:
+    """Picks a gateway at random for each call, as a load balancer would."""
+
+    def __init__(self, plan, name, record):
+        self.plan, self.name, self._record = plan, name, record
+        self.random = random.Random(f"{plan.seed} {name}")
+        self._connections = [http.client.HTTPConnection("127.0.0.1", port, timeout=60) for port in plan.ports]
+
+    def post(self, path, body, headers=None):
+        """Returns the reply, or None without one, and the fields that every record has."""
+        connection, started = random.choice(self._connections), time.time()
+        reply, outcome, detail = None, "accepted", ""
+        try:
+            connection.request("POST", path, json.dumps(body).encode(), self.plan.headers | (headers or {}))
+            response = connection.getresponse()
+            text = response.read()
+            if response.status in (200, 201):
+                reply = json.loads(text)
+            else:
+                outcome, detail = "unknown" if response.status == 503 else "unexpected", text.decode()
+        except (OSError, http.client.HTTPException) as error:
+            outcome, detail = "unknown", repr(error)
+        call = {"started": started, "ended": time.time(), "outcome": outcome, "detail": detail}
+        if reply is None:
+            for each in self._connections:  # a dead one kept for later would blame the next fault
+                each.close()
+            time.sleep(0.05)
+        return reply, call
+
+    def record(self, *calls):
+        os.write(self._record, msgspec.json.Encoder().encode_lines(calls))
+
+
+def produce(caller, queue):
+    """Sends its share of the jobs in bursts, and then goes on slowly until it is stopped."""
+    plan, numbers, accepted = caller.plan, itertools.count(), 0
+    wanted, groups = plan.jobs * _SHARES[queue], _GROUPS.get(queue)
+    while accepted < wanted or not _stopping.is_set():
+        jobs = [
+            Sent(f"{queue}-{next(numbers)}", queue, groups and f"g{caller.random.randrange(groups)}")
+            for _ in range(caller.random.randint(1, 60))
+        ]
+        pace = plan.jobs_per_second * _SHARES[queue] * (1 if accepted < wanted else 0.25)
+        next_burst = time.monotonic() + len(jobs) / pace
+        body = {"jobs": [{"type": "t", "queue": queue, "group": job.group, "payload": job.name} for job in jobs]}
+        key = {} if queue == "careless" else {"Idempotency-Key": jobs[0].name}
+        while True:
+            reply, call = caller.post("/v1/jobs/batch", body, key)
+            ids = [job["id"] for job in reply["jobs"]] if reply else []
+            caller.record(Enqueue(jobs, ids, **call))
+            if call["outcome"] != "unknown" or not key:
+                break
+        if call["outcome"] == "unexpected":
+            return
+        accepted += len(ids)
+        _stopping.wait(next_burst - time.monotonic())
+
+
+def work(caller):
+    choose = caller.random
+    while not _stopping.is_set():
+        poll = {"queues": choose.sample(list(LIMITS), len(LIMITS)), "max_jobs": choose.randint(1, 100)}
+        poll |= {"wait_seconds": 1, "lease_seconds": LEASE_SECONDS, "worker_id": caller.name}
+        reply, call = caller.post("/v1/reserve", poll)
+        leases = [
+            Lease(j["id"], j["payload"], j["queue"], j["lease_token"], j["attempt"], j["lease_seconds"], _expiry(j))
+            for j in (reply["jobs"] if reply else ())
+        ]
+        caller.record(Reserve(leases, **call))
+        if leases:
+            time.sleep(choose.uniform(0.02, 0.15))
+            if choose.random() < 0.2:
+                _settle(caller, [("extend", lease) for lease in leases])
+            verbs = choose.choices(list(_VERBS), list(_VERBS.values()), k=len(leases))
+            _settle(caller, [(verb, lease) for verb, lease in zip(verbs, leases, strict=True) if verb != "abandon"])
+
+
+def _settle(caller, items):
+    """Resends until it is answered, however late that is."""
+    body = {}
+    for verb, lease in items:
+        item = {"id": lease.id, "lease_token": lease.token, **_FIELDS.get(verb, {})}
+        body.setdefault("fail" if verb == "give_up" else verb, []).append(item)
+    while items:
+        reply, call = caller.post("/v1/settle", body)
+        answers = {answer["id"]: answer for verb in body for answer in reply[verb]} if reply else {}
+        records = [Settle(verb, lease.token, **call | _outcome(answers.get(lease.id))) for verb, lease in items]
+        caller.record(*records)
+        if call["outcome"] != "unknown":
+            return
+
+
+def _outcome(answer):
+    if answer is None:
+        return {}
+    if answer["ok"]:
+        return {"expires": _expiry(answer)} if answer.get("lease_expires_at") else {}
+    return {"outcome": "refused" if answer["code"] == "lease_lost" else "unexpected", "detail": json.dumps(answer)}
+
+
+def _expiry(job):
+    return datetime.fromisoformat(job["lease_expires_at"]).timestamp()
+
+
+def main():
+    plan = msgspec.json.decode(sys.stdin.readline(), type=Plan)
+    record = os.open(plan.record, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    with ThreadPoolExecutor(len(LIMITS)) as threads:
+        if plan.role == "producer":
+            running = [threads.submit(produce, Caller(plan, queue, record), queue) for queue in LIMITS]
+        else:
+            running = [threads.submit(work, Caller(plan, f"{plan.role}.{n}", record)) for n in range(_WORKER_THREADS)]
+        parent = os.getppid()
+        sys.stdin.read()
+        _stopping.set()
+        while not all(each.done() for each in running):
+            time.sleep(0.1)
+            if os.getppid() != parent:  # nobody will bring the gateways back, so a resend would never end
+                os._exit(1)
+        for each in running:
+            each.result()
+
+
+if __name__ == "__main__":
+    main()

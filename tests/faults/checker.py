@@ -1,0 +1,207 @@
+"""Judging a history. Pure, and it accuses only where every reading of the uncertain calls breaks a promise.
+
+A reply's time is when the worker saw it, and a settlement's is when the worker began it, so a lease counts as held
+only while it certainly was.
+"""
+
+import heapq
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from tests.faults.history import Enqueue, Lease, Reserve, Settle
+
+_ROUNDING = 0.002  # replies give times in milliseconds
+_FINISHES = {"ack": "succeeded", "give_up": "failed"}
+
+
+@dataclass
+class Verdict:
+    seen: dict[str, int]
+    violations: dict[str, list[str]]
+
+    def broken(self):
+        return {kind: found for kind, found in self.violations.items() if found}
+
+
+@dataclass
+class Holding:
+    """A lease, and what its holder did with it that may have taken effect."""
+
+    lease: Lease
+    call: Reserve
+    settlements: list[Settle] = field(default_factory=list)
+
+    def accepted(self, *verbs):
+        return [each for each in self.settlements if each.outcome == "accepted" and (not verbs or each.verb in verbs)]
+
+    def first_tried(self, *verbs):
+        return min((each.started for each in self.settlements if each.verb in verbs), default=math.inf)
+
+    def spans(self):
+        """When it was certainly valid. An extension may revive a lapsed lease, so there can be gaps."""
+        let_go = self.first_tried("fail", "release", *_FINISHES)
+        grants = [(self.call.ended, self.lease.expires), *((e.ended, e.expires) for e in self.accepted("extend"))]
+        spans, reached = [], -math.inf
+        for start, end in sorted(grants):
+            start, end = max(start, reached), min(end - _ROUNDING, let_go)
+            if start < end:
+                spans.append((start, reached := end))
+        return spans
+
+
+def check(history):
+    enqueues = [call for call in history.calls if isinstance(call, Enqueue)]
+    settles = [call for call in history.calls if isinstance(call, Settle)]
+    holdings = [Holding(lease, call) for call in history.calls if isinstance(call, Reserve) for lease in call.leases]
+    by_token = {holding.lease.token: holding for holding in holdings}
+    for settle in settles:
+        if settle.outcome != "refused":
+            by_token[settle.token].settlements.append(settle)
+    by_id = _grouped(holdings, lambda holding: holding.lease.id)
+    by_name = _grouped(holdings, lambda holding: holding.lease.name)
+    by_queue = _grouped(holdings, lambda holding: holding.lease.queue)
+
+    sent = {job.name: job for call in sorted(enqueues, key=lambda call: call.started) for job in call.jobs}
+    possible = {(job.name, job.queue) for call in enqueues if call.outcome != "refused" for job in call.jobs}
+    accepted = {
+        job_id: job.name for call in enqueues if call.ids for job, job_id in zip(call.jobs, call.ids, strict=True)
+    }
+    names = {job_id: held[0].lease.name for job_id, held in by_id.items()} | accepted
+    unfinished = {job_id for job_id, (_, state) in history.stored.items() if state not in _FINISHES.values()}
+
+    limits = history.limits.items()
+    peaks = {queue: _most_at_once(by_queue[queue]) for queue, limit in limits if limit.concurrency}
+    bursts = {q: _most_within(by_queue[q], limit.rate_limit["per_seconds"]) for q, limit in limits if limit.rate_limit}
+    groups = _grouped((job for job in sent.values() if job.group), lambda job: (job.queue, job.group))
+    depths = {group: _most_admitted([by_name.get(job.name, ()) for job in jobs]) for group, jobs in groups.items()}
+    over = [group for group, depth in depths.items() if depth > history.limits[group[0]].group_concurrency]
+
+    violations = {
+        "lost": [job_id for job_id in names if job_id not in unfinished and _is_lost(job_id, by_id, history.stored)],
+        "never sent": [
+            *(h.lease.id for h in holdings if (h.lease.name, h.lease.queue) not in possible),
+            *(h.lease.id for h in holdings if h.lease.name != names[h.lease.id]),
+            *(job_id for job_id in history.stored if job_id not in names and job_id not in unfinished),
+        ],
+        "stored twice": [name for name, count in Counter(names.values()).items() if count > 1],
+        "batch stored in part": [
+            call.jobs[0].name
+            for call in enqueues
+            if call.outcome == "unknown" and len({job.name in by_name for job in call.jobs}) > 1
+        ],
+        "double lease": [job_id for job_id, held in by_id.items() if _has_double_lease(held)],
+        "delivered after an accepted ack": [job_id for job_id, held in by_id.items() if _came_back(held)],
+        "group out of order": [str(group) for group in over if history.limits[group[0]].group_concurrency == 1],
+        "group cap exceeded": [str(group) for group in over if history.limits[group[0]].group_concurrency > 1],
+        "concurrency exceeded": [q for q, peak in peaks.items() if peak > history.limits[q].concurrency],
+        "rate exceeded": [q for q, burst in bursts.items() if burst > history.limits[q].rate_limit["jobs"]],
+        "left stuck": [f"{job_id} {history.stored[job_id]}" for job_id in sorted(unfinished)],
+        "wrong counts": list(_wrong_counts(history)),
+        "failed for want of Redis": _failed_for_want_of_redis(history),
+        "unexpected replies": [call.detail for call in history.calls if call.outcome == "unexpected"],
+    }
+    seen = {
+        "faults": len(history.faults),
+        "jobs accepted": len(accepted),
+        "deliveries": len(holdings),
+        "recovered": len(by_id.keys() - accepted.keys()),
+        "duplicated": sum(map(_was_duplicated, by_id.values())),
+        "stale settlements refused": sum(settle.outcome == "refused" for settle in settles),
+        "calls of unknown outcome": len({call.started for call in history.calls if call.outcome == "unknown"}),
+        "most reserved under concurrency": max(peaks.values(), default=0),
+        "most in a rate's window": max(bursts.values(), default=0),
+        "most admitted of a group": max(depths.values(), default=0),
+    }
+    return Verdict(seen, violations)
+
+
+def _grouped(things, key):
+    groups = defaultdict(list)
+    for thing in things:
+        groups[key(thing)].append(thing)
+    return groups
+
+
+def _is_lost(job_id, by_id, stored):
+    """A job that no longer waits must have been finished by a worker, and be stored as that worker left it."""
+    endings = {_FINISHES[s.verb] for held in by_id.get(job_id, ()) for s in held.settlements if s.verb in _FINISHES}
+    return job_id not in stored or stored[job_id][1] not in endings
+
+
+def _has_double_lease(held):
+    for earlier, later in combinations(sorted(held, key=lambda holding: holding.lease.attempt), 2):
+        if earlier.lease.attempt == later.lease.attempt:  # only a release gives an attempt back
+            if earlier.first_tried("release") == later.first_tried("release") == math.inf:
+                return True
+        elif any(settle.started > later.call.ended for settle in earlier.accepted()):
+            return True
+    return _most_at_once(held) > 1
+
+
+def _came_back(held):
+    return any(
+        other.lease.attempt > holding.lease.attempt or other.call.started > ack.ended
+        for holding in held
+        for ack in holding.accepted("ack")
+        for other in held
+    )
+
+
+def _was_duplicated(held):
+    """Delivered again although no worker had handed it back. At-least-once delivery allows that."""
+    return sum(holding.first_tried("fail", "release") == math.inf for holding in held) > 1
+
+
+def _most_at_once(holdings):
+    steps = sorted(step for holding in holdings for start, end in holding.spans() for step in ((start, 1), (end, -1)))
+    most = now = 0
+    for _, change in steps:
+        now += change
+        most = max(most, now)
+    return most
+
+
+def _most_within(holdings, window):
+    """A hand-out happened between the start of its lease and the arrival of its reply."""
+    spans = sorted((holding.lease.expires - holding.lease.seconds, holding.call.ended) for holding in holdings)
+    most = 0
+    for first, (start, _) in enumerate(spans):
+        closes = start + window - _ROUNDING
+        most = max(most, sum(end < closes for _, end in spans[first : bisect_left(spans, (closes,))]))
+    return most
+
+
+def _most_admitted(members):
+    """The most that a delivered job and the unfinished jobs ahead of it came to. `members` are in order of arrival."""
+    most, finishes = 0, []
+    for held in members:
+        if held:
+            delivered = min(holding.call.ended for holding in held)
+            # To set a record, it is enough to look at as many of the latest finishes as the record stands at.
+            most = max(most, 1 + sum(finish > delivered for finish in heapq.nlargest(most + 1, finishes)))
+        finishes.append(min((holding.first_tried(*_FINISHES) for holding in held), default=math.inf))
+    return most
+
+
+def _wrong_counts(history):
+    stored = Counter(history.stored.values())
+    for counts in history.counts:
+        told = Counter({(queue, state): count for queue, states in counts.items() for state, count in states.items()})
+        for key in sorted({*told, *stored}):
+            if told[key] != stored[key]:
+                yield f"{key}: {told[key]} counted, {stored[key]} stored"
+
+
+def _failed_for_want_of_redis(history):
+    """Faults never overlap, so a call within one of Redis has no other excuse."""
+    failed = [call for call in history.calls if call.outcome == "unknown"]
+    return [
+        f"{fault.name}: {call.detail}"
+        for fault in history.faults
+        if fault.name.startswith("Redis")
+        for call in failed
+        if fault.started < call.started and call.ended < fault.ended
+    ]

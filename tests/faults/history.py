@@ -1,0 +1,71 @@
+"""What a run records. Times are seconds on the host's clock, which the database shares."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+# `unknown` is a lost reply or a 503: the call may have taken effect. `unexpected` is any reply outside the contract.
+Outcome = Literal["accepted", "refused", "unknown", "unexpected"]
+
+
+class Call(Struct, tag=True, kw_only=True):
+    started: float
+    ended: float
+    outcome: Outcome = "accepted"
+    detail: str = ""
+
+
+class Sent(Struct):
+    name: str  # the job's payload, unique in the run
+    queue: str
+    group: str | None = None
+
+
+class Enqueue(Call):
+    """A group has one producer, which resends until it is answered, so the order sent is the order of arrival."""
+
+    jobs: list[Sent]
+    ids: list[str] = []
+
+
+class Lease(Struct):
+    id: str
+    name: str
+    queue: str
+    token: str
+    attempt: int
+    seconds: float
+    expires: float
+
+
+class Reserve(Call):
+    leases: list[Lease] = []
+
+
+class Settle(Call):
+    """One item of a call. `give_up` is a permanent failure."""
+
+    verb: Literal["ack", "fail", "give_up", "release", "extend"]
+    token: str
+    expires: float = 0  # of an accepted extension
+
+
+class Fault(Struct):
+    name: str
+    started: float
+    ended: float
+
+
+class Limits(Struct):
+    concurrency: int | None = None
+    group_concurrency: int | None = None
+    rate_limit: dict[str, float] | None = None
+
+
+class History(Struct):
+    calls: list[Enqueue | Reserve | Settle]
+    limits: dict[str, Limits]
+    faults: list[Fault]
+    # After the drain: each row's queue and state by its id, and the counts by queue and state that each gateway gives.
+    stored: dict[str, tuple[str, str]]
+    counts: list[dict[str, dict[str, int]]]

@@ -1,0 +1,104 @@
+"""One run: two gateways, a database, Redis, a producer and two workers, with faults one after another."""
+
+import contextlib
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import msgspec
+
+from tests.faults import faults
+from tests.faults.actors import LIMITS, Plan
+from tests.faults.history import Enqueue, Fault, History, Reserve, Settle
+from tests.support.api import ROOT
+from tests.support.gateway import Gateway
+from tests.support.proxy import Proxy
+from tests.support.servers import ENGINES, Redis, Server, eventually
+
+_PATIENCE = 120
+_STUCK_SECONDS = 30
+_read_calls = msgspec.json.Decoder(Enqueue | Reserve | Settle).decode_lines
+
+
+class Actor(Server):
+    stop_signal = signal.SIGKILL
+
+    def __init__(self, **plan):
+        super().__init__()
+        self.plan = Plan(record=str(self.folder / "calls"), **plan)
+
+    def start(self):
+        self.process = subprocess.Popen([sys.executable, "-m", "tests.faults.actors"], cwd=ROOT, stdin=subprocess.PIPE)
+        self.process.stdin.write(msgspec.json.encode(self.plan) + b"\n")
+        self.process.stdin.flush()
+
+    def finish(self):
+        self.process.stdin.close()
+        assert self.process.wait(10 * _PATIENCE) == 0
+        return _read_calls((self.folder / "calls").read_bytes())
+
+
+class Run:
+    def __init__(self, engine, seed, jobs, jobs_per_second):
+        self.random = random.Random(seed)
+        self.slowest_return = self.slowest_without_redis = 0.0
+        with contextlib.ExitStack() as stack:
+            start = stack.enter_context
+            self.database, self.redis = start(ENGINES[engine]()), start(Redis())
+            self.url = self.database.new_database()
+            self.gateways = [start(Gateway(self.url, redis_url=self.redis.url)) for _ in range(2)]
+            self.proxies = [start(Proxy(gateway.port)) for gateway in self.gateways]
+            self.apis = [gateway.api("faults") for gateway in self.gateways]
+            for queue, limits in LIMITS.items():
+                settings = msgspec.to_builtins(limits) | {"max_attempts": -1, "keep_succeeded_seconds": 86_400}
+                self.apis[0].configure(queue, **settings)
+            eventually(lambda: len(self.apis[1].get("/v1/queues")["queues"]) == len(LIMITS))
+            plan = {"ports": [proxy.port for proxy in self.proxies], "headers": self.apis[0].headers}
+            plan |= {"seed": str(seed), "jobs": jobs, "jobs_per_second": jobs_per_second}
+            self.producer, *self.workers = (start(Actor(role=role, **plan)) for role in ("producer", "one", "two"))
+            eventually(self.apis[0].worker_ids, _PATIENCE)
+            self.snapshot = self.redis.snapshot()
+            self.close = stack.pop_all().close
+
+    def suffer(self, count, rest_seconds, on_fault=lambda number, name: None):
+        """Returns the history, once the queues are drained."""
+        suffered = []
+        for number, name in enumerate(faults.schedule(count, self.random), 1):
+            time.sleep(self.random.uniform(0.5, 1.5) * rest_seconds)
+            on_fault(number, name)
+            started = time.time()
+            faults.FAULTS[name](self)
+            suffered.append(Fault(name, started, time.time()))
+            for gateway in self.gateways:
+                gateway.wait_until_ready()
+            self.wait_for_transport("redis")
+        calls = self.producer.finish()
+        self._drain()
+        calls += [call for worker in self.workers for call in worker.finish()]
+        rows = self.database.sql("SELECT id, queue, state FROM jobgate_jobs", self.url)
+        counts = [{q["name"]: q["counts"] for q in api.get("/v1/queues", fresh=True)["queues"]} for api in self.apis]
+        return History(calls, LIMITS, suffered, {job_id: (queue, state) for job_id, queue, state in rows}, counts)
+
+    def wait_for_transport(self, wanted):
+        def active(api):
+            started = time.monotonic()
+            topology = api.get("/v1/topology")  # one of the few calls that read from Redis
+            if wanted == "sql":
+                self.slowest_without_redis = max(self.slowest_without_redis, time.monotonic() - started)
+            return topology["transport"]["active"]
+
+        eventually(lambda: {active(api) for api in self.apis} == {wanted}, _PATIENCE, every=0.1)
+
+    def exceptions(self):
+        return [line for gateway in self.gateways for line in gateway.log_lines() if "exception" in line]
+
+    def _drain(self):
+        """Asks the table and not the counts, which are under test. Gives up when nothing has finished for a while."""
+        unfinished = "SELECT count(*) FROM jobgate_jobs WHERE finished_at IS NULL"
+        least, moved = None, time.monotonic()
+        while (left := self.database.sql(unfinished, self.url)[0][0]) and time.monotonic() < moved + _STUCK_SECONDS:
+            if left != least:
+                least, moved = left, time.monotonic()
+            time.sleep(1)

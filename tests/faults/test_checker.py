@@ -1,0 +1,149 @@
+"""The checker can fail: each kind of bad history is found, and its innocent neighbour is not."""
+
+from collections import Counter
+
+import pytest
+
+from tests.faults.checker import check
+from tests.faults.history import Enqueue, Fault, History, Lease, Limits, Reserve, Sent, Settle
+
+
+def at(moment, **fields):
+    return {"started": moment, "ended": moment + 0.01, **fields}
+
+
+def send(*names, moment=0, group=None, outcome="accepted"):
+    ids = list(names) if outcome == "accepted" else []
+    return Enqueue([Sent(name, "q", group) for name in names], ids, **at(moment, outcome=outcome))
+
+
+def hand(token, moment, attempt=1, name=None):
+    """A token's first letter is its job's id and name. A lease is 10 s."""
+    return Reserve([Lease(token[0], name or token[0], "q", token, attempt, 10, moment + 10)], **at(moment))
+
+
+def settle(verb, token, moment, **fields):
+    return Settle(verb, token, **at(moment, **fields))
+
+
+def done(token, start, end, **fields):
+    return hand(token, start, **fields), settle("ack", token, end)
+
+
+def judge(*calls, stored=None, counts=None, faults=(), **limits):
+    """Unless `stored` says otherwise, every job that was handed out has succeeded."""
+    if stored is None:
+        stored = {lease.id: "succeeded" for call in calls for lease in getattr(call, "leases", ())}
+    rows = {job_id: ("q", state) for job_id, state in stored.items()}
+    told = [{"q": Counter(stored.values())}, {"q": counts or Counter(stored.values())}]
+    return check(History(list(calls), {"q": Limits(**limits)}, list(faults), rows, told))
+
+
+A = send("a"), *done("a", 1, 2)
+RATE = {"jobs": 2, "per_seconds": 5}
+LOST_REPLY = Reserve(**at(5, outcome="unknown"))
+
+BAD = {
+    "lost": {
+        "accepted and never seen": judge(send("a")),
+        "gone after a delivery": judge(send("a"), hand("a", 1), stored={}),
+        "finished by nobody": judge(send("a"), hand("a", 1), settle("ack", "a", 2, outcome="refused")),
+        "acked but stored as failed": judge(*A, stored={"a": "failed"}),
+    },
+    "never sent": {
+        "no producer knows it": judge(*done("a", 1, 2)),
+        "its enqueue was refused": judge(send("a", outcome="refused"), *done("a", 1, 2)),
+        "it has another's payload": judge(send("a", "b"), *done("a", 1, 2, name="b"), *done("b", 1, 2)),
+        "it is only in the table": judge(*A, stored={"a": "succeeded", "z": "failed"}),
+    },
+    "stored twice": {"by a resend": judge(*A, *done("b", 1, 2, name="a"))},
+    "batch stored in part": {"unanswered": judge(send("a", "b", outcome="unknown"), *done("a", 1, 2))},
+    "double lease": {
+        "within the first": judge(send("a"), hand("a1", 1), *done("a2", 5, 6, attempt=2)),
+        "within an extension": judge(
+            send("a"), hand("a1", 1), settle("extend", "a1", 9, expires=19), *done("a2", 15, 16, attempt=2)
+        ),
+        "one attempt twice": judge(send("a"), hand("a1", 1), *done("a2", 20, 21)),
+        "an old holder is obeyed": judge(
+            send("a"), hand("a1", 1), *done("a2", 12, 14, attempt=2), settle("fail", "a1", 13)
+        ),
+    },
+    "delivered after an accepted ack": {
+        "to a later poll": judge(*A, hand("a2", 3, attempt=2)),
+        "while the ack's reply was on its way": judge(*A, hand("a2", 2.001, attempt=2)),
+    },
+    "group out of order": {
+        "swapped": judge(send("a", "b", group="g"), *done("b", 1, 2), *done("a", 3, 4), group_concurrency=1),
+        "past a retry": judge(
+            *(send("a", "b", group="g"), hand("a1", 1), settle("fail", "a1", 2)),
+            *(*done("b", 3, 4), *done("a2", 5, 6, attempt=2)),
+            group_concurrency=1,
+        ),
+    },
+    "group cap exceeded": {
+        "by one": judge(
+            send(*"abc", group="g"), *done("a", 1, 5), *done("b", 2, 5), *done("c", 3, 4), group_concurrency=2
+        )
+    },
+    "concurrency exceeded": {"by one": judge(send(*"ab"), *done("a", 1, 3), *done("b", 2, 4), concurrency=1)},
+    "rate exceeded": {
+        "in a sliding window": judge(
+            send(*"abc"), *done("a", 4, 4.5), *done("b", 6, 7), *done("c", 8, 9), rate_limit=RATE
+        )
+    },
+    "left stuck": {
+        "behind a finished job": judge(
+            send(*"ab", group="g"), *done("a", 1, 2), stored={"a": "succeeded", "b": "blocked"}, group_concurrency=1
+        )
+    },
+    "wrong counts": {
+        "too many": judge(*A, counts={"succeeded": 1, "ready": 1}),
+        "too few": judge(*A, counts={"succeeded": 0}),
+        "below zero": judge(*A, counts={"succeeded": 1, "reserved": -1}),
+    },
+    "failed for want of Redis": {"frozen": judge(LOST_REPLY, faults=[Fault("Redis frozen", 4, 6)])},
+    "unexpected replies": {"a 500": judge(Reserve(**at(1, outcome="unexpected")))},
+}
+
+GOOD = {
+    "an unanswered enqueue that was not stored": judge(send("a", outcome="unknown")),
+    "a resend": judge(send("a", outcome="unknown"), *A),
+    "a permanent failure": judge(send("a"), hand("a", 1), settle("give_up", "a", 2), stored={"a": "failed"}),
+    "a late ack": judge(send("a"), *done("a", 1, 50)),
+    "a redelivery after a release": judge(send("a"), hand("a1", 1), settle("release", "a1", 2), *done("a2", 3, 4)),
+    "a redelivery after an unanswered failure": judge(
+        send("a"), hand("a1", 1), settle("fail", "a1", 2, outcome="unknown"), *done("a2", 3, 4, attempt=2)
+    ),
+    "an old holder that is refused": judge(
+        send("a"), hand("a1", 1), *done("a2", 12, 14, attempt=2), settle("ack", "a1", 13, outcome="refused")
+    ),
+    "a place used between a lapse and an extension": judge(
+        send(*"ab"), *done("a", 1, 16), *done("b", 12, 13), settle("extend", "a", 14, expires=24), concurrency=1
+    ),
+    "a group at its cap": judge(
+        send(*"abc", group="g"), *done("b", 1, 2), *done("a", 1, 9), *done("c", 3, 4), group_concurrency=2
+    ),
+    "a rate at its limit": judge(send(*"abc"), *done("a", 1, 2), *done("b", 1, 2), *done("c", 6, 7), rate_limit=RATE),
+    "a call that fails with its gateway": judge(LOST_REPLY, faults=[Fault("gateway killed", 4, 6)]),
+}
+
+
+@pytest.mark.parametrize(("kind", "how"), [(kind, how) for kind in BAD for how in BAD[kind]])
+def test_a_bad_history_is_found_guilty_of_that_alone(kind, how):
+    assert list(BAD[kind][how].broken()) == [kind]
+
+
+@pytest.mark.parametrize("what", GOOD)
+def test_what_the_contract_allows_is_no_violation(what):
+    assert GOOD[what].broken() == {}
+
+
+def test_every_kind_of_violation_has_a_bad_history_here():
+    assert set(judge().violations) == set(BAD)
+
+
+def test_recovered_and_duplicated_jobs_are_counted_and_allowed():
+    recovered = send("b", outcome="unknown"), *done("b", 1, 2)
+    verdict = judge(send("a"), hand("a1", 1), *done("a2", 12, 13, attempt=2), *recovered)
+    assert verdict.broken() == {}
+    assert [verdict.seen[name] for name in ("jobs accepted", "deliveries", "recovered", "duplicated")] == [1, 3, 1, 1]
