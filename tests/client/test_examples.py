@@ -1,0 +1,64 @@
+import shutil
+import sys
+
+import pytest
+
+from tests.client.support import JOBGATE, finish, one_engine
+from tests.support.api import ROOT
+from tests.support.servers import program
+
+pytestmark = one_engine
+EXAMPLES = ROOT / "examples"
+PRODUCERS = {"python": "produce.py", "node": "produce.mjs", "php": "produce.php", "shell": "produce.sh"}
+NAME = 'Zoë "O\'Brien" $(id) \\n 😀'
+
+
+@pytest.fixture
+def interpreters(api, monkeypatch):
+    monkeypatch.setenv("JOBGATE_URL", api.url)
+    monkeypatch.setenv("JOBGATE_KEY", api.with_key("produce", "consume", "observe").key)
+    monkeypatch.delenv("JOBGATE_TENANT", raising=False)
+    program("curl")
+    program("jq")
+    return {
+        "python": sys.executable,
+        "node": program("node", "nodejs"),
+        "php": program("php", "php-cli"),
+        "shell": "sh",
+    }
+
+
+@pytest.mark.parametrize(
+    ("language", "command"),
+    [
+        ("python", [*JOBGATE, "work", "greetings:worker"]),
+        ("node", ["node", "work.mjs"]),
+        ("php", ["php", "work.php"]),
+        ("php", [*JOBGATE, "work", "--queue", "greetings", "--exec", "php handle.php"]),
+        ("shell", ["sh", "work.sh"]),
+    ],
+)
+def test_a_worker_in_each_language_takes_the_jobs_of_every_language(api, spawn, interpreters, language, command):
+    nameless = api.enqueue("greeting.send", queue="greetings", payload={"name": ""})
+    producers = [spawn(interpreters[name], EXAMPLES / name / file, NAME) for name, file in PRODUCERS.items()]
+    ids = [finish(producer)[0].strip() for producer in producers]
+    spawn(*command, cwd=EXAMPLES / language)
+    for job_id in ids:
+        assert api.get(f"/v1/jobs/{job_id}", wait_seconds=60)["result"] == {
+            "greeting": f"Hello, {NAME}!",
+            "from": language,
+        }
+    assert api.wait_for(nameless, "failed")["errors"][0]["message"] == "There is nobody to greet."
+
+
+def test_a_generated_typescript_client_type_checks_and_runs_a_full_cycle(api, spawn, interpreters, tmp_path):
+    npm, folder = program("npm"), tmp_path / "examples/typescript"
+    shutil.copytree(EXAMPLES / "typescript", folder, ignore=shutil.ignore_patterns("node_modules", "dist"))
+    shutil.copytree(ROOT / "openapi", tmp_path / "openapi")
+    finish(spawn(npm, "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline", cwd=folder))
+    finish(spawn(npm, "run", "build", cwd=folder))
+    assert finish(spawn("node", "dist/cycle.js", cwd=folder))[0] == "succeeded\n"
+
+    cycle = folder / "cycle.ts"
+    cycle.write_text(cycle.read_text().replace("{ lease_token, result", "{ result"))
+    assert "'lease_token' is missing" in finish(spawn("node_modules/.bin/tsc", "--noEmit", cwd=folder), code=2)[0]
