@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from jobgate.rules.errors import at, nearest, quoted
-from jobgate.rules.times import SECOND, from_datetime, to_datetime
+from jobgate.rules.times import MINUTE, SECOND, from_datetime, to_datetime
 from jobgate.wire.schedules import Missed
 
 MOST_CAUGHT_UP = 1000
@@ -49,9 +49,16 @@ def first_tick(cron: str, timezone: str, now: int) -> int:
 
 
 def ticks_after(cron: str, timezone: str, moment: int) -> Iterator[int]:
-    ticks = CronSim(cron, to_datetime(moment).astimezone(ZoneInfo(timezone)))
+    zone, fields = ZoneInfo(timezone), cron.split()
+    parsed = CronSim(cron, to_datetime(moment).astimezone(zone))
+    ticks: Iterator[int] = map(from_datetime, parsed)
+    if len(fields) == 6:
+        # Only for five fields does cronsim fire a fixed time once on the days that the clock changes.
+        minutes = CronSim(" ".join(fields[1:]), to_datetime(moment - MINUTE).astimezone(zone))
+        seconds = sorted(parsed.seconds)
+        ticks = (minute + second * SECOND for minute in map(from_datetime, minutes) for second in seconds)
     # In the hour that a clock repeats, cronsim offers a fixed time's first occurrence although it has passed.
-    return (tick for tick in map(from_datetime, ticks) if tick > moment)
+    return (tick for tick in ticks if tick > moment)
 
 
 def ticks_to_run(schedule: Schedule, now: int) -> list[int]:

@@ -8,7 +8,20 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 import structlog
-from sqlalchemy import URL, ColumnElement, Connection, Executable, Table, and_, event, func, literal_column
+from sqlalchemy import (
+    DECIMAL,
+    URL,
+    ColumnElement,
+    Connection,
+    Executable,
+    Table,
+    Text,
+    and_,
+    cast,
+    event,
+    func,
+    literal_column,
+)
 from sqlalchemy.dialects.mysql import insert
 from sqlalchemy.ext.asyncio import create_async_engine
 
@@ -154,7 +167,11 @@ class MySQL(Dialect):
 
     def has_metadata(self, key: str, value: object) -> ColumnElement[bool]:
         member = func.json_extract(jobs.c.metadata, "$." + _json(key))
-        return and_(func.json_type(member) != "ARRAY", func.json_contains(member, _json(value)) == 1)
+        equal = and_(func.json_type(member) != "ARRAY", func.json_contains(member, _json(value)) == 1)
+        if type(value) in (int, float):  # MariaDB compares them as doubles, and so would find a large id's neighbours
+            exact: DECIMAL[Any] = DECIMAL(65, 30)
+            return equal & (func.json_unquote(member, type_=Text).cast(exact) == cast(_json(value), Text).cast(exact))
+        return equal
 
 
 def _json(value: object) -> str:
