@@ -66,7 +66,7 @@ def _run(rig: Rig, name: str, engine: str) -> bool:
         traceback.print_exc()
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        print(f"**{name} failed:** {error!r:.500}\n", flush=True)
+        print(f"**{name} failed:** {type(error).__name__}: {error!s:.500}\n", flush=True)
         return False
     finally:
         note(f"{name} took {time.monotonic() - started:.0f} s")

@@ -38,6 +38,15 @@ class Options:
         return max(least, full * self.scale)
 
 
+def _drop(engine: str, server: Any, url: str) -> None:
+    name = url.rpartition("/")[2]
+    if engine == "sqlite":
+        for file in server.folder.glob(f"{name}*"):
+            file.unlink()
+    else:
+        server.sql(f"DROP DATABASE {name}" + (" WITH (FORCE)" if engine == "postgresql" else ""))
+
+
 class Rig(contextlib.ExitStack):
     def __init__(self, options: Options) -> None:
         super().__init__()
@@ -61,15 +70,12 @@ class Rig(contextlib.ExitStack):
         """It is dropped afterwards, so that cleaning up after one system does not fall in the next one's turn."""
         server = self.server(engine, *settings)
         url = server.new_database()
-        name = url.rpartition("/")[2]
         try:
             yield server, url
-        finally:
-            if engine == "sqlite":
-                for file in server.folder.glob(f"{name}*"):
-                    file.unlink()
-            else:
-                server.sql(f"DROP DATABASE {name}" + (" WITH (FORCE)" if engine == "postgresql" else ""))
+        except Exception:  # not on an interrupt, which may have reached the server too
+            _drop(engine, server, url)
+            raise
+        _drop(engine, server, url)
 
     @contextlib.contextmanager
     def deployment(self, engine: str) -> Iterator["Deployment"]:

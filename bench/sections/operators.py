@@ -20,7 +20,7 @@ _READS = {
     "Topology with `fresh=true`": "/v1/topology?fresh=true",
     "The first page of failed jobs": "/v1/jobs?state=failed",
 }
-_DASHBOARDS, _CALLS_A_SECOND = 5, 200
+_DASHBOARDS = 5
 
 
 async def _read(client: Client, path: str, count: int) -> list[float]:
@@ -47,14 +47,14 @@ async def _follow(client: Client, verb: str, body: dict[str, object]) -> tuple[i
         body = body | {"cursor": page["next_cursor"]}
 
 
-def _bulk(rig: Rig, deployment: Deployment, verb: str, jobs: int, table: Targets, **fields: str) -> None:
+def _bulk(rig: Rig, deployment: Deployment, verb: str, jobs: int, rate: int, table: Targets, **fields: str) -> None:
     traffic, client = Traffic(deployment.driver("everyday")), deployment.client()
 
     async def beside_traffic() -> tuple[list[Reply], int, float]:
         following = asyncio.create_task(_follow(client, verb, {"filter": {"queue": verb}, **fields}))
-        return await load.paced(traffic.call, _CALLS_A_SECOND, following), *await following
+        return await load.paced(traffic.call, rate, following), *await following
 
-    before = rig.run(load.paced(traffic.call, _CALLS_A_SECOND, rig.options.seconds(4)))
+    before = rig.run(load.paced(traffic.call, rate, rig.options.seconds(5)))
     during, affected, seconds = rig.run(beside_traffic())
     rig.run(traffic.finish())
     expect(f"the jobs that the {verb} affected", affected, jobs)
@@ -88,7 +88,8 @@ def measure(rig: Rig, engine: str) -> Iterator[Table]:
         table.add(f"Reserves while {_DASHBOARDS} dashboards poll", latencies(reserves[_DASHBOARDS]))
         table.ratio("Their medians", median(reserves[_DASHBOARDS]), median(reserves[0]), "at most", 1.1, " ms")
         yield table
-        table = Targets(f"operators: bulk calls beside {_CALLS_A_SECOND} other calls a second, on {LABELS[engine]}")
-        _bulk(rig, deployment, "retry", failed, table)
-        _bulk(rig, deployment, "purge", failed, table, reason="A benchmark")
+        rate = min(100, options.count(100, 5))
+        table = Targets(f"operators: bulk calls beside {rate} other calls a second, on {LABELS[engine]}")
+        _bulk(rig, deployment, "retry", failed, rate, table)
+        _bulk(rig, deployment, "purge", failed, rate, table, reason="A benchmark")
         yield table

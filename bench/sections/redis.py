@@ -92,7 +92,7 @@ def _outage(
 ) -> None:
     traffic = [Traffic(gateway.driver(f"{name}-{n}")) for n, gateway in enumerate(pair)]
     dashboards = [gateway.client() for gateway in pair]
-    calls = [(each.call, 50) for each in traffic]
+    calls = [(each.call, min(50, rig.options.count(50, 5))) for each in traffic]
     calls += [(partial(client.attempt, client.request("/v1/topology")), 5) for client in dashboards]
 
     async def everyday(seconds: float) -> list[Reply]:
