@@ -23,7 +23,16 @@ const LISTS = new Map(Object.entries({ "": overview, queues, failed, jobs, worke
 const DETAILS = new Map(Object.entries({ queues: queue, jobs: job, types: type }));
 const EVERY_MS = 2000;
 const root = document.getElementById("app");
-const state = { view: null, address: null, route: null, topology: null, tenants: [], stale: null, loadedAt: 0, paused: false };
+const state = {
+  view: null,
+  address: null,
+  route: null,
+  topology: null,
+  tenants: [],
+  stale: null,
+  loadedAt: 0,
+  paused: false,
+};
 let turn = 0;
 let timer = null;
 let pointedAt = 0;
@@ -47,7 +56,11 @@ function paint() {
   if (!session.identity) return update(root, h("main.gate", state.view.draw()));
   const banner =
     state.stale &&
-    h("p.notice.bad", { key: "stale", role: "alert" }, `${state.stale.message} This is how things stood at ${clock(state.loadedAt)}.`);
+    h(
+      "p.notice.bad",
+      { key: "stale", role: "alert" },
+      `${state.stale.message} This is how things stood at ${clock(state.loadedAt)}.`,
+    );
   const content = h("div.view", { key: state.route.place || "overview" }, state.view.draw());
   const focused = document.activeElement?.id;
   update(root, shell({ ...state, section: state.route.section, live: liveness(), toggleLive, banner }, content));
@@ -58,8 +71,16 @@ function paint() {
 function failure(error) {
   const title = { not_found: "Not found", forbidden: "Not allowed" }[error.code] ?? "This view could not be loaded";
   const reference = error.requestId && [h("br"), quiet(`Request ${error.requestId}`)];
-  const actions = h("footer.actions", button("Try again", load), session.identity && link(to(""), "Go to the overview"));
-  return { title, failed: true, draw: () => [heading(title), card(null, null, empty(error.message, reference), actions)] };
+  const actions = h(
+    "footer.actions",
+    button("Try again", load),
+    session.identity && link(to(""), "Go to the overview"),
+  );
+  return {
+    title,
+    failed: true,
+    draw: () => [heading(title), card(null, null, empty(error.message, reference), actions)],
+  };
 }
 
 async function identify() {
@@ -83,7 +104,10 @@ async function fetchView(route) {
 async function load() {
   clearTimeout(timer);
   const [mine, started, address, route] = [++turn, Date.now(), location.hash, currentRoute()];
-  const [view, error] = await fetchView(route).then((loaded) => [loaded], (thrown) => [null, thrown]);
+  const [view, error] = await fetchView(route).then(
+    (loaded) => [loaded],
+    (thrown) => [null, thrown],
+  );
   if (mine !== turn) return;
   root.removeAttribute("aria-busy");
   if (error?.code === "unauthenticated" || (error?.code === "forbidden" && session.key && !session.identity)) {

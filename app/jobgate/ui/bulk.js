@@ -72,9 +72,17 @@ async function openBulk(verb, filter, after) {
   const { done, effect, fields } = VERBS[verb];
   const call = (body) => send("POST", `jobs/${verb}`, { all: true, ...body });
   const status = h("div.stack", { "aria-live": "polite" }, h("p", "Counting…"));
-  const terms = Object.entries(filter).map(([name, value]) => badge(name === "ids" ? `${value.length} chosen` : `${name}: ${value}`));
+  const terms = Object.entries(filter).map(([name, value]) =>
+    badge(name === "ids" ? `${value.length} chosen` : `${name}: ${value}`),
+  );
   const content = [h("p.badges", terms), status, fields?.()];
-  const dialog = openDialog({ title: `${capital(verb)} jobs`, content, confirm: capital(verb), danger: verb === "purge", submit });
+  const dialog = openDialog({
+    title: `${capital(verb)} jobs`,
+    content,
+    confirm: capital(verb),
+    danger: verb === "purge",
+    submit,
+  });
   const skipped = new Map();
   let passes = [];
   let matched = 0;
@@ -86,7 +94,11 @@ async function openBulk(verb, filter, after) {
     try {
       while (passes.length && dialog.element.open) {
         const handled = affected + sum([...skipped.values()], Number);
-        update(status, h("p", `${number(handled)} of ${number(matched)} done`), h("progress", { max: matched, value: handled }));
+        update(
+          status,
+          h("p", `${number(handled)} of ${number(matched)} done`),
+          h("progress", { max: matched, value: handled }),
+        );
         const reply = await call({ ...values, ...passes[0], limit: 500 });
         affected += reply.affected;
         for (const { code } of reply.skipped) skipped.set(code, (skipped.get(code) ?? 0) + 1);
@@ -105,8 +117,18 @@ async function openBulk(verb, filter, after) {
   try {
     passes = typedFilters(await pinned(filter)).map((one) => ({ filter: one }));
     const reason = verb === "purge" ? "Counting" : undefined; // a dry run needs one too, and records nothing
-    matched = sum(await Promise.all(passes.map((pass) => call({ ...pass, reason, dry_run: true }))), (reply) => reply.matched);
-    update(status, h("p", h("strong", `${some(matched, "job")} ${matched === 1 ? "matches" : "match"}.`), matched > 0 && ` ${effect}`));
+    matched = sum(
+      await Promise.all(passes.map((pass) => call({ ...pass, reason, dry_run: true }))),
+      (reply) => reply.matched,
+    );
+    update(
+      status,
+      h(
+        "p",
+        h("strong", `${some(matched, "job")} ${matched === 1 ? "matches" : "match"}.`),
+        matched > 0 && ` ${effect}`,
+      ),
+    );
     dialog.accept.textContent = `${capital(verb)} ${some(matched, "job")}`;
     dialog.accept.disabled = matched === 0;
   } catch (error) {

@@ -40,21 +40,29 @@ function summary(rows) {
 export async function loadActivity(queues, asOf, asked) {
   const [minutes, step] = RANGES[Object.hasOwn(RANGES, asked) ? asked : "1h"];
   const size = (queue) => sum(Object.values(queue.counts), Number);
-  const names = queues.toSorted((a, b) => size(b) - size(a)).slice(0, MOST_QUEUES).map((queue) => queue.name);
+  const names = queues
+    .toSorted((a, b) => size(b) - size(a))
+    .slice(0, MOST_QUEUES)
+    .map((queue) => queue.name);
   const width = step * MINUTE_MS;
   const first = (Math.floor(Date.parse(asOf) / width) + 1) * width - minutes * MINUTE_MS;
   const groups = Array.from({ length: minutes / step }, () => []);
-  for (const row of await statistics(names, minutes)) groups[Math.floor((Date.parse(row.at) - first) / width)]?.push(row);
+  for (const row of await statistics(names, minutes))
+    groups[Math.floor((Date.parse(row.at) - first) / width)]?.push(row);
   const data = { bars: groups.map(summary), whole: summary(groups.flat()), start: (i) => first + i * width, step };
   const ranges = Object.fromEntries(Object.keys(RANGES).map((name) => [name, name]));
   const partial = queues.length > names.length && quiet(`The ${MOST_QUEUES} fullest of ${queues.length} queues`);
   return () =>
-    card("Activity", [partial, tabs("range", ranges, "1h")], h(
-      "div.charts",
-      chart(data, "Throughput", { stack: ["succeeded"], line: "enqueued" }),
-      chart(data, "Failures", { stack: ["failed", "retried"] }),
-      chart(data, "Wait time", { stack: ["wait"], also: ["longest", "run"], timed: true }),
-    ));
+    card(
+      "Activity",
+      [partial, tabs("range", ranges, "1h")],
+      h(
+        "div.charts",
+        chart(data, "Throughput", { stack: ["succeeded"], line: "enqueued" }),
+        chart(data, "Failures", { stack: ["failed", "retried"] }),
+        chart(data, "Wait time", { stack: ["wait"], also: ["longest", "run"], timed: true }),
+      ),
+    );
 }
 
 function roundedUp(value) {
@@ -69,23 +77,37 @@ function point(index) {
 }
 
 function chart({ bars, whole, start, step }, title, { stack, line, also = [], timed }) {
-  const most = Math.max(...bars.map((bar) => Math.max(sum(stack, (name) => bar[name]), bar[line] ?? 0)));
+  const most = Math.max(
+    ...bars.map((bar) =>
+      Math.max(
+        sum(stack, (name) => bar[name]),
+        bar[line] ?? 0,
+      ),
+    ),
+  );
   const top = most ? roundedUp(most) : 1;
   const y = (value) => HEIGHT - (value / top) * HEIGHT;
   const columns = bars.map((bar, i) => {
     let level = HEIGHT;
-    return stack.filter((name) => bar[name]).map((name) => {
-      const height = Math.max(1.5, HEIGHT - y(bar[name])); // one failure among thousands still shows
-      level -= height;
-      return h("rect", { class: name, x: i + 0.12, width: 0.76, y: level, height });
-    });
+    return stack
+      .filter((name) => bar[name])
+      .map((name) => {
+        const height = Math.max(1.5, HEIGHT - y(bar[name])); // one failure among thousands still shows
+        level -= height;
+        return h("rect", { class: name, x: i + 0.12, width: 0.76, y: level, height });
+      });
   });
   const steps = line && most > 0 && bars.map((bar, i) => `${i ? "V" : "M0 "}${y(bar[line])}H${i + 1}`).join("");
   const pointed = bars[pointedAt] ? pointedAt : null;
   const shown = bars[pointed] ?? whole;
   const labels = { wait: "mean", run: "mean run" };
   const legend = [...stack, ...(line ? [line] : []), ...also].map((name) =>
-    h("span", !also.includes(name) && h("i", { class: name }), h("b", (timed ? duration : number)(shown[name])), ` ${labels[name] ?? name}`),
+    h(
+      "span",
+      !also.includes(name) && h("i", { class: name }),
+      h("b", (timed ? duration : number)(shown[name])),
+      ` ${labels[name] ?? name}`,
+    ),
   );
   const within = (index) => Math.max(0, Math.min(bars.length - 1, index));
   const plot = {
@@ -111,7 +133,13 @@ function chart({ bars, whole, start, step }, title, { stack, line, also = [], ti
     h("figcaption", h("strong", title), quiet(pointed === null ? `by the ${span}` : `at ${clock(start(pointed))}`)),
     h("p.legend", legend),
     h("span.scale", most ? (timed ? duration : compact)(top) : "None in this time"),
-    h("svg", plot, h("rect.pointed", { x: pointed ?? 0, width: pointed === null ? 0 : 1, height: HEIGHT }), h("g", columns), steps && h("path", { d: steps })),
+    h(
+      "svg",
+      plot,
+      h("rect.pointed", { x: pointed ?? 0, width: pointed === null ? 0 : 1, height: HEIGHT }),
+      h("g", columns),
+      steps && h("path", { d: steps }),
+    ),
     h("div.axis", h("span", clock(start(0))), h("span", clock(start(Math.floor(bars.length / 2)))), h("span", "now")),
   );
 }

@@ -27,7 +27,11 @@ export function action(work, done) {
 }
 
 export function field(label, attributes, tag = "input", ...children) {
-  return h("label.field", h("span", label), h(tag, { autocomplete: "off", spellcheck: "false", ...attributes }, children));
+  return h(
+    "label.field",
+    h("span", label),
+    h(tag, { autocomplete: "off", spellcheck: "false", ...attributes }, children),
+  );
 }
 
 /**
@@ -51,7 +55,14 @@ export function openDialog({ title, content, confirm, danger, also, submit }) {
     accept.disabled = false;
     refresh();
   });
-  const form = h("form", { onsubmit }, h("h2", title), content, problem, h("div.actions", confirm && accept, also, dismiss));
+  const form = h(
+    "form",
+    { onsubmit },
+    h("h2", title),
+    content,
+    problem,
+    h("div.actions", confirm && accept, also, dismiss),
+  );
   const element = h("dialog", { "aria-label": title, onclose: () => element.remove() }, form);
   const dialog = { element, accept, dismiss, complain };
   document.body.append(element);

@@ -19,7 +19,12 @@ function openEnqueue(given) {
   async function submit({ payload, metadata, ...rest }, _, pressed) {
     const json = (text, what) => (text.trim() ? new Verbatim(text, what) : undefined);
     verdict.hidden = true;
-    const job = { ...rest, idempotency_key, payload: json(payload, "The payload"), metadata: json(metadata, "The metadata") };
+    const job = {
+      ...rest,
+      idempotency_key,
+      payload: json(payload, "The payload"),
+      metadata: json(metadata, "The metadata"),
+    };
     const reply = await send("POST", pressed === check ? "jobs?dry_run=true" : "jobs", job);
     if (reply.valid) {
       verdict.hidden = false;
@@ -44,7 +49,11 @@ function openEnqueue(given) {
   ];
   openDialog({ title: "Enqueue a job", content, confirm: "Enqueue", also: check, submit });
   get("types", { limit: 1000 }).then(
-    ({ types }) => update(known, types.map(({ type }) => h("option", { value: type }))),
+    ({ types }) =>
+      update(
+        known,
+        types.map(({ type }) => h("option", { value: type })),
+      ),
     () => {}, // they are only suggestions
   );
 }

@@ -8,7 +8,15 @@ import { indented } from "./json.js";
 import { amended, currentRoute, repaint, to } from "./route.js";
 
 export const STATES = ["ready", "reserved", "delayed", "blocked", "failed", "succeeded", "cancelled"];
-const TONES = { ready: "info", reserved: "busy", failed: "bad", succeeded: "good", active: "good", busy: "busy", draining: "warn" };
+const TONES = {
+  ready: "info",
+  reserved: "busy",
+  failed: "bad",
+  succeeded: "good",
+  active: "good",
+  busy: "busy",
+  draining: "warn",
+};
 const MOST_TO_FORMAT = 100_000;
 
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
@@ -30,11 +38,18 @@ export function countLink(count, filter) {
 export function outsideLink(address, label = address) {
   if (!address) return null;
   const followed = /^https?:\/\//i.test(address);
-  return followed ? h("a", { href: address, target: "_blank", rel: "noopener noreferrer" }, label, " ↗") : quiet(address);
+  return followed
+    ? h("a", { href: address, target: "_blank", rel: "noopener noreferrer" }, label, " ↗")
+    : quiet(address);
 }
 
 export function heading(title, about, ...actions) {
-  return h("header.heading", { key: "heading" }, h("div", h("h1", title), about && h("p", about)), h("div.actions", actions));
+  return h(
+    "header.heading",
+    { key: "heading" },
+    h("div", h("h1", title), about && h("p", about)),
+    h("div.actions", actions),
+  );
 }
 
 export function card(title, actions, ...content) {
@@ -46,7 +61,10 @@ export const empty = (title, ...advice) => h("div.empty", h("strong", title), h(
 
 export function facts(pairs) {
   const known = Object.entries(pairs).filter(([, value]) => value != null && value !== false);
-  return h("dl.facts", known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /** A column is `[title, cell, class]`. At phone width a row becomes a card, and `title` labels its cells. */
@@ -54,7 +72,8 @@ export function table(rows, key, columns) {
   const shown = columns.filter(Boolean);
   const label = (title) => (typeof title === "string" ? title : "");
   const head = shown.map(([title, , style]) => h("th", { scope: "col", class: style }, title));
-  const cells = (row) => shown.map(([title, cell, style]) => h("td", { class: style, "data-label": label(title) }, cell(row)));
+  const cells = (row) =>
+    shown.map(([title, cell, style]) => h("td", { class: style, "data-label": label(title) }, cell(row)));
   const body = rows.map((row) => h("tr", { key: key(row) }, cells(row)));
   return h("div.scrolls", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
@@ -69,11 +88,17 @@ export function tabs(name, options, usual = "") {
 
 export function pager(next) {
   const back = currentRoute().query.cursor && h("a.button", { href: amended({}) }, "← Newest");
-  return (back || next) && h("footer.actions", back, next && h("a.button", { href: amended({ cursor: next }) }, "Older →"));
+  return (
+    (back || next) && h("footer.actions", back, next && h("a.button", { href: amended({ cursor: next }) }, "Older →"))
+  );
 }
 
 export function copyButton(text) {
-  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied"), (error) => toast(error.message, "bad"));
+  const copy = () =>
+    navigator.clipboard.writeText(text).then(
+      () => toast("Copied"),
+      (error) => toast(error.message, "bad"),
+    );
   return navigator.clipboard && button("Copy", copy, "small");
 }
 

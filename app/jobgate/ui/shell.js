@@ -45,7 +45,9 @@ const brand = () => h("a.brand", { href: to("") }, h("img", { src: "icon.svg", a
 function tenantPicker(tenants) {
   const { tenant, root } = session.identity;
   if (!root) return h("div.tenant", quiet("Tenant"), h("strong", tenant));
-  const options = [...new Set([tenant, ...tenants])].sort().map((name) => h("option", { selected: name === tenant }, name));
+  const options = [...new Set([tenant, ...tenants])]
+    .sort()
+    .map((name) => h("option", { selected: name === tenant }, name));
   const onchange = ({ target }) => location.assign(`?${new URLSearchParams({ tenant: target.value })}${to("")}`);
   return h("label.tenant", quiet("Tenant"), h("select", { onchange }, options));
 }
@@ -56,7 +58,12 @@ export function shell({ section, topology, tenants, live, toggleLive, banner }, 
     failed: topology && sum(topology.queues, (queue) => queue.counts.failed),
   };
   const entry = ([place, label]) =>
-    h("a", { href: to(place), "aria-current": place === section && "page" }, label, counts[place] > 0 && h("span.badge.bad", compact(counts[place])));
+    h(
+      "a",
+      { href: to(place), "aria-current": place === section && "page" },
+      label,
+      counts[place] > 0 && h("span.badge.bad", compact(counts[place])),
+    );
   const { key_name, scopes, queues, open_mode } = session.identity;
   const rights = scopes.join(", ") + (queues ? ` on ${queues.join(", ")}` : "");
   return h(
@@ -66,8 +73,16 @@ export function shell({ section, topology, tenants, live, toggleLive, banner }, 
     h("main", { tabindex: -1 }, banner, content),
     h(
       "footer.side",
-      h("button.small.live", { type: "button", class: live.tone, onclick: toggleLive, title: "Turn live updates off or on" }, live.label),
-      h("div.actions", button(`Theme: ${page.dataset.theme}`, nextTheme, "small"), button("Keys", showShortcuts, "small")),
+      h(
+        "button.small.live",
+        { type: "button", class: live.tone, onclick: toggleLive, title: "Turn live updates off or on" },
+        live.label,
+      ),
+      h(
+        "div.actions",
+        button(`Theme: ${page.dataset.theme}`, nextTheme, "small"),
+        button("Shortcuts", showShortcuts, "small"),
+      ),
       h("p", open_mode ? quiet("Open mode: no key is needed") : [h("strong", key_name), " ", quiet(rights)]),
       !open_mode && button("Sign out", signOut, "small"),
     ),
@@ -79,15 +94,25 @@ export function signIn(problem) {
     session.key = key.trim();
     refresh();
   });
-  return h("main.gate", h(
-    "form.card",
-    { onsubmit },
-    brand(),
-    h("h1", "Sign in"),
-    h("p", quiet("Use the root key, or one with the scope observe, operate or admin. It is kept only in this tab.")),
-    field("Key", { name: "key", type: "password", required: true, autofocus: true, pattern: "[ -~]+", autocomplete: "current-password" }),
-    h("button.primary", "Sign in"),
-    problem && h("p.notice.bad", { role: "alert" }, problem),
-    problem && session.tenant && link(`./${location.hash}`, `Leave the tenant ${session.tenant}`),
-  ));
+  return h(
+    "main.gate",
+    h(
+      "form.card",
+      { onsubmit },
+      brand(),
+      h("h1", "Sign in"),
+      h("p", quiet("Use the root key, or one with the scope observe, operate or admin. It is kept only in this tab.")),
+      field("Key", {
+        name: "key",
+        type: "password",
+        required: true,
+        autofocus: true,
+        pattern: "[ -~]+",
+        autocomplete: "current-password",
+      }),
+      h("button.primary", "Sign in"),
+      problem && h("p.notice.bad", { role: "alert" }, problem),
+      problem && session.tenant && link(`./${location.hash}`, `Leave the tenant ${session.tenant}`),
+    ),
+  );
 }

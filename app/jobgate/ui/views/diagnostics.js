@@ -4,7 +4,7 @@ import { path } from "../api.js";
 import { h } from "../dom.js";
 import { number } from "../format.js";
 import { badge } from "../parts.js";
-import { to } from "../route.js";
+import { currentRoute, to } from "../route.js";
 import { pauseButton } from "./queue-actions.js";
 
 const ALWAYS_SHOWN = 8;
@@ -12,21 +12,30 @@ const go = (label, href) => h("a.button.small", { href }, label);
 const WAYS = {
   failed_jobs: (queue) => go("See why", to("failed", { queue })),
   queue_paused: (name) => pauseButton({ name, paused: true }, "small"),
-  missing_worker: (queue) => go("See the queue", to(path`queues/${queue}`)),
   unreadable_jobs: (queue) => go("See the jobs", to("jobs", { queue, state: "ready" })),
   routing_mismatch: () => go("See types", to("types")),
 };
 
 function row({ code, severity, queue, message, remedy }) {
-  const way = WAYS[code]?.(queue) ?? (queue && go("See workers", to("workers", { queue })));
+  const there = !queue || currentRoute().name === queue;
+  const way = WAYS[code] ? WAYS[code](queue) : !there && go("See the queue", to(path`queues/${queue}`));
   const words = remedy.split("`").map((part, i) => (i % 2 ? h("code", part) : part));
   const text = h("div", h("strong", message), h("p", words));
-  return h("li", { key: `${code} ${queue}`, title: code }, badge(severity, severity === "error" ? "bad" : "warn"), text, way);
+  return h(
+    "li",
+    { key: `${code} ${queue}`, title: code },
+    badge(severity, severity === "error" ? "bad" : "warn"),
+    text,
+    way,
+  );
 }
 
 export function diagnosticsCard(diagnostics) {
   const rows = diagnostics.map(row);
   const rest = rows.splice(ALWAYS_SHOWN);
   const more = rest.length > 0 && h("details", h("summary", `${number(rest.length)} more`), h("ul", rest));
-  return rows.length > 0 && h("section.card.diagnostics", { key: "diagnostics", "aria-label": "Diagnostics" }, h("ul", rows), more);
+  return (
+    rows.length > 0 &&
+    h("section.card.diagnostics", { key: "diagnostics", "aria-label": "Diagnostics" }, h("ul", rows), more)
+  );
 }

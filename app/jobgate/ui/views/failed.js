@@ -28,7 +28,8 @@ export async function failed({ query }) {
   await loadMessages(causes);
   const narrowed = Object.keys(filter).length > 0;
   const jobsOf = (cause) => to("jobs", { ...filter, ...causeOf(cause), state: "failed" });
-  const sample = ({ sample_id: id }) => h("a.sample", { href: to(path`jobs/${id}`) }, messages.get(id) || "See the latest job");
+  const sample = ({ sample_id: id }) =>
+    h("a.sample", { href: to(path`jobs/${id}`) }, messages.get(id) || "See the latest job");
   const rows = () =>
     table(causes.slice(0, MOST_CAUSES), (cause) => JSON.stringify(causeOf(cause)), [
       ["Cause", (cause) => [link(jobsOf(cause), cause.error_code), sample(cause)], "main"],
@@ -40,10 +41,21 @@ export async function failed({ query }) {
       ["", (cause) => bulkButtons({ ...filter, ...causeOf(cause) }, ["failed"], { small: true }), "buttons"],
     ]);
   const cut = causes.length > MOST_CAUSES ? ` The ${MOST_CAUSES} largest are shown.` : "";
-  const about = `${some(sum(causes, (cause) => cause.count), "job")} failed for good, from ${some(causes.length, "cause")}.${cut}`;
-  const none = () => empty(narrowed ? "No failed jobs match" : "No failed jobs", "A job comes here when it has no attempt left, and stays until it is retried or purged.");
+  const about = `${some(
+    sum(causes, (cause) => cause.count),
+    "job",
+  )} failed for good, from ${some(causes.length, "cause")}.${cut}`;
+  const none = () =>
+    empty(
+      narrowed ? "No failed jobs match" : "No failed jobs",
+      "A job comes here when it has no attempt left, and stays until it is retried or purged.",
+    );
   const draw = () => [
-    heading("Failed jobs", causes.length > 0 && about, causes.length > 0 && bulkButtons(filter, ["failed"], { suffix: " all" })),
+    heading(
+      "Failed jobs",
+      causes.length > 0 && about,
+      causes.length > 0 && bulkButtons(filter, ["failed"], { suffix: " all" }),
+    ),
     filterChips(filter),
     card(null, null, causes.length ? rows() : none()),
   ];

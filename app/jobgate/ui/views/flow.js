@@ -7,7 +7,12 @@ import { card, outsideLink, quiet } from "../parts.js";
 import { to } from "../route.js";
 
 const MOST_NODES = 4;
-const BLOCKAGES = { unreadable_jobs: "unreadable", missing_worker: "too few", duplicate_worker_id: "same id", queue_paused: "paused" };
+const BLOCKAGES = {
+  unreadable_jobs: "unreadable",
+  missing_worker: "too few",
+  duplicate_worker_id: "same id",
+  queue_paused: "paused",
+};
 
 function nodes(all) {
   const rest = all.splice(MOST_NODES);
@@ -22,20 +27,28 @@ function lane(queue, diagnostics) {
   const inward = unfed ?? find("routing_mismatch");
   const outward = find(...Object.keys(BLOCKAGES));
   const sources = [
-    ...queue.producers.map(({ name, active, link }) => h("span.node", name, !active && quiet(" inactive"), " ", outsideLink(link, "link"))),
+    ...queue.producers.map(({ name, active, link }) =>
+      h("span.node", name, !active && quiet(" inactive"), " ", outsideLink(link, "link")),
+    ),
     ...queue.schedules.map((name) => h("a.node", { href: to("schedules") }, name, quiet(" schedule"))),
   ];
-  const gap = (slot) => h("span.node.gap", { class: tone(outward) ?? "warn", title: slot.systemd_unit }, `${slot.worker_id} is missing`);
+  const gap = (slot) =>
+    h("span.node.gap", { class: tone(outward) ?? "warn", title: slot.systemd_unit }, `${slot.worker_id} is missing`);
   const workers = [
     ...queue.slots.filter((slot) => !slot.active).map(gap),
     ...queue.workers.map(({ id }) => h("a.node", { href: to("workers", { queue: queue.name }) }, h("i.dot.good"), id)),
   ];
-  const arrow = (diagnostic, label) => h("div.arrow", { class: tone(diagnostic), title: diagnostic?.message }, h("span", label));
+  const arrow = (diagnostic, label) =>
+    h("div.arrow", { class: tone(diagnostic), title: diagnostic?.message }, h("span", label));
   const load = quiet(`${number(queue.counts.ready)} ready`);
   return h(
     "div.lane",
     { key: queue.name },
-    nodes(sources.length ? sources : [h("span.node.gap", { class: tone(unfed) }, unfed ? "Nothing sends here" : "None declared")]),
+    nodes(
+      sources.length
+        ? sources
+        : [h("span.node.gap", { class: tone(unfed) }, unfed ? "Nothing sends here" : "None declared")],
+    ),
     arrow(inward, inward && !unfed && "misrouted"),
     h("a.node.queue", { href: to(path`queues/${queue.name}`) }, h("strong", queue.name), load),
     arrow(outward, BLOCKAGES[outward?.code]),
@@ -44,6 +57,17 @@ function lane(queue, diagnostics) {
 }
 
 export function flowCard(queues, diagnostics) {
-  const titles = h("div.lane.titles", ["Producers", "", "Queue", "", "Workers"].map((title) => h("span", title)));
-  return card("Flow", null, h("div.flow", titles, queues.map((queue) => lane(queue, diagnostics))));
+  const titles = h(
+    "div.lane.titles",
+    ["Producers", "", "Queue", "", "Workers"].map((title) => h("span", title)),
+  );
+  return card(
+    "Flow",
+    null,
+    h(
+      "div.flow",
+      titles,
+      queues.map((queue) => lane(queue, diagnostics)),
+    ),
+  );
 }

@@ -6,7 +6,21 @@ import { action, openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
 import { attempts, moment, when } from "../format.js";
 import { members } from "../json.js";
-import { badge, button, card, copyButton, empty, facts, heading, jsonCard, link, outsideLink, queueLink, quiet, typeLink } from "../parts.js";
+import {
+  badge,
+  button,
+  card,
+  copyButton,
+  empty,
+  facts,
+  heading,
+  jsonCard,
+  link,
+  outsideLink,
+  queueLink,
+  quiet,
+  typeLink,
+} from "../parts.js";
 import { to } from "../route.js";
 
 const dated = (time) => time && [moment(time), " ", quiet(when(time))];
@@ -28,29 +42,35 @@ function actions(shown) {
   );
   const leave = () => (location.hash = to("jobs", { queue: shown.queue, state }));
   return [
-    may("operate") && ["failed", "cancelled", "delayed"].includes(state) && button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
+    may("operate") &&
+      ["failed", "cancelled", "delayed"].includes(state) &&
+      button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
     may("operate", "produce") && !shown.finished_at && !shown.cancel_requested && button("Cancel", cancel),
     bulkButtons({ ids: [id] }, [state], { only: ["purge"], after: leave }),
   ];
 }
 
 function details(shown, type) {
-  return card("Details", null, facts({
-    Type: typeLink(shown.type, shown.version),
-    Queue: queueLink(shown.queue),
-    Attempt: attempts(shown),
-    Priority: shown.priority,
-    Created: dated(shown.created_at),
-    "Ready from": shown.run_at !== shown.created_at && dated(shown.run_at),
-    Finished: dated(shown.finished_at),
-    Expires: dated(shown.expires_at),
-    Worker: shown.worker_id,
-    "Lease ends": dated(shown.lease_expires_at),
-    Group: shown.group && link(to("jobs", { queue: shown.queue, group: shown.group }), shown.group),
-    "Unique key": shown.unique_key,
-    Trace: shown.traceparent && h("code", shown.traceparent.split("-")[1]),
-    Link: outsideLink(type?.link),
-  }));
+  return card(
+    "Details",
+    null,
+    facts({
+      Type: typeLink(shown.type, shown.version),
+      Queue: queueLink(shown.queue),
+      Attempt: attempts(shown),
+      Priority: shown.priority,
+      Created: dated(shown.created_at),
+      "Ready from": shown.run_at !== shown.created_at && dated(shown.run_at),
+      Finished: dated(shown.finished_at),
+      Expires: dated(shown.expires_at),
+      Worker: shown.worker_id,
+      "Lease ends": dated(shown.lease_expires_at),
+      Group: shown.group && link(to("jobs", { queue: shown.queue, group: shown.group }), shown.group),
+      "Unique key": shown.unique_key,
+      Trace: shown.traceparent && h("code", shown.traceparent.split("-")[1]),
+      Link: outsideLink(type?.link),
+    }),
+  );
 }
 
 function failedAttempts({ errors, sensitive }) {
@@ -70,8 +90,11 @@ export async function job({ name }) {
   const text = await sendForText("GET", path`jobs/${name}`);
   const [shown, documents] = [JSON.parse(text), members(text)];
   const type = await get(path`types/${shown.type}`).catch(() => null); // only for its title and link
-  const why = shown.sensitive ? "This job is sensitive, so only its worker sees the payload." : "It takes a key with the scope operate.";
-  const optional = (title, member) => !["null", "{}", undefined].includes(documents.get(member)) && jsonCard(title, documents.get(member));
+  const why = shown.sensitive
+    ? "This job is sensitive, so only its worker sees the payload."
+    : "It takes a key with the scope operate.";
+  const optional = (title, member) =>
+    !["null", "{}", undefined].includes(documents.get(member)) && jsonCard(title, documents.get(member));
   const title = type?.title ?? shown.type;
   const draw = () => [
     heading(
@@ -84,7 +107,9 @@ export async function job({ name }) {
       h(
         "div.stack",
         failedAttempts(shown),
-        documents.has("payload") ? jsonCard("Payload", documents.get("payload")) : card("Payload", null, empty("The payload is hidden", why)),
+        documents.has("payload")
+          ? jsonCard("Payload", documents.get("payload"))
+          : card("Payload", null, empty("The payload is hidden", why)),
         optional("Progress", "progress"),
         optional("Result", "result"),
       ),

@@ -5,7 +5,21 @@ import { bulkButtons } from "../bulk.js";
 import { h } from "../dom.js";
 import { enqueueButton } from "../enqueue.js";
 import { attempts, compact, number, sum, when } from "../format.js";
-import { STATES, badge, button, capital, card, empty, heading, link, pager, queueLink, quiet, table, tabs } from "../parts.js";
+import {
+  STATES,
+  badge,
+  button,
+  capital,
+  card,
+  empty,
+  heading,
+  link,
+  pager,
+  queueLink,
+  quiet,
+  table,
+  tabs,
+} from "../parts.js";
 import { repaint, to } from "../route.js";
 import { filterOf, searchForm } from "./search.js";
 
@@ -22,7 +36,12 @@ function choose(chosen, on) {
 
 function checkbox(label, chosen) {
   const checked = chosen.every((job) => selection.has(job.id));
-  return h("input", { type: "checkbox", "aria-label": label, checked, onchange: ({ target }) => choose(chosen, target.checked) });
+  return h("input", {
+    type: "checkbox",
+    "aria-label": label,
+    checked,
+    onchange: ({ target }) => choose(chosen, target.checked),
+  });
 }
 
 function timing(job) {
@@ -36,9 +55,17 @@ function lastError(job) {
 }
 
 function jobTable(found) {
-  const name = (job) => [link(to(path`jobs/${job.id}`), job.type), quiet(` v${job.version}`), h("span.sample.id", job.id)];
+  const name = (job) => [
+    link(to(path`jobs/${job.id}`), job.type),
+    quiet(` v${job.version}`),
+    h("span.sample.id", job.id),
+  ];
   return table(found, (job) => job.id, [
-    may("operate") && [checkbox("Select all on this page", found), (job) => checkbox(`Select ${job.id}`, [job]), "choose"],
+    may("operate") && [
+      checkbox("Select all on this page", found),
+      (job) => checkbox(`Select ${job.id}`, [job]),
+      "choose",
+    ],
     ["Job", name, "main"],
     ["State", (job) => badge(job.state)],
     ["Queue", (job) => queueLink(job.queue)],
@@ -53,32 +80,55 @@ function stateTabs(filter, topology) {
   // The topology's counts hold only for whole queues.
   const counted = Object.keys(filter).every((name) => name === "state" || name === "queue");
   const queues = topology.queues.filter((queue) => !filter.queue || queue.name === filter.queue);
-  const label = (state) => [capital(state), counted && quiet(` ${compact(sum(queues, (queue) => queue.counts[state]))}`)];
+  const label = (state) => [
+    capital(state),
+    counted && quiet(` ${compact(sum(queues, (queue) => queue.counts[state]))}`),
+  ];
   return tabs("state", { "": "All", ...Object.fromEntries(STATES.map((state) => [state, label(state)])) });
 }
 
 function toolbar(filter, found) {
-  if (!selection.size) return filter.state && bulkButtons(filter, filter.state.split(","), { suffix: " all matching", small: true });
+  if (!selection.size)
+    return filter.state && bulkButtons(filter, filter.state.split(","), { suffix: " all matching", small: true });
   const clear = () => choose(found, false);
-  const buttons = bulkButtons({ ids: [...selection.keys()] }, [...new Set(selection.values())], { suffix: " selected", small: true, after: clear });
+  const buttons = bulkButtons({ ids: [...selection.keys()] }, [...new Set(selection.values())], {
+    suffix: " selected",
+    small: true,
+    after: clear,
+  });
   return [h("strong", `${number(selection.size)} selected`), buttons, button("Clear", clear, "small")];
 }
 
 export async function jobs({ query, topology }) {
   const filter = filterOf(query);
   const title = "Jobs";
-  const refused = (error) => (error.code === "invalid_request" ? { jobs: [], problem: error.message } : Promise.reject(error));
-  const { jobs: found, next_cursor, problem } = await get("jobs", { ...filter, cursor: query.cursor, limit: 50 }).catch(refused);
+  const refused = (error) =>
+    error.code === "invalid_request" ? { jobs: [], problem: error.message } : Promise.reject(error);
+  const {
+    jobs: found,
+    next_cursor,
+    problem,
+  } = await get("jobs", { ...filter, cursor: query.cursor, limit: 50 }).catch(refused);
   for (const id of selection.keys()) if (!found.some((job) => job.id === id)) selection.delete(id);
   const narrowed = Object.keys(query).length > 0;
   const none = () =>
     narrowed
-      ? empty(problem ?? "No jobs match", !problem && "Names are matched whole, and by case. ", link(to("jobs"), "Clear the search"))
+      ? empty(
+          problem ?? "No jobs match",
+          !problem && "Names are matched whole, and by case. ",
+          link(to("jobs"), "Clear the search"),
+        )
       : empty("No jobs yet", "Jobs show here from the moment they are enqueued until their queue stops keeping them.");
   const draw = () => [
     heading(title, "Newest first.", enqueueButton({ queue: filter.queue, type: filter.type })),
     searchForm(filter, topology),
-    card(null, null, h("header", stateTabs(filter, topology), h("div.actions", found.length > 0 && toolbar(filter, found))), found.length ? jobTable(found) : none(), pager(next_cursor)),
+    card(
+      null,
+      null,
+      h("header", stateTabs(filter, topology), h("div.actions", found.length > 0 && toolbar(filter, found))),
+      found.length ? jobTable(found) : none(),
+      pager(next_cursor),
+    ),
   ];
   return { title, draw };
 }

@@ -22,7 +22,9 @@ export async function overview({ topology, query }) {
   const draw = () => [
     heading(verdict(topology), transport(topology.transport), enqueueButton()),
     diagnosticsCard(diagnostics),
-    queues.length ? [totals(topology), activity(), card("Queues", more, queueTable(shown)), flowCard(shown, diagnostics)] : firstSteps(),
+    queues.length
+      ? [totals(topology), activity(), card("Queues", more, queueTable(shown)), flowCard(shown, diagnostics)]
+      : firstSteps(),
   ];
   return { title: "Overview", draw };
 }
@@ -31,7 +33,10 @@ function verdict({ diagnostics, queues }) {
   const errors = diagnostics.filter((diagnostic) => diagnostic.severity === "error").length;
   const warnings = diagnostics.length - errors;
   const found = [errors && some(errors, "error"), warnings && some(warnings, "warning")].filter(Boolean).join(" and ");
-  return [h("i.dot", { class: errors ? "bad" : warnings ? "warn" : "good" }), found || (queues.length ? "All is well" : "Ready for the first job")];
+  return [
+    h("i.dot", { class: errors ? "bad" : warnings ? "warn" : "good" }),
+    found || (queues.length ? "All is well" : "Ready for the first job"),
+  ];
 }
 
 function transport({ database, selected, active, degraded_since }) {
@@ -41,9 +46,10 @@ function transport({ database, selected, active, degraded_since }) {
   return [stored, badge(["Redis went down ", when(degraded_since)], "warn"), " Wake-ups go through the database."];
 }
 
-function totals({ queues, expected_workers }) {
+function totals({ queues }) {
   const count = (state) => sum(queues, (queue) => queue.counts[state]);
   const workers = new Set(queues.flatMap((queue) => queue.workers.map(({ id, instance }) => `${id}\n${instance}`)));
+  const missing = sum(queues, (queue) => (queue.paused ? 0 : queue.slots.filter((slot) => !slot.active).length));
   const [slowest] = queues.toSorted((a, b) => b.oldest_ready_seconds - a.oldest_ready_seconds);
   const wait = slowest.oldest_ready_seconds;
   const tile = (label, value, href, tone) => h("a.tile", { href, class: tone }, h("span", label), h("strong", value));
@@ -54,8 +60,17 @@ function totals({ queues, expected_workers }) {
     tile("Reserved", number(count("reserved")), to("jobs", { state: "reserved" })),
     tile("Delayed", number(count("delayed")), to("jobs", { state: "delayed" })),
     tile("Failed", number(count("failed")), to("failed"), count("failed") > 0 && "bad"),
-    tile("Oldest ready", wait === null ? "none" : duration(wait), to("jobs", { state: "ready", queue: wait && slowest.name })),
-    tile("Workers", [number(workers.size), h("small", ` ${number(expected_workers)} expected`)], to("workers")),
+    tile(
+      "Oldest ready",
+      wait === null ? "none" : duration(wait),
+      to("jobs", { state: "ready", queue: wait && slowest.name }),
+    ),
+    tile(
+      "Workers",
+      [number(workers.size), missing > 0 && h("small", ` and ${number(missing)} missing`)],
+      to("workers"),
+      missing > 0 && "bad",
+    ),
   );
 }
 
@@ -65,6 +80,10 @@ function firstSteps() {
   const key = open_mode ? "" : ' -H "Authorization: Bearer $KEY"';
   const curl = `curl${key}${root && tenant !== "default" ? ` -H "Jobgate-Tenant: ${tenant}"` : ""} ${base}`;
   const commands = `${curl}/jobs -d '{"type": "hello"}'\n${curl}/reserve -d '{"queues": ["default"]}'`;
-  const advice = ["A queue is made by its first job. To see this page at work first, run ", h("code", "jobgate demo"), "."];
+  const advice = [
+    "A queue is made by its first job. To see this page at work first, run ",
+    h("code", "jobgate demo"),
+    ".",
+  ];
   return card(null, null, empty("No queues yet", advice), h("pre", commands));
 }

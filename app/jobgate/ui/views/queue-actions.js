@@ -23,11 +23,18 @@ export function pauseButton({ name, paused }, style) {
 export function settingsButton(queue) {
   async function submit(values) {
     const changed = Object.entries(values).filter(([name, text]) => text !== String(queue[name] ?? ""));
-    await send("PATCH", path`queues/${queue.name}`, Object.fromEntries(changed.map(([name, text]) => [name, text || null])));
+    await send(
+      "PATCH",
+      path`queues/${queue.name}`,
+      Object.fromEntries(changed.map(([name, text]) => [name, text || null])),
+    );
     toast(`Saved the settings of ${queue.name}.`);
   }
   const input = ([name, label]) => field(label, { name, type: "number", step: "any", value: queue[name] });
-  const content = () => [h("p", quiet("An empty field restores its default.")), h("div.fields", Object.entries(SETTINGS).map(input))];
+  const content = () => [
+    h("p", quiet("An empty field restores its default.")),
+    h("div.fields", Object.entries(SETTINGS).map(input)),
+  ];
   const open = () => openDialog({ title: `Settings of ${queue.name}`, content: content(), confirm: "Save", submit });
   return may("admin") && button("Change", open, "small");
 }

@@ -30,7 +30,11 @@ function staffing({ workers, slots }) {
 
 export function queueTable(queues) {
   const used = (state) => !["blocked", "cancelled"].includes(state) || queues.some((one) => one.counts[state]);
-  const column = (state) => [capital(state), (one) => countLink(one.counts[state], { queue: one.name, state }), "number"];
+  const column = (state) => [
+    capital(state),
+    (one) => countLink(one.counts[state], { queue: one.name, state }),
+    "number",
+  ];
   return table(queues, (one) => one.name, [
     ["Queue", (one) => [queueLink(one.name), " ", one.paused && badge("paused", "warn")], "main"],
     ...STATES.filter(used).map(column),
@@ -53,18 +57,22 @@ export async function queues({ topology }) {
 function settings(shown) {
   const { initial_seconds, factor, max_seconds } = shown.retry;
   const rate = shown.rate_limit;
-  return card("Settings", settingsButton(shown), facts({
-    "Expected workers": number(shown.expected_workers),
-    Lease: duration(shown.lease_seconds),
-    Attempts: shown.max_attempts < 0 ? "no limit" : number(shown.max_attempts),
-    Backoff: `${duration(initial_seconds)}, × ${factor} each time, up to ${duration(max_seconds)}`,
-    Concurrency: shown.concurrency ?? "no limit",
-    "Rate limit": rate ? `${some(rate.jobs, "job")} in ${duration(rate.per_seconds)}` : "none",
-    "Group concurrency": shown.group_concurrency ?? "no groups",
-    "Keeps succeeded": duration(shown.keep_succeeded_seconds),
-    "Keeps failed": shown.keep_failed_seconds === null ? "until purged" : duration(shown.keep_failed_seconds),
-    "Unregistered types": shown.strict_types ? "refused" : "taken",
-  }));
+  return card(
+    "Settings",
+    settingsButton(shown),
+    facts({
+      "Expected workers": number(shown.expected_workers),
+      Lease: duration(shown.lease_seconds),
+      Attempts: shown.max_attempts < 0 ? "no limit" : number(shown.max_attempts),
+      Backoff: `${duration(initial_seconds)}, × ${factor} each time, up to ${duration(max_seconds)}`,
+      Concurrency: shown.concurrency ?? "no limit",
+      "Rate limit": rate ? `${some(rate.jobs, "job")} in ${duration(rate.per_seconds)}` : "none",
+      "Group concurrency": shown.group_concurrency ?? "no groups",
+      "Keeps succeeded": duration(shown.keep_succeeded_seconds),
+      "Keeps failed": shown.keep_failed_seconds === null ? "until purged" : duration(shown.keep_failed_seconds),
+      "Unregistered types": shown.strict_types ? "refused" : "taken",
+    }),
+  );
 }
 
 export async function queue({ name, query, topology }) {
@@ -75,10 +83,23 @@ export async function queue({ name, query, topology }) {
   const shown = made ?? pictured[0];
   const activity = await loadActivity([shown], topology.as_of, query.range);
   const tile = (state) =>
-    h("a.tile", { href: to("jobs", { queue: name, state }), class: state === "failed" && shown.counts.failed > 0 && "bad" }, h("span", capital(state)), h("strong", number(shown.counts[state])));
-  const waiting = shown.oldest_ready_seconds === null ? "No job is waiting for a worker." : ["The oldest ready job has waited ", oldest(shown), "."];
+    h(
+      "a.tile",
+      { href: to("jobs", { queue: name, state }), class: state === "failed" && shown.counts.failed > 0 && "bad" },
+      h("span", capital(state)),
+      h("strong", number(shown.counts[state])),
+    );
+  const waiting =
+    shown.oldest_ready_seconds === null
+      ? "No job is waiting for a worker."
+      : ["The oldest ready job has waited ", oldest(shown), "."];
   const draw = () => [
-    heading([name, shown.paused && badge("paused", "warn")], made ? waiting : "No job has been sent to this name.", enqueueButton({ queue: name }), pauseButton(shown)),
+    heading(
+      [name, shown.paused && badge("paused", "warn")],
+      made ? waiting : "No job has been sent to this name.",
+      enqueueButton({ queue: name }),
+      pauseButton(shown),
+    ),
     diagnosticsCard(topology.diagnostics.filter((diagnostic) => diagnostic.queue === name)),
     h("div.tiles", { key: "counts" }, STATES.map(tile)),
     activity(),

@@ -22,7 +22,9 @@ function search({ id, metadata, ...rest }) {
   const pair = metadata.match(/^\s*([^=]+?)\s*=\s*(.+?)\s*$/s);
   if (metadata && !pair) return toast("Write metadata as name=value, such as batch_id=b7.", "bad");
   const trimmed = Object.fromEntries(Object.entries(rest).map(([name, value]) => [name, value.trim()]));
-  location.hash = id.trim() ? to(path`jobs/${id.trim()}`) : amended({ ...trimmed, ...(pair && { [`metadata.${pair[1]}`]: pair[2] }) });
+  location.hash = id.trim()
+    ? to(path`jobs/${id.trim()}`)
+    : amended({ ...trimmed, ...(pair && { [`metadata.${pair[1]}`]: pair[2] }) });
 }
 
 export function searchForm(filter, topology) {
@@ -32,11 +34,17 @@ export function searchForm(filter, topology) {
     h(
       "form.search",
       { key: `search ${JSON.stringify(filter)}`, role: "search", onsubmit: submitted(search) },
-      Object.entries(IN_FORM).map(([name, label]) => input(name, label, { value: filter[name], list: name === "queue" && "queues" })),
+      Object.entries(IN_FORM).map(([name, label]) =>
+        input(name, label, { value: filter[name], list: name === "queue" && "queues" }),
+      ),
       input("metadata", "Metadata", { placeholder: "name=value" }),
       input("id", "Job id"),
       h("button.primary", { id: "search-submit" }, "Search"),
-      h("datalist", { id: "queues" }, topology.queues.map(({ name }) => h("option", { value: name }))),
+      h(
+        "datalist",
+        { id: "queues" },
+        topology.queues.map(({ name }) => h("option", { value: name })),
+      ),
     ),
     filterChips(Object.fromEntries(others)),
   ];

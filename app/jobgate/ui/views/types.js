@@ -5,26 +5,55 @@ import { h } from "../dom.js";
 import { enqueueButton } from "../enqueue.js";
 import { number, some } from "../format.js";
 import { members } from "../json.js";
-import { STATES, badge, capital, card, countLink, empty, facts, heading, jsonBlock, outsideLink, queueLink, quiet, separated, table, typeLink } from "../parts.js";
+import {
+  STATES,
+  badge,
+  capital,
+  card,
+  countLink,
+  empty,
+  facts,
+  heading,
+  jsonBlock,
+  outsideLink,
+  queueLink,
+  quiet,
+  separated,
+  table,
+  typeLink,
+} from "../parts.js";
 
 function readiness({ status, safe_to_write, readers, lagging_workers: lagging, undeclared_workers: undeclared }) {
   if (status === "retired") return quiet("–");
   if (safe_to_write) return badge("safe to write", "good");
   if (lagging.length) return badge(`${some(lagging.length, "worker")} lagging`, readers.length ? "warn" : "bad");
-  return undeclared.length ? badge(`${some(undeclared.length, "worker")} undeclared`, "warn") : badge("no readers", "warn");
+  return undeclared.length
+    ? badge(`${some(undeclared.length, "worker")} undeclared`, "warn")
+    : badge("no readers", "warn");
 }
 
-const marks = (one) => [one.sensitive && badge("sensitive", "busy"), one.alias_of && quiet("alias of ", typeLink(one.alias_of))];
-const jobCount = (one, version, state) => countLink(version.counts[state], { type: one.type, version: version.version, state });
+const marks = (one) => [
+  one.sensitive && badge("sensitive", "busy"),
+  one.alias_of && quiet("alias of ", typeLink(one.alias_of)),
+];
+const jobCount = (one, version, state) =>
+  countLink(version.counts[state], { type: one.type, version: version.version, state });
 
 export async function types() {
   const all = await getAll("types");
   const rows = all.flatMap((one) => (one.versions.length ? one.versions : [null]).map((version) => ({ one, version })));
-  const ofVersion = (cell) => ({ one, version }) => version && cell(version, one);
+  const ofVersion =
+    (cell) =>
+    ({ one, version }) =>
+      version && cell(version, one);
   const counts = (state) => [capital(state), ofVersion((version, one) => jobCount(one, version, state)), "number"];
   const list = () =>
     table(rows, ({ one, version }) => `${one.type} ${version?.version}`, [
-      ["Type", ({ one, version }) => [typeLink(one.type, version?.version), " ", marks(one), h("span.sample", one.title)], "main"],
+      [
+        "Type",
+        ({ one, version }) => [typeLink(one.type, version?.version), " ", marks(one), h("span.sample", one.title)],
+        "main",
+      ],
       ["Status", ofVersion((version) => badge(version.status))],
       ["Queue", ({ one }) => one.queue && queueLink(one.queue)],
       ["Readiness", ofVersion(readiness)],
@@ -34,14 +63,23 @@ export async function types() {
     ]);
   const draw = () => [
     heading("Types", "A version is safe to write once every worker that could be given it says that it reads it."),
-    card(null, null, all.length ? list() : empty("No types yet", "A type shows here once it is registered, or a job of it is enqueued.")),
+    card(
+      null,
+      null,
+      all.length
+        ? list()
+        : empty("No types yet", "A type shows here once it is registered, or a job of it is enqueued."),
+    ),
   ];
   return { title: "Types", draw };
 }
 
 function versionCard(one, version, schema) {
   const ids = (workers) => workers.length > 0 && separated(workers);
-  const held = STATES.filter((state) => version.counts[state]).map((state) => [jobCount(one, version, state), ` ${state}`]);
+  const held = STATES.filter((state) => version.counts[state]).map((state) => [
+    jobCount(one, version, state),
+    ` ${state}`,
+  ]);
   const known = facts({
     Jobs: held.length ? separated(held) : "none",
     Readers: ids(version.readers) || "none",
@@ -58,12 +96,22 @@ export async function type({ name }) {
   const text = await sendForText("GET", path`types/${name}`);
   const one = JSON.parse(text);
   const schemas = [...members(members(text).get("versions")).values()].map((version) => members(version).get("schema"));
-  const about = [one.title && h("code", one.type), one.queue && ["goes to ", queueLink(one.queue)], !one.registered && "seen, but not registered", outsideLink(one.link)];
+  const about = [
+    one.title && h("code", one.type),
+    one.queue && ["goes to ", queueLink(one.queue)],
+    !one.registered && "seen, but not registered",
+    outsideLink(one.link),
+  ];
   const newest = one.versions.findLast((version) => version.status === "active")?.version;
   const draw = () => [
-    heading([one.title ?? one.type, marks(one)], separated(about.filter(Boolean), " · "), enqueueButton({ type: one.type, version: newest })),
+    heading(
+      [one.title ?? one.type, marks(one)],
+      separated(about.filter(Boolean), " · "),
+      enqueueButton({ type: one.type, version: newest }),
+    ),
     one.versions.map((version, i) => versionCard(one, version, schemas[i])).reverse(),
-    !one.versions.length && card(null, null, empty("No versions", "Until one is registered, any version and payload is taken.")),
+    !one.versions.length &&
+      card(null, null, empty("No versions", "Until one is registered, any version and payload is taken.")),
   ];
   return { title: one.type, draw };
 }

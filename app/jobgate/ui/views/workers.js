@@ -7,7 +7,13 @@ import { badge, card, empty, heading, queueLink, quiet, separated, table, typeLi
 import { diagnosticsCard } from "./diagnostics.js";
 import { filterChips } from "./search.js";
 
-const ABOUT_WORKERS = ["missing_worker", "duplicate_worker_id", "queue_is_job_type", "queue_without_producer", "unreadable_jobs"];
+const ABOUT_WORKERS = [
+  "missing_worker",
+  "duplicate_worker_id",
+  "queue_is_job_type",
+  "queue_without_producer",
+  "unreadable_jobs",
+];
 
 function accepts(worker) {
   const one = ({ type, versions }) => typeLink(type, versions?.join(", v"));
@@ -28,9 +34,18 @@ export async function workers({ query, topology }) {
       ["First seen", (worker) => when(worker.first_seen_at)],
       ["Last seen", (worker) => when(worker.last_seen_at)],
     ]);
-  const none = () => empty("No workers", "A worker shows here from its first poll. Start one with ", h("code", "jobgate work module:worker"), ".");
+  const none = () =>
+    empty(
+      "No workers",
+      "A worker shows here from its first poll. Start one with ",
+      h("code", "jobgate work module:worker"),
+      ".",
+    );
   const draw = () => [
-    heading("Workers", found.length > 0 && `${some(found.length, "worker")}. A busy one is silent, but holds a live lease.`),
+    heading(
+      "Workers",
+      found.length > 0 && `${some(found.length, "worker")}. A busy one is silent, but holds a live lease.`,
+    ),
     filterChips(query.queue ? { queue: query.queue } : {}),
     diagnosticsCard(diagnostics),
     card(null, null, found.length ? rows() : none()),
