@@ -56,6 +56,7 @@ class Ledger:
         self.stopping = False  # no job may start
         self.complete = False  # no job will arrive
         self.parked = False
+        self.settling = False  # what `due` gave has no answer yet
         self.bell: SimpleQueue[None] = SimpleQueue()  # wakes the keeper, and is safe in a signal handler
         self.on_work: Callable[[], object] = lambda: None
 
@@ -77,7 +78,7 @@ class Ledger:
     @property
     def idle(self) -> bool:
         with self._lock:
-            return not (self._waiting or self._running or self._owed)
+            return not (self._waiting or self._running or self._owed or self.settling)
 
     @property
     def over(self) -> bool:
@@ -185,7 +186,9 @@ class Ledger:
                     held.renewed_at, held.reported = now, progress or held.reported
             self.owe(renewals)
             late = now - self._owed_since > _RIDE_SECONDS
-            return self.take_owed() if late or renewals or released or self.parked or self.over else []
+            items = self.take_owed() if late or renewals or released or self.parked or self.over else []
+            self.settling = bool(items)
+            return items
 
     def _release_stale(self, now: float) -> bool:
         stale = []

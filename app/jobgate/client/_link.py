@@ -70,7 +70,7 @@ class Link:
         plan, ledger = self._plan, self._ledger
         failures, flowing = 0, True
         while wanted := ledger.wait_for_room(ahead=flowing):
-            was_idle = not ledger.held
+            was_idle = ledger.idle  # a settlement on its way may yet admit the next job of a group
             owed = ledger.take_owed()
             wait = 0 if owed else self._wait_seconds(flowing, was_idle)
             try:
@@ -176,6 +176,8 @@ class Link:
                         self._abandon(error)
                     failures += 1
                     time.sleep(min(backoff(failures), 0.5))
+                finally:
+                    ledger.settling = False
             with contextlib.suppress(queue.Empty):
                 ledger.bell.get(timeout=1 if ledger.idle and not ledger.stopping else _TICK_SECONDS)
 
