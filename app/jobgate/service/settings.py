@@ -2,12 +2,13 @@
 
 import base64
 import binascii
+import os
 from typing import Any, Literal
 
 from pydantic import Field, HttpUrl, SecretStr, TypeAdapter, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from jobgate.rules.errors import StartupError
+from jobgate.rules.errors import StartupError, nearest
 from jobgate.wire.fields import KIB, MIB, NAME_PATTERN, PATTERN_MEANINGS
 
 
@@ -68,8 +69,17 @@ def signing_key(secret: SecretStr) -> bytes:
         return b""
 
 
+def _check_for_misspellings() -> None:
+    """A misspelt database URL would start an empty SQLite file. Names that are merely unknown may be another tool's."""
+    known = [name.upper() for name in Settings.model_fields]
+    for name in (name.upper().removeprefix("JOBGATE_") for name in os.environ if name.startswith("JOBGATE_")):
+        if name not in known and (close := nearest(name, known, cutoff=0.9)):
+            raise StartupError(f"JOBGATE_{name} is not a setting. Did you mean JOBGATE_{close}?")
+
+
 def load_settings(**given: Any) -> Settings:
     """A wrong setting is named. Its value is not repeated, since it may be a secret."""
+    _check_for_misspellings()
     try:
         return Settings(**given)
     except ValidationError as errors:

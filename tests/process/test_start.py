@@ -1,0 +1,85 @@
+"""Start-up: database URLs as hosts print them, and settings that are wrong."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from jobgate.rules.errors import StartupError
+from tests.support.gateway import environment
+from tests.support.servers import MariaDB, PostgreSQL, free_port, program
+from tests.support.store import Store
+
+
+def refusal(tmp_path, *arguments, **settings):
+    command = [sys.executable, "-m", "jobgate", "serve", "--port", "0", *arguments]
+    done = subprocess.run(
+        command, env=environment(**settings), cwd=tmp_path, capture_output=True, text=True, timeout=60
+    )
+    [line] = [line for line in done.stderr.splitlines() if not line.startswith("{")]
+    assert done.returncode == 1
+    return line
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("max_payload_bytes", "9000000"),
+        ("worker_timeout_seconds", "soon"),
+        ("root_key", "hunter2"),
+        ("redis_url", "hunter2@localhost"),
+        ("alert_webhook_url", "hunter2"),
+        ("database_url", "oracle://me:hunter2@localhost/x"),
+        ("database_url", "postgres://me:hunter2/#@localhost/x"),
+        ("database_url", "sqlite:///no/such/folder/x.db"),
+        ("database_url", f"postgres://me:hunter2@127.0.0.1:{free_port()}/x"),
+        ("databse_url", "hunter2"),
+    ],
+    ids=range(10),
+)
+def test_a_wrong_setting_stops_start_up_with_one_line_that_names_it_and_no_secret(tmp_path, name, value):
+    line = refusal(tmp_path, **{name: value})
+    assert f"JOBGATE_{name.upper()}" in line and "hunter2" not in line
+
+
+def test_a_port_that_is_taken_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        assert f"port {port}" in refusal(tmp_path, "--port", port)
+
+
+@pytest.mark.engines("postgresql", "mysql")
+def test_a_url_may_name_any_driver(engine, server):
+    address = server.new_database().partition("://")[2]
+    schemes = {"postgresql": ["postgres", "postgresql+psycopg"], "mysql": ["mysql+pymysql", "mariadb"]}[engine]
+    for scheme in schemes:
+        with Store(f"{scheme}://{address}") as store:
+            assert store.enqueue({})[0]["state"] == "ready"
+
+
+def with_certificate(server):
+    subject = ("-subj", "/CN=localhost", "-keyout", "key.pem", "-out", "cert.pem")
+    server.run(program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject)
+    return server
+
+
+@pytest.mark.engines("postgresql")
+def test_sslmode_require_with_channel_binding_connects_over_tls(engine):
+    with (
+        with_certificate(PostgreSQL("ssl=on", "ssl_cert_file=../cert.pem", "ssl_key_file=../key.pem")) as server,
+        Store(server.new_database() + "?sslmode=require&channel_binding=require") as store,
+    ):
+        asked = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
+        assert store.read(lambda tx: tx.connection.exec_driver_sql(asked).scalar()) is True
+
+
+@pytest.mark.engines("mysql")
+def test_mysql_connects_over_tls_and_checks_the_payload_limit_against_its_packet_size(engine, tmp_path):
+    with with_certificate(MariaDB("ssl-cert=../cert.pem", "ssl-key=../key.pem", "max-allowed-packet=5M")) as server:
+        url = server.new_database()
+        with Store(url + "?ssl-mode=REQUIRED") as store:
+            assert store.read(lambda tx: tx.connection.exec_driver_sql("SHOW STATUS LIKE 'Ssl_cipher'").one()[1])
+        with pytest.raises(StartupError, match="Cannot open"):  # nobody vouches for that certificate
+            Store(url + "?ssl-mode=VERIFY_IDENTITY")
+        assert "max_allowed_packet" in refusal(tmp_path, database_url=url, max_payload_bytes=8 << 20)
