@@ -15,6 +15,13 @@ from tests.support.proxy import Proxy
 from tests.support.servers import Redis
 
 
+@pytest.fixture
+def patient_link(monkeypatch):
+    """For a test that is not about deadlines, which a busy machine would miss."""
+    monkeypatch.setattr("jobgate.signals.link._REQUEST_SECONDS", 30)
+    monkeypatch.setattr("jobgate.signals.link._PROBE_SECONDS", 30)
+
+
 def test_a_password_and_a_user_are_read_from_the_url():
     with Redis("--requirepass", "p@ss/w#rd", "--user", "jobgate", "on", ">other", "~*", "&*", "+@all") as redis:
         place = f"127.0.0.1:{redis.port}"
@@ -53,7 +60,7 @@ def test_a_bad_url_is_refused_without_being_repeated(url):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_options_meant_for_another_program_do_not_change_how_values_are_read(redis):
+def test_options_meant_for_another_program_do_not_change_how_values_are_read(redis, patient_link):
     async def run():
         async with linked(redis.url + "?decode_responses=True&max_connections=1") as link:
             await link.attempt(lambda client: client.set("key", b"\xff"))
@@ -62,7 +69,7 @@ def test_options_meant_for_another_program_do_not_change_how_values_are_read(red
     asyncio.run(run())
 
 
-def test_a_cancelled_command_leaves_no_reply_for_the_next_caller(redis):
+def test_a_cancelled_command_leaves_no_reply_for_the_next_caller(redis, patient_link):
     async def run():
         with Proxy(redis.port) as proxy:
             async with linked(f"redis://127.0.0.1:{proxy.port}") as link:
@@ -72,9 +79,7 @@ def test_a_cancelled_command_leaves_no_reply_for_the_next_caller(redis):
                     await asyncio.sleep(0.01)
                     first.cancel()
                     await asyncio.wait([first])
-                    await until(lambda: link.active)
-                    assert await link.attempt(lambda client: client.echo("second")) in (b"second", None)
-                assert await link.attempt(lambda client: client.echo("third")) == b"third"
+                    assert await link.attempt(lambda client: client.echo("second")) == b"second"
 
     asyncio.run(run())
 
@@ -94,11 +99,25 @@ def test_the_link_stops_when_it_is_cancelled_just_after_a_failure(turns, tmp_pat
     asyncio.run(run())
 
 
-def test_a_crowd_of_callers_does_not_put_redis_out_of_use(redis):
+def test_a_cancellation_is_never_swallowed_wherever_it_falls_in_a_command(redis):
+    async def run():
+        for turns in range(12):
+            async with linked(redis.url) as link:
+                command = asyncio.create_task(link.attempt(lambda client: client.echo("x")))
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                in_time = command.cancel()
+                await asyncio.wait([command])
+                assert command.cancelled() == in_time
+
+    asyncio.run(run())
+
+
+def test_a_crowd_of_callers_does_not_put_redis_out_of_use(redis, patient_link):
     async def run():
         async with linked(redis.url) as link:
             answers = await asyncio.gather(*(link.attempt(lambda client: client.echo("x")) for _ in range(300)))
-            assert link.active and b"x" in answers
+            assert link.active and answers == [b"x"] * 300
 
     asyncio.run(run())
 
@@ -134,7 +153,7 @@ def test_a_redis_that_answers_but_cannot_serve_stays_out_of_use(redis, trouble):
     asyncio.run(run())
 
 
-def test_a_shared_value_is_used_only_while_its_own_time_is_recent(redis):
+def test_a_shared_value_is_used_only_while_its_own_time_is_recent(redis, patient_link):
     async def run():
         async with linked(redis.url) as link:
 

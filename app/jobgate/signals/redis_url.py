@@ -1,5 +1,6 @@
 """From JOBGATE_REDIS_URL to a client."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -38,7 +39,15 @@ def _options(url: str, timeout: float) -> dict[str, Any]:
         options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
     # The link has one policy for every failure, so the library does not retry beneath it.
     ours = {"socket_connect_timeout": timeout, "retry": Retry(NoBackoff(), 0), "protocol": 2}
-    return options | ours | {"decode_responses": False, "max_connections": None}
+    # With a socket timeout it sends through asyncio.wait_for, which on Python 3.11 can swallow a cancellation, and
+    # with it the link's own deadline.
+    return options | ours | {"socket_timeout": None, "decode_responses": False, "max_connections": None}
+
+
+class _Sentinels(Sentinel):
+    async def discover_master(self, service_name: str) -> Any:
+        """Sentinels do need a socket timeout, so they are asked in a task that no cancellation has to reach."""
+        return await asyncio.shield(super().discover_master(service_name))
 
 
 def _through_sentinel(url: str, timeout: float) -> list[Redis]:
@@ -57,7 +66,7 @@ def _through_sentinel(url: str, timeout: float) -> list[Redis]:
     shared: dict[str, Any] = options | ({"ssl": True} if parts.scheme.startswith("rediss") else {})
     # One frozen Sentinel must leave time to ask the next.
     quick = {"socket_timeout": timeout / 4, "socket_connect_timeout": timeout / 4}
-    sentinel = Sentinel(addresses, sentinel_kwargs=shared | theirs | quick, **shared)
+    sentinel = _Sentinels(addresses, sentinel_kwargs=shared | theirs | quick, **shared)
     master = sentinel.master_for(
         unquote(service), username=username or None, password=password or None, db=int(database)
     )
