@@ -87,3 +87,8 @@ def test_a_file_cut_off_midway_is_finished_by_the_key_in_the_message(jobgate, ap
     middleman.loses = lambda path: False
     jobgate("enqueue", "--file", "f", *re.search(r"--idempotency-key \w+", error)[0].split())
     assert api.counts() == {"ready": 1002}
+
+
+def test_nan_inside_a_long_array_is_named_by_its_own_line(jobgate, tmp_path):
+    (tmp_path / "f").write_text('[\n"NaN \\" NaN",\n  -Infinity\n]')
+    assert "line 3, column 3" in jobgate("enqueue", "t", "--file", "f", code=1).err

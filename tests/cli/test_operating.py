@@ -112,8 +112,8 @@ def test_bulk_work_draws_a_progress_bar_on_a_terminal(connected, api):
 @pytest.mark.parametrize(
     ("command", "unwanted"),
     [
-        (["enqueue", "t"], {"jobgate.rules", "pydantic", "sqlalchemy", "fastapi", "rich.console"}),
-        (["--help"], {"jobgate.rules", "pydantic", "sqlalchemy", "fastapi"}),
+        (["enqueue", "t"], {"jobgate.rules", "jobgate.wire", "sqlalchemy", "fastapi", "rich.console"}),
+        (["--help"], {"jobgate.rules", "jobgate.wire", "sqlalchemy", "fastapi"}),
         (["serve", "--help"], {"jobgate.client", "httpx"}),
     ],
 )

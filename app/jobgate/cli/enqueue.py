@@ -78,7 +78,7 @@ def _lines(file: Path, overrides: dict[str, Any], key: str) -> list[Line]:
     lines = []
     keyed: dict[str, tuple[int, list[Any]]] = {}
     for index, (number, value) in enumerate(read_values(file, as_payloads="type" in overrides)):
-        job = {"payload": value} if "type" in overrides else value
+        job = {"type": overrides["type"], "payload": value} if "type" in overrides else value
         if not isinstance(job, dict) or "type" not in job:
             cause = 'a job must be an object with a "type". If the file holds payloads, put their type before --file.'
             raise _bad_line(file, number, cause)

@@ -30,7 +30,7 @@ __all__ = [
     "Unreachable", "WaitTimeout", "Worker", "job",
 ]  # fmt: skip
 
-# Loaded on first use: the command line shares this package's transport, and pydantic would double its start-up.
+# Loaded on first use: the command line shares this package's transport, and needs no models or event loop.
 _HOMES = {
     **dict.fromkeys(("AsyncClient", "Client", "RanInPlace"), "client._clients"),
     **dict.fromkeys(("JobOptions", "NewJob", "job"), "client._jobs"),

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from jobgate.client._errors import Cancelled
+from jobgate.client._jobs import to_json
 from jobgate.client._json import RawJson
 
 
@@ -50,8 +51,6 @@ class Context:
 
     def progress(self, value: object) -> None:
         """Reports any JSON value, up to 16 KiB. It never blocks; the latest value is sent in the background."""
-        from jobgate.client._jobs import to_json  # `--exec` workers need no pydantic
-
         raw = to_json(value)
         if (size := len(raw.text.encode())) > 16 * 1024:
             raise ValueError(f"Progress may be at most 16384 bytes of JSON; got {size}.")

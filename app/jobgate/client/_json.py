@@ -11,6 +11,7 @@ from typing import Any
 # The fields that hold users' data, wherever they appear in a request or a reply.
 _VERBATIM = frozenset({"payload", "metadata", "result", "progress", "schema", "patch"})
 _SPACE = re.compile(r"[ \t\r\n]*")
+_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"|(NaN|-?Infinity)')
 _DEEPEST_ENVELOPE = 16
 
 
@@ -47,7 +48,8 @@ def raw_at(text: str, start: int) -> tuple[RawJson, int]:
     except RecursionError:
         raise json.JSONDecodeError("Nested too deeply", text, start) from None
     except ValueError as error:
-        raise json.JSONDecodeError(str(error), text, start) from None
+        place = next(match.start() for match in _STRING_OR_CONSTANT.finditer(text, start) if match[1])
+        raise json.JSONDecodeError(str(error), text, place) from None
     return RawJson(text[start:end]), end
 
 
