@@ -34,7 +34,7 @@ _DAY = 86_400_000_000
 class Stock(NamedTuple):
     queue: str
     state: str
-    count: int
+    jobs: int
     type: str = TYPE
     group: str | None = None
 
@@ -57,7 +57,7 @@ def _insert(engine: str, stock: Stock, first: int) -> str:
     quote = "`" if engine == "mysql" else '"'
     return (
         f"INSERT INTO jobgate_jobs ({', '.join(quote + name + quote for name in values)}) "
-        f"SELECT {', '.join(map(str, values.values()))} FROM {_SERIES[engine].format(stock.count)}"
+        f"SELECT {', '.join(map(str, values.values()))} FROM {_SERIES[engine].format(stock.jobs)}"
     )
 
 
@@ -66,12 +66,14 @@ def seed(deployment: Deployment, *stocks: Stock) -> None:
     wanted: dict[str, Counter[str]] = defaultdict(Counter)
     for stock in stocks:
         deployment.admin("PATCH", f"/v1/queues/{stock.queue}", {})
-        wanted[stock.queue][stock.state] += stock.count
+        wanted[stock.queue][stock.state] += stock.jobs
     deployment.gateway.kill()
-    first = time.time_ns() // 1000 - sum(stock.count for stock in stocks)
+    first = time.time_ns() // 1000 - sum(stock.jobs for stock in stocks)
+    last_ids = {}
     for stock in stocks:
         deployment.sql(_insert(deployment.engine, stock, first))
-        first += stock.count
+        first += stock.jobs
+        last_ids[stock] = f"{first:014x}{0:018x}"
     for statement in _SETTLE[deployment.engine]:
         deployment.sql(statement)
     patient = environment(database_url=deployment.url, database_timeout_seconds=300)
@@ -80,6 +82,6 @@ def seed(deployment: Deployment, *stocks: Stock) -> None:
     deployment.gateway.start()
     for queue, counts in wanted.items():
         expect(f"the counts of {queue}", deployment.counts(queue), dict(counts))
-    for stock in stocks:
-        [job] = deployment.admin("GET", "/v1/jobs", queue=stock.queue, state=stock.state, limit=1)["jobs"]
-        expect("a seeded job's type and group", (job["type"], job["group"]), (stock.type, stock.group))
+    for stock, job_id in last_ids.items():
+        job = deployment.admin("GET", f"/v1/jobs/{job_id}")
+        expect("a seeded job", Stock(job["queue"], job["state"], stock.jobs, job["type"], job["group"]), stock)

@@ -22,12 +22,12 @@ def _old_snapshot(rig: Rig, deployment: Deployment) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if deployment.engine == "postgresql":
             connection = rig.run(asyncpg.connect(url))
-            stack.callback(connection.terminate)
+            stack.callback(lambda: rig.run(connection.close()))
             rig.run(connection.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ; {_READ}"))
         elif deployment.engine == "mysql":
             place = {"host": "127.0.0.1", "port": deployment.server.port, "database": url.rpartition("/")[2]}
             connection = rig.run(asyncmy.connect(user="root", autocommit=False, **place))
-            stack.callback(connection.close)
+            stack.callback(lambda: rig.run(connection.ensure_closed()))
             rig.run(connection.query(_READ))
         else:
             connection = stack.enter_context(contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:///"))))
