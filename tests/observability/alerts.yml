@@ -2,6 +2,7 @@
 rule_files: [../../deploy/prometheus-alerts.yml]
 tests:
   - name: a stalled queue alerts once, and a paused one does not
+    interval: 1m
     input_series:
       - {series: 'jobgate_queue_oldest_ready_seconds{instance="a",tenant="t",queue="stuck"}', values: 900x10}
       - {series: 'jobgate_queue_oldest_ready_seconds{instance="b",tenant="t",queue="stuck"}', values: 900x10}
@@ -15,6 +16,7 @@ tests:
           - exp_labels: {severity: warning, tenant: t, queue: stuck}
             exp_annotations: {summary: A job in t/stuck has been ready for 15m 0s.}
   - name: one failure alerts, and the alert ends by itself
+    interval: 1m
     input_series:
       - {series: 'jobgate_job_outcomes_total{instance="a",tenant="t",queue="q",outcome="failed"}', values: 0x2 1x30}
     alert_rule_test:
@@ -25,6 +27,7 @@ tests:
             exp_annotations: {summary: Jobs in t/q have failed for good.}
       - {eval_time: 25m, alertname: JobgateJobsFailing}
   - name: only a gateway that is meant to have Redis misses it
+    interval: 1m
     input_series:
       - {series: 'jobgate_redis_configured{instance="a"}', values: 1x10}
       - {series: 'jobgate_redis_up{instance="a"}', values: 0x10}
