@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from tests.cluster.links import why_out_of_use
-from tests.cluster.support import GatewayThatNeverLooks, hands_over, redis_log, wait_for_transport
+from tests.cluster.support import BACK, OUT, GatewayThatNeverLooks, hands_over, redis_log, wait_for_transport
 from tests.support.servers import Redis, eventually, free_port, program
 
 
@@ -81,4 +81,5 @@ def test_gateways_follow_a_sentinel_failover_past_a_frozen_sentinel(sqlite_url):
         eventually(lambda: replica.call("INFO", "replication", password="secret")["role"] == "master", 90, every=0.1)
         wait_for_transport("redis", *apis)
         hands_over(*apis)
-        assert [len(redis_log(gateway)) for gateway in gateways] == [count + 2 for count in logged]
+        for gateway, count in zip(gateways, logged, strict=True):
+            assert set(redis_log(gateway)[count:]) == {OUT, BACK}
