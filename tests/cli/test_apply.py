@@ -22,6 +22,7 @@ def test_only_what_differs_is_changed_and_an_operators_pause_stays(jobgate, api,
     jobgate("apply", EXAMPLE)
     jobgate("schedules", "pause", "good-morning")
     edited = EXAMPLE.read_text().replace("0 7", "0 8").replace("{ jobs = 100, per_seconds = 60 }", '"default"')
+    edited = edited.replace("max_attempts = 5", 'max_attempts = "5"')
     (tmp_path / "f").write_bytes(edited.replace("\n", "\r\n").encode("utf-16"))
     lines = jobgate("apply", "f").out.splitlines()
     assert lines == ["change queue greetings: rate_limit", "change schedule good-morning: cron", "Made 2 changes."]

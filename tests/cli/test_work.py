@@ -70,6 +70,7 @@ def test_sigterm_lets_the_running_handler_finish_and_starts_no_other(api, work, 
     process = work("tasks:worker")
     eventually((tmp_path / "started").exists, seconds=60)
     process.send_signal(signal.SIGTERM)
+    assert any("Stopping" in line for line in process.stderr)
     (tmp_path / "go").touch()
     finish(process)
     assert api.counts()["succeeded"] == 1 and api.reserve_one()["attempt"] == 1

@@ -75,8 +75,9 @@ def _resources(file: Path, section: str, name: str, fields: dict[str, Any]) -> I
         fields = _with_defaults(fields)
     if isinstance(job := fields.get("job"), dict):
         job |= {key: RawJson(_json(job[key], place)) for key in ("payload", "metadata") if key in job}
-    _validated(_SECTIONS[section], _as_the_gateway_reads(fields), place)
-    yield Wanted(section, name, fields)
+    read = _validated(_SECTIONS[section], _as_the_gateway_reads(fields), place)
+    # As the gateway will store it, or "5" would differ from 5 at every run.
+    yield Wanted(section, name, read.model_dump(exclude_unset=True) | ({"job": job} if job else {}))
     for number, version in _tables(versions, f"{place}.versions"):
         inner = f"{place}.versions.{number}"
         if "schema_file" in version and "schema" not in version:

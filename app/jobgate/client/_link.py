@@ -159,6 +159,8 @@ class Link:
                 if stopped_at is None:
                     stopped_at = time.monotonic()
                     ledger.wake_all()
+                    if ledger.held:
+                        log.info("Stopping once the running jobs are finished")
                 if ledger.parked:
                     self._polls.hang_up()
                     fetched |= time.monotonic() - stopped_at > _HANG_UP_SECONDS
