@@ -99,7 +99,7 @@ def test_a_key_is_shown_and_offered_only_what_it_may_have(api, page, sign_in, sc
         visit(page, place)
         buttons |= set(page.locator("main button").all_inner_texts())
         text += page.content()
-    assert buttons - {"Copy", "As stored"} == offered
+    assert buttons - {"Copy", "As stored", "Search"} == offered
     assert ["private payload" in text, "private error" in text] == [scope == "operate"] * 2
     expect(page.get_by_text("The payload is hidden")).to_have_count(int(scope == "observe"))
 

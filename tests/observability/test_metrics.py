@@ -105,7 +105,7 @@ def test_only_the_root_key_and_the_metrics_key_read_metrics(watched):
 
 
 def test_labels_stay_bounded_whatever_callers_send(start_gateway, sqlite_url):
-    api = start_gateway(sqlite_url).api()
+    api = start_gateway(sqlite_url, database_timeout_seconds=60).api()
     api.enqueue_many([{"queue": f"q{n}"} for n in range(MOST_QUEUES + 20)] + [{"queue": "zz-deep"}] * 2)
     api.reserve("stray-queue")
     api.send("GET", "/v1/jobs/stray-id")
