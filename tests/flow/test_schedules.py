@@ -157,7 +157,7 @@ def test_a_schedule_can_be_paused_but_not_resumed_while_its_job_would_be_refused
 
 
 @pytest.mark.engines("sqlite")
-def test_a_schedule_whose_zone_this_gateway_lacks_holds_up_no_other(api, server, start_gateway):
+def test_a_schedule_whose_zone_this_gateway_lacks_holds_up_no_other(server, start_gateway):
     gateway = start_gateway(url := server.new_database())
     own = gateway.api()
     put(own, "broken")

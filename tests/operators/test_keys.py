@@ -27,11 +27,10 @@ def test_a_key_that_is_not_clearly_described_is_refused(api, fields):
     api.refused("invalid_request", "POST", "/v1/keys", {"name": "k", "scopes": ["admin"]} | fields)
 
 
-def test_revoking_a_key_ends_its_waits_on_every_gateway_and_they_take_nothing(api, other_api):
+def test_revoking_a_key_ends_its_waits_on_every_gateway_and_then_it_takes_nothing(api, other_api):
     made = api.post("/v1/keys", {"name": "k", "scopes": ["admin"]})
     caller, job_id = Api(other_api.http, made["key"], api.tenant), api.enqueue(queue="other")
     api.configure("other", expected_workers=0)
-    cursor = api.get("/v1/events")["next_cursor"]
     poll = {"queues": ["default"], "wait_seconds": 60, "worker_id": "w"}
     waits = [
         in_background(lambda: caller.send("GET", f"/v1/jobs/{job_id}", wait_seconds=60)),
@@ -39,9 +38,9 @@ def test_revoking_a_key_ends_its_waits_on_every_gateway_and_they_take_nothing(ap
     ]
     eventually(lambda: "w" in other_api.worker_ids())
     api.delete(f"/v1/keys/{made['id']}")
-    waiting = api.enqueue()
     assert [wait.result(timeout=20).status_code for wait in waits] == [401, 401]
-    caller.refused("unauthenticated", "GET", "/v1/events", cursor=cursor)
+    waiting = api.enqueue()
+    caller.refused("unauthenticated", "POST", "/v1/reserve", poll)
     assert (api.state(waiting), api.job(waiting)["attempt"]) == ("ready", 0)
 
 

@@ -116,6 +116,7 @@ def test_a_filter_never_widens_by_accident(api):
 
 
 def test_a_dry_run_gives_the_whole_count_and_changes_nothing(api):
+    api.configure(expected_workers=0)  # or worker.missing might join the events
     failed_jobs(api, 5)
     api.enqueue_many(3)
     before = api.get("/v1/jobs"), api.get("/v1/events")
