@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import random
+import select
 import sys
 import threading
 import time
@@ -53,6 +54,8 @@ class Caller:
     def post(self, path, body, headers=None):
         """Returns the reply, or None without one, and the fields that every record has."""
         connection, started = random.choice(self._connections), time.time()
+        if connection.sock and select.select([connection.sock], [], [], 0)[0]:
+            connection.close()  # it died while idle, and would blame the next fault for the last
         reply, outcome, detail = None, "accepted", ""
         try:
             connection.request("POST", path, json.dumps(body).encode(), self.plan.headers | (headers or {}))
@@ -66,8 +69,7 @@ class Caller:
             outcome, detail = "unknown", repr(error)
         call = {"started": started, "ended": time.time(), "outcome": outcome, "detail": detail}
         if reply is None:
-            for each in self._connections:  # a dead one kept for later would blame the next fault
-                each.close()
+            connection.close()
             time.sleep(0.05)
         return reply, call
 
