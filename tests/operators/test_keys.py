@@ -38,8 +38,8 @@ def test_revoking_a_key_ends_its_waits_on_every_gateway_and_then_it_takes_nothin
     ]
     eventually(lambda: "w" in other_api.worker_ids())
     api.delete(f"/v1/keys/{made['id']}")
+    waiting = other_api.enqueue()
     assert [wait.result(timeout=20).status_code for wait in waits] == [401, 401]
-    waiting = api.enqueue()
     caller.refused("unauthenticated", "POST", "/v1/reserve", poll)
     assert (api.state(waiting), api.job(waiting)["attempt"]) == ("ready", 0)
 

@@ -1,4 +1,4 @@
-"""One queue as docs/guarantees.md describes it, with lists and a clock of whole hours. It shares no code with the gateway."""
+"""One queue as docs/guarantees.md describes it, with a clock of whole hours. It shares no code with the gateway."""
 
 from dataclasses import dataclass
 from itertools import count

@@ -29,6 +29,7 @@ from jobgate.service.waiting import Peer
 log = structlog.get_logger()
 _GIVEN_ID = re.compile(rb"[A-Za-z0-9._:=/+-]{1,128}")
 _NOBODY = Caller("", "", frozenset())
+_ENQUEUES = frozenset({"/v1/jobs", "/v1/jobs/batch", "/v1/jobs/raw"})
 _NO_CONTENT = Reply(b"", 204)
 _NO_PARTS: dict[str, str] = {}
 
@@ -110,6 +111,8 @@ class Front:
             caller = await self._gatekeeper.identify(headers, peer.address, operation.needs == "metrics")
             operation.authorize(caller)
         body = b"" if operation.method == "GET" else await upload.read(headers, receive)
+        if operation.path in _ENQUEUES and operation.method == "POST":
+            gateway.enqueues.check_room()  # before the body is parsed, so that a refusal costs little
         arguments = operation.arguments(parts, scope["query_string"], body, gateway.settings.max_payload_bytes)
         result = await operation.handler(Call(gateway, caller, headers, peer, body, self.metrics), **arguments)
         if isinstance(result, Reply):

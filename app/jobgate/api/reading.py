@@ -18,6 +18,7 @@ from msgspec import Raw
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from jobgate.api import plain
 from jobgate.api.messages import invalid, unknown_name
 from jobgate.rules import documents
 from jobgate.rules.errors import Problem, at
@@ -89,6 +90,11 @@ def _plan(model: type[Request]) -> tuple[dict[str, _Field], Callable[[Any], Any]
     return fields, model.__pydantic_validator__.validate_python, msgspec.json.Decoder(strict).decode
 
 
+@cache
+def _documents(model: type[Request]) -> list[tuple[str, str]]:
+    return [(name, field.verbatim) for name, field in _plan(model)[0].items() if field.verbatim]
+
+
 def _malformed(cause: str) -> Problem:
     return Problem("malformed_json", f"The body is not valid JSON: {cause}. Send one JSON value in UTF-8.")
 
@@ -127,7 +133,9 @@ def read_body(model: type[M], body: bytes, payload_limit: int) -> M:
         # checked to be as it was sent.
         masked = _ESCAPE.sub(lambda m: b"\\ufffd" if m[1] else m[0], body.decode(errors="jobgate.mask").encode())
         raw, original = _checked(masked), (body, problem)
-    result: M = _Reader(payload_limit, original).model(model, raw)
+    reader = _Reader(payload_limit, original)
+    alone = reader.plain_items(model, b"[%b]" % raw) if model in plain.DECODERS else None
+    result: M = alone[0] if alone else reader.model(model, raw)
     return result
 
 
@@ -191,6 +199,8 @@ class _Reader:
         if field.is_list and opening == ord("["):
             if len(raw) > _LARGE and getattr(_first_items(raw), f"n{MAX_JOBS}") is not None:
                 raise at(f"/{name}", f"{name} must have at most {MAX_JOBS} items.")
+            if (plainly := self.plain_items(field.model, raw)) is not None:
+                return plainly
             return [self._item(name, index, field, item) for index, item in enumerate(_items(raw))]
         if field.is_list or opening != ord("{"):
             value = _plain(name, field, raw)
@@ -199,6 +209,21 @@ class _Reader:
             return self.model(field.model, raw)
         except Problem as problem:
             raise problem.under(f"/{name}") from None
+
+    def plain_items(self, model: type[Request], raw: Raw | bytes) -> list[Any] | None:
+        if self._original or (decode := plain.DECODERS.get(model)) is None:
+            return None
+        try:
+            items = decode(raw)
+            for name, kind in _documents(model):
+                last, text = plain.ABSENT, None
+                for item in items:
+                    if (member := getattr(item, name)) != last:
+                        last, text = member, None if member is plain.ABSENT else self.document(name, kind, member)
+                    setattr(item, name, text)
+        except (msgspec.ValidationError, Problem):
+            return None
+        return items
 
     def _item(self, name: str, index: int, field: _Field, raw: Raw) -> Any:
         assert field.model

@@ -48,10 +48,14 @@ class Caller:
 
     def check_still_valid(self, catalog: Catalog) -> None:
         if not self.still_valid(catalog):
-            raise Problem("unauthenticated", "Access was withdrawn while this call waited. Use a current key.")
+            raise withdrawn()
 
     def _limits(self) -> str:
         return f"It is limited to {', '.join(self.queues or ())}."
+
+
+def withdrawn() -> Problem:
+    return Problem("unauthenticated", "Access was withdrawn during this call. Use a current key.")
 
 
 def new_secret() -> str:

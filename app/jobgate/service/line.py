@@ -45,13 +45,14 @@ class Line(Generic[Item, Result]):
         self._waiting: deque[_Entry[Item, Result]] = deque()
         self._jobs = self._size = 0
 
+    def check_room(self) -> None:
+        bounds = self._bounds
+        if len(self._waiting) >= bounds.calls or self._jobs >= bounds.jobs or self._size >= bounds.size:
+            raise Problem("overloaded", "More is arriving than the database can take. Nothing was done; try again.")
+
     def submit(self, item: Item, jobs: int, size: int = 0) -> asyncio.Future[Result]:
         """The answer comes after the commit."""
-        bounds = self._bounds
-        if self._waiting and (
-            len(self._waiting) >= bounds.calls or self._jobs + jobs > bounds.jobs or self._size + size > bounds.size
-        ):
-            raise Problem("overloaded", "More is arriving than the database can take. Nothing was done; try again.")
+        self.check_room()
         answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Entry(item, jobs, size, answer))
         self._jobs += jobs

@@ -13,6 +13,7 @@ from jobgate.signals.heartbeats import Heartbeats
 from jobgate.signals.link import RedisLink
 from jobgate.signals.ticker import Ticker
 from jobgate.store import workers
+from jobgate.store.acks import Acked
 from jobgate.store.claims import Claim
 from jobgate.store.database import Database
 from jobgate.store.transaction import Tx
@@ -69,7 +70,7 @@ class Presence:
         seen.polls -= 1
         self._touch(seen, self._database.now())
 
-    def settled(self, jobs: Iterable[Job]) -> None:
+    def settled(self, jobs: Iterable[Job | Acked]) -> None:
         now = self._database.now()
         for instance in {(job.tenant, job.worker_id or "", job.worker_instance or "") for job in jobs}:
             self._settled_at[instance] = now

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobgate.rules.accepts import accepts_of
-from jobgate.rules.access import Caller
+from jobgate.rules.access import Caller, withdrawn
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem
 from jobgate.rules.job import Job, Kind, QueueId
@@ -16,19 +16,17 @@ from jobgate.service import views
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting import Peer, Poll
 from jobgate.store.claims import Claim
-from jobgate.store.settlements import Outcome, Settlement, Visit
+from jobgate.store.settlements import Outcome, Settled, Settlement, Visit
 from jobgate.wire.fields import Paging
 from jobgate.wire.work import Heartbeat, Release, Reserve
 
 
 class Reserved(NamedTuple):
     jobs: Sequence[Job]
-    settled: list[Job | Problem]
+    settled: list[Settled]
 
 
-async def settle(
-    gateway: Gateway, caller: Caller, settlements: Sequence[Settlement], size: int = 0
-) -> list[Job | Problem]:
+async def settle(gateway: Gateway, caller: Caller, settlements: Sequence[Settlement], size: int = 0) -> list[Settled]:
     return (await _visit(gateway, Visit(caller, settlements), size)).settled if settlements else []
 
 
@@ -37,7 +35,7 @@ async def _visit(gateway: Gateway, visit: Visit, size: int) -> Outcome:
         visit, len(visit.settlements) + (visit.claim.max_jobs if visit.claim else 0), size
     )
     if outcome.settled:
-        gateway.presence.settled(job for job in outcome.settled if isinstance(job, Job))
+        gateway.presence.settled(job for job in outcome.settled if not isinstance(job, Problem))
     return outcome
 
 
@@ -67,7 +65,7 @@ async def _poll(gateway: Gateway, visit: Visit, size: int, seconds: float, peer:
     caller, claim, room = visit.caller, visit.claim, gateway.lookout.room
     assert claim
     poll = Poll(caller, peer, seconds, claim.queues, claim.accepts, claim.max_jobs)
-    settled: list[Job | Problem] = []
+    settled: list[Settled] = []
     jobs: Sequence[Job] = ()
     owed: Counter[tuple[QueueId, Kind]] = Counter()
     try:
@@ -75,7 +73,8 @@ async def _poll(gateway: Gateway, visit: Visit, size: int, seconds: float, peer:
             if seconds:
                 owed += room.seat(poll)
             outcome = await _visit(gateway, visit, size)
-            assert outcome.hand
+            if outcome.hand is None:
+                raise withdrawn()
             settled += outcome.settled
             if jobs := outcome.hand.jobs:
                 break

@@ -60,10 +60,12 @@ def flush(tx: Tx) -> None:
     if not tx.catalog_changes:
         return
     revision = tx.catalog.revision + 1
-    for (tenant, kind, name), entry in tx.catalog_changes.items():
-        document = None if entry is None else msgspec.json.encode(entry).decode()
-        row = {"tenant": tenant, "kind": _KIND_NAMES[kind], "name": name, "revision": revision, "document": document}
-        tx.run(tx.dialect.upsert(catalog, put=("revision", "document")), row)
+    rows = [
+        {"tenant": tenant, "kind": _KIND_NAMES[kind], "name": name, "revision": revision}
+        | {"document": None if entry is None else msgspec.json.encode(entry).decode()}
+        for (tenant, kind, name), entry in tx.catalog_changes.items()
+    ]
+    tx.run(tx.dialect.upsert(catalog, put=("revision", "document")), rows)
     tx.run(update(catalog_revision).values(revision=revision))
     tx.catalog = tx.catalog.updated(revision, ())
     tx.effects.catalog_changed = True

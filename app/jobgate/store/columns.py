@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from sqlalchemy import BigInteger, Boolean, ColumnElement, Dialect, String, Text, bindparam, literal_column, or_
+from sqlalchemy import BigInteger, Boolean, ColumnElement, Dialect, String, Text, bindparam, cast, literal_column, or_
 from sqlalchemy.dialects import mysql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -44,6 +44,9 @@ class _JsonText(UserDefinedType[str]):
 
     def get_col_spec(self, **_: Any) -> str:
         return "JSON"
+
+    def column_expression(self, column: ColumnElement[str]) -> ColumnElement[str]:
+        return cast(column, Text)  # or the driver would decode it, only for us to encode it again
 
 
 def key_type() -> TypeEngine[str]:

@@ -1,5 +1,6 @@
 """Acks, failures, releases and extensions, and the transaction that they share with claims."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, no_such_job
 from jobgate.rules.job import Job, QueueId
 from jobgate.store import claims, jobs, tallies
+from jobgate.store.acks import Acked, ack_directly
 from jobgate.store.claims import Claim, Hand
 from jobgate.store.locks import lock_queues
 from jobgate.store.positions import Positions
@@ -17,6 +19,7 @@ from jobgate.store.transaction import Tx
 from jobgate.wire.work import Ack, ErrorReport, Extend, Fail, Release
 
 Settlement = tuple[str, Ack | Fail | Release | Extend]  # a job's id, and what to do with it
+Settled = Job | Acked | Problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,56 +32,74 @@ class Visit:
 
 
 class Outcome(NamedTuple):
-    settled: list[Job | Problem]
+    settled: list[Settled]
     hand: Hand | None
 
 
 def work(tx: Tx, visits: Sequence[Visit], positions: Positions) -> list[Outcome]:
-    wanted = [visit.claim for visit in visits if visit.claim]
+    # A poll that was parked when its key was revoked gets nothing more.
+    asking = [visit.claim if visit.caller.still_valid(tx.catalog) else None for visit in visits]
+    wanted = [claim for claim in asking if claim]
     lock_queues(tx, claims.limited_queues(tx, wanted))
     settled = _settle(tx, visits)
     hands = iter(claims.claim(tx, wanted, positions))
-    return [Outcome(done, next(hands) if visit.claim else None) for visit, done in zip(visits, settled, strict=True)]
+    return [Outcome(done, next(hands) if claim else None) for claim, done in zip(asking, settled, strict=True)]
 
 
-def _settle(tx: Tx, visits: Sequence[Visit]) -> list[list[Job | Problem]]:
-    found = load(tx, storable_ids(job_id for visit in visits for job_id, _ in visit.settlements))
+def _settle(tx: Tx, visits: Sequence[Visit]) -> list[list[Settled]]:
+    ids = [job_id for visit in visits for job_id, _ in visit.settlements]
+    # Two calls about one job must be applied in turn.
+    acked = _ack_directly(tx, visits) if tx.dialect.updates_return and len(set(ids)) == len(ids) else {}
+    found = load(tx, storable_ids(job_id for job_id in ids if job_id not in acked))
     room: dict[QueueId, int] = {}
     now = tx.now()
-    outcomes: list[list[Job | Problem]] = []
-    for visit in visits:
-        caller = visit.caller
-        settled: list[Job | Problem] = []
-        for job_id, request in visit.settlements:
-            job = found.get(job_id)
-            try:
-                if job is None or job.tenant != caller.tenant:
-                    raise no_such_job(job_id)
-                caller.check_job_queue(job.queue)
-                _apply(tx, job, request, room, now)
-                settled.append(job)
-            except Problem as problem:
-                settled.append(problem)
-        outcomes.append(settled)
+
+    def settle(caller: Caller, job_id: str, request: Ack | Fail | Release | Extend) -> Job | Problem:
+        job = found.get(job_id)
+        if job is None or job.tenant != caller.tenant:
+            return no_such_job(job_id)
+        try:
+            caller.check_job_queue(job.queue)
+            _apply(tx, job, request, room, now)
+        except Problem as problem:
+            return problem
+        return job
+
+    outcomes: list[list[Settled]] = [
+        [acked.get(job_id) or settle(visit.caller, job_id, request) for job_id, request in visit.settlements]
+        for visit in visits
+    ]
     jobs.save(tx, found.values())
     return outcomes
+
+
+def _ack_directly(tx: Tx, visits: Sequence[Visit]) -> dict[str, Acked]:
+    by_tenant: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
+    for visit in visits:
+        if visit.caller.queues is None and not tx.careful:
+            by_tenant[visit.caller.tenant] += [
+                (job_id, request.lease_token, request.result or "")
+                for job_id, request in visit.settlements
+                if hasattr(request, "result") and (job_id + request.lease_token).isalnum()
+            ]
+    return {i: done for tenant, acks in by_tenant.items() if acks for i, done in ack_directly(tx, tenant, acks).items()}
 
 
 def _apply(tx: Tx, job: Job, request: Ack | Fail | Release | Extend, room: dict[QueueId, int], now: int) -> None:
     if not job.sensitive and tx.catalog.is_sensitive(job.tenant, job.type):
         transitions.make_sensitive(job)
     token = request.lease_token
-    if isinstance(request, Ack):
-        transitions.ack(job, token, request.result, now)
-    elif isinstance(request, Fail):
+    if isinstance(request, Fail):
         queue = tx.catalog.queue(job.tenant, job.queue)
         transitions.fail(job, token, _error(request.error), request.permanent, request.delay_seconds, queue, now)
     elif isinstance(request, Release):
         transitions.release(job, token, request.delay_seconds, now)
-    else:
+    elif isinstance(request, Extend):
         revives = job.state == "ready" and job.lease_ended_by == "lapse" and job.lease_token == token
         has_room = revives and _take_room(tx, (job.tenant, job.queue), room)
         transitions.extend(job, token, request.lease_seconds, request.progress, has_room, now)
+    else:
+        transitions.ack(job, token, request.result, now)
 
 
 def _take_room(tx: Tx, queue: QueueId, room: dict[QueueId, int]) -> bool:

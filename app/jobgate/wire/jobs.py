@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SkipValidation
 
 from jobgate.wire.fields import (
     MAX_JOBS,
@@ -51,7 +51,7 @@ class NewJob(WorkRequest):
 class NewJobs(WorkRequest):
     model_config = example({"jobs": [_EMAIL]})
 
-    jobs: list[NewJob] = Field(max_length=MAX_JOBS)
+    jobs: list[SkipValidation[NewJob]] = Field(max_length=MAX_JOBS)
 
 
 class EnqueueQuery(WorkRequest):

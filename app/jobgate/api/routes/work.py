@@ -7,6 +7,7 @@ from jobgate.rules.job import Job
 from jobgate.rules.times import rfc3339_or_none
 from jobgate.service import views, working
 from jobgate.service.views import View
+from jobgate.store.settlements import Settled as Outcome
 from jobgate.wire.fields import MAX_JOBS, Key, Paging
 from jobgate.wire.work import (
     Ack,
@@ -38,14 +39,12 @@ def _settlements(body: Settle | None, pointer: str) -> list[tuple[str, Any]]:
     return [(item.id, item) for item in items if type(item) is not RefusedItem]
 
 
-def _settled(job: Job, extended: bool) -> View:
-    if not extended:
-        return {"id": job.id, "state": job.state}
+def _extended(job: Job) -> View:
     lease_ends = rfc3339_or_none(job.due_at)
     return {"id": job.id, "state": job.state, "lease_expires_at": lease_ends, "cancel_requested": job.cancel_requested}
 
 
-def _settled_lists(body: Settle, outcomes: list[Job | Problem]) -> View:
+def _settled_lists(body: Settle, outcomes: list[Outcome]) -> View:
     remaining = iter(outcomes)
     lists: View = {verb: [] for verb in Settle.model_fields}
     for verb in _VERBS:
@@ -53,8 +52,10 @@ def _settled_lists(body: Settle, outcomes: list[Job | Problem]) -> View:
             outcome = item.problem if type(item) is RefusedItem else next(remaining)
             if isinstance(outcome, Problem):
                 lists[verb].append({"id": item.id[:200], "ok": False, "code": outcome.code, "detail": outcome.detail})
+            elif verb == "extend" and isinstance(outcome, Job):
+                lists[verb].append(_extended(outcome) | {"ok": True})
             else:
-                lists[verb].append(_settled(outcome, verb == "extend") | {"ok": True})
+                lists[verb].append({"id": item.id, "state": outcome.state, "ok": True})
     return lists
 
 
@@ -62,7 +63,9 @@ async def _settle_one(call: Call, job_id: str, body: Ack | Fail | Release | Exte
     [outcome] = await working.settle(call.gateway, call.caller, [(job_id, body)], len(call.body))
     if isinstance(outcome, Problem):
         raise outcome
-    return _settled(outcome, isinstance(body, Extend))
+    if isinstance(body, Extend) and isinstance(outcome, Job):
+        return _extended(outcome)
+    return {"id": job_id, "state": outcome.state}
 
 
 @router.add("POST /v1/reserve", _WORKERS, Reserved)

@@ -6,7 +6,19 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Engine, Executable, Select, Table, bindparam, or_, select, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Engine,
+    Executable,
+    FromClause,
+    Select,
+    Table,
+    bindparam,
+    or_,
+    select,
+    union_all,
+)
 from sqlalchemy.util import greenlet_spawn
 
 from jobgate.store.schema import jobs
@@ -22,6 +34,7 @@ class Dialect(ABC):
     name: ClassVar[Literal["sqlite", "postgresql", "mysql"]]
     # True where a write transaction has the database to itself, so that no row needs a lock and none lingers dead.
     single_writer: ClassVar[bool] = False
+    updates_return: ClassVar[bool] = True  # whether there is UPDATE ... FROM ... RETURNING
     engine: Engine
     clock: ColumnElement[int]
     place: str  # where the database is, for messages; never a password
@@ -79,6 +92,13 @@ class Dialect(ABC):
 
     @abstractmethod
     def has_metadata(self, key: str, value: object) -> ColumnElement[bool]: ...
+
+    def text_rows(self, *names: str) -> FromClause:
+        """A table of text, sent as parameters, to update from. Only where `updates_return` is true."""
+        raise NotImplementedError
+
+    def text_rows_parameters(self, names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, str]:
+        raise NotImplementedError
 
     def from_position(self, ready: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
         """Skips the jobs of the priority `:neg_priority` that became ready before `:run_at`."""

@@ -48,6 +48,7 @@ _ROWS_PER_UPDATE = 200
 
 class MySQL(Dialect):
     name = "mysql"
+    updates_return = False
     clock = literal_column(_CLOCK, Micros)
 
     def __init__(self, address: str, pool_size: int, timeout: float) -> None:

@@ -14,6 +14,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Executable,
+    FromClause,
     Select,
     Table,
     Text,
@@ -89,7 +90,6 @@ class PostgreSQL(Dialect):
         self.engine = create_async_engine(
             "postgresql+asyncpg://", pool_size=pool_size, max_overflow=0, pool_use_lifo=True, hide_parameters=True
         ).sync_engine
-        self.engine.dialect.setup_asyncpg_json_codec = _keep_json_as_text  # type: ignore[attr-defined]
         event.listen(self.engine, "do_connect", self._set_arguments)
         # A gateway that freezes in a transaction must not hold its locks for ever.
         patience = {
@@ -151,25 +151,22 @@ class PostgreSQL(Dialect):
             return "contention"
         return "unavailable" if code.startswith(_OUT_OF_SERVICE) else None
 
-    def _arrays(self, table: Table, names: Sequence[str]) -> str:
-        return _unnest(self.engine.dialect, table, tuple(names))
-
     def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None:
-        connection.exec_driver_sql(
-            f"INSERT INTO {table.name} ({', '.join(self.quoted(columns))}) "
-            f"SELECT * FROM {self._arrays(table, [*columns])}",
-            tuple(columns.values()),
-        )
+        varying, parameters = _packed(columns)
+        connection.exec_driver_sql(_insert(self, table, tuple(columns), varying), parameters)
 
     def update_jobs(self, connection: Connection, ids: Sequence[str], revisions: Sequence[int], new: Columns) -> int:
-        names = self.quoted(new)
-        sets = ", ".join(f"{n} = coalesce(v.{n}, j.{n})" if n in DOCUMENTS else f"{n} = v.{n}" for n in names)
-        return connection.exec_driver_sql(
-            f"UPDATE jobgate_jobs AS j SET revision = j.revision + 1, {sets} "
-            f"FROM {self._arrays(jobs, ['id', 'revision', *new])} AS v (id, revision, {', '.join(names)}) "
-            "WHERE j.id = v.id AND j.revision = v.revision",
-            (ids, revisions, *new.values()),
-        ).rowcount
+        varying, parameters = _packed({"id": ids, "revision": revisions, **new})
+        return connection.exec_driver_sql(_update(self, ("id", "revision", *new), varying), parameters).rowcount
+
+    def text_rows(self, *names: str) -> FromClause:
+        lists = (func.string_to_array(bindparam(f"{name}_list", type_=Text), func.chr(31)) for name in names)
+        return func.unnest(*lists).table_valued(*names).render_derived("sent")
+
+    def text_rows_parameters(self, names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, str]:
+        return {
+            f"{name}_list": "\x1f".join(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)
+        }
 
     def upsert(
         self, table: Table, add: Sequence[str] = (), most: Sequence[str] = (), put: Sequence[str] = ()
@@ -197,14 +194,48 @@ class PostgreSQL(Dialect):
         return list(connection.execute(_lateral(self, query, tuple(keys)), {**values, **shared}))
 
 
-async def _keep_json_as_text(connection: object) -> None:
-    """Stands in for SQLAlchemy's `json` codec, which would decode metadata only for us to encode it again."""
+def _packed(columns: Columns) -> tuple[tuple[bool, ...], tuple[Any, ...]]:
+    """Says which columns vary, and gives one parameter for each column: its one value, or all of them joined.
+
+    Encoding arrays item by item was a fifth of the gateway's time. No stored text holds either separator, since
+    control characters are refused in names and keys, and escaped in JSON.
+    """
+    varying, parameters = [], []
+    for column in columns.values():
+        first = column[0]
+        varying.append(varies := column.count(first) < len(column))
+        if not varies:
+            parameters.append(first)
+        elif None in column:
+            parameters.append("\x1f".join("\x1e" if value is None else str(value) for value in column))
+        else:
+            parameters.append("\x1f".join(column if type(first) is str else map(str, column)))
+    return tuple(varying), tuple(parameters)
+
+
+def _sources(dialect: Dialect, table: Table, names: Sequence[str], varying: Sequence[bool]) -> tuple[list[str], str]:
+    """An expression for each packed column, and the FROM clause that they need."""
+    types = [table.c[name].type.compile(dialect.engine.dialect).partition(" COLLATE")[0] for name in names]
+    listed = [n for n, varies in enumerate(varying, 1) if varies]
+    values = [f"v.c{n}::{type_}" if n in listed else f"${n}::{type_}" for n, type_ in enumerate(types, 1)]
+    lists = ", ".join(f"string_to_array(${n}::text, chr(31), chr(30))" for n in listed)
+    return values, f"FROM unnest({lists}) AS v ({', '.join(f'c{n}' for n in listed)})" if listed else ""
 
 
 @lru_cache(maxsize=512)
-def _unnest(dialect: Any, table: Table, names: tuple[str, ...]) -> str:
-    types = (table.c[name].type.compile(dialect).partition(" COLLATE")[0] for name in names)
-    return "unnest(" + ", ".join(f"${n}::{type_}[]" for n, type_ in enumerate(types, 1)) + ")"
+def _insert(dialect: Dialect, table: Table, names: tuple[str, ...], varying: tuple[bool, ...]) -> str:
+    """Rows differ in their keys, so where nothing varies there is one row."""
+    values, source = _sources(dialect, table, names, varying)
+    return f"INSERT INTO {table.name} ({', '.join(dialect.quoted(names))}) SELECT {', '.join(values)} {source}"
+
+
+@lru_cache(maxsize=512)
+def _update(dialect: Dialect, names: tuple[str, ...], varying: tuple[bool, ...]) -> str:
+    (job_id, revision, *values), source = _sources(dialect, jobs, names, varying)
+    pairs = zip(dialect.quoted(names[2:]), values, strict=True)
+    sets = ", ".join(f"{name} = coalesce({v}, {name})" if name in DOCUMENTS else f"{name} = {v}" for name, v in pairs)
+    unchanged = f"id = {job_id} AND revision = {revision}"
+    return f"UPDATE jobgate_jobs SET revision = revision + 1, {sets} {source} WHERE {unchanged}"
 
 
 @lru_cache(maxsize=64)

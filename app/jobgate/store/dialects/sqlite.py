@@ -9,17 +9,21 @@ from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
     Executable,
+    FromClause,
     QueuePool,
     Select,
     Table,
+    bindparam,
     create_engine,
     exists,
     func,
+    select,
 )
 from sqlalchemy.dialects.sqlite import insert
 
@@ -135,6 +139,14 @@ class SQLite(Dialect):
             ).rowcount
             for values, parameters in _values([ids, revisions, *new.values()])
         )
+
+    def text_rows(self, *names: str) -> FromClause:
+        rows = func.json_each(bindparam("sent_rows")).table_valued("value")
+        columns = (func.json_extract(rows.c.value, f"$[{n}]").label(name) for n, name in enumerate(names))
+        return select(*columns).subquery("sent")
+
+    def text_rows_parameters(self, names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, str]:
+        return {"sent_rows": msgspec.json.encode(rows).decode()}
 
     def upsert(
         self, table: Table, add: Sequence[str] = (), most: Sequence[str] = (), put: Sequence[str] = ()
