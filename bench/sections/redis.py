@@ -135,6 +135,8 @@ def measure(rig: Rig, _: str) -> Iterator[Table]:
             "All statements meanwhile", f"{figure(without.statements)} against {figure(ours.statements)} a second"
         )
         yield table
+    # New gateways, since the thousand workers of the idle polls would still be listed in every topology call.
+    with Redis() as redis, _two_gateways(rig, redis_url=redis.url) as pair:
         table = Targets("redis: outages")
         _outage(rig, pair, "dead", redis.kill, redis.start, table)
         _outage(rig, pair, "frozen", redis.freeze, redis.thaw, table)

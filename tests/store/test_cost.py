@@ -1,12 +1,15 @@
 """What a claim costs, in rows read and never in time."""
 
 import asyncio
+from functools import partial
 
 import asyncpg
 import pytest
 
-from jobgate.store import timers
-from jobgate.wire.work import Ack
+from jobgate.rules.filters import JobFilter
+from jobgate.store import search, timers
+from jobgate.wire.operations import Conditions
+from jobgate.wire.work import Ack, Fail
 from tests.support.store import Store
 
 BACKLOG = 3000
@@ -79,3 +82,16 @@ def test_a_claim_does_not_step_over_jobs_that_passed_under_an_old_snapshot(store
         jobs, rows = measured(store, store.reserve_work())
         runner.run(old.close())
     assert len(jobs) == 1 and rows < BACKLOG / 10
+
+
+def test_a_page_of_failed_jobs_does_not_read_the_jobs_that_came_after_them(store, server, engine):
+    store.enqueue(*[{}] * BACKLOG)
+    failed = store.reserve(BACKLOG)
+    store.write(store.settle_work(*((job.id, Fail(lease_token=job.lease_token, permanent=True)) for job in failed)))
+    store.enqueue(*[{}] * BACKLOG)
+    if engine == "postgresql":
+        server.sql("VACUUM ANALYZE jobgate_jobs", store.url)
+    matching = JobFilter(store.tenant, Conditions(), frozenset({"failed"}))
+    for before, expected in ((None, failed[-10:]), (failed[10].id, failed[:10])):
+        page, rows = measured(store, partial(search.newest, matching=matching, before=before, limit=10))
+        assert [row.id for row in page] == [job.id for job in reversed(expected)] and 0 < rows < BACKLOG / 10

@@ -28,7 +28,9 @@ def overtaken(store, monkeypatch, slow, quick):
 @pytest.mark.parametrize("reclaimer_is_slow", [True, False])
 @pytest.mark.parametrize(("verb", "state"), [(Ack, "succeeded"), (Extend, "reserved")])
 def test_a_settlement_at_the_moment_of_a_reclaim_stands(store, monkeypatch, verb, state, reclaimer_is_slow):
-    store.enqueue({})
+    store.configure(group_concurrency=1)
+    # Only the ack of a job with a group reads before it writes, and so can be overtaken.
+    store.enqueue({} if reclaimer_is_slow else {"group": "g"})
     [job] = store.reserve(lease=60)
     store.pass_time(61)
     works = [store.settle_work((job.id, verb(lease_token=job.lease_token))), lambda tx: timers.advance(tx, "reserved")]

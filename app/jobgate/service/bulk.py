@@ -24,6 +24,7 @@ from jobgate.wire.fields import MIB, State
 from jobgate.wire.operations import Bulk, BulkMigrate, BulkPurge, BulkRetry
 
 _CHUNK_JOBS, _CHUNK_BYTES = 200, 4 * MIB
+_BUSY_CHUNK_JOBS = 50  # another call may have to wait for one chunk
 _FAILED: frozenset[State] = frozenset({"failed"})
 Act = Callable[[Tx, Sequence[Job]], Skipped]
 
@@ -154,7 +155,7 @@ async def _run(gateway: Gateway, caller: Caller, request: Bulk, operation: _Oper
     affected, more = 0, len(rows) > request.limit
     details = {"key_name": caller.name, "filter": asked, "reason": None} | operation.details
     trail = BulkTrail(caller.tenant, operation.kind, matching.conditions.queue, **details)
-    chunks = list(_chunks(rows[: request.limit]))
+    chunks = list(_chunks(rows[: request.limit], _BUSY_CHUNK_JOBS if gateway.is_busy() else _CHUNK_JOBS))
     for ids in chunks:
         started, act = time.monotonic(), await operation.plan(ids)
         last = gateway.closing or ids is chunks[-1]
@@ -165,8 +166,8 @@ async def _run(gateway: Gateway, caller: Caller, request: Bulk, operation: _Oper
         if last:
             more |= ids is not chunks[-1]
             break
-        if gateway.is_busy():  # producers and workers get most of the time
-            await asyncio.sleep(2 * (time.monotonic() - started))
+        if gateway.is_busy():  # producers and workers get half of the time
+            await asyncio.sleep(time.monotonic() - started)
     return {
         "affected": affected,
         "skipped": [{"id": job_id, "code": problem.code} for job_id, problem in skipped.items()],
@@ -174,13 +175,13 @@ async def _run(gateway: Gateway, caller: Caller, request: Bulk, operation: _Oper
     }
 
 
-def _chunks(rows: Sequence[Any]) -> Iterator[list[str]]:
+def _chunks(rows: Sequence[Any], most: int) -> Iterator[list[str]]:
     ids: list[str] = []
     size = 0
     for row in rows:
         ids.append(row.id)
         size += row.payload_size
-        if len(ids) == _CHUNK_JOBS or size > _CHUNK_BYTES or row is rows[-1]:
+        if len(ids) == most or size > _CHUNK_BYTES or row is rows[-1]:
             yield ids
             ids, size = [], 0
 

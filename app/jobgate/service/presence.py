@@ -106,12 +106,12 @@ class Presence:
                     replace(seen.sighting, polled_at=now, seen_at=now) if seen.polls else replace(seen.sighting)
                 )
         settled_at = {key[1:]: at for key, at in self._settled_at.items() if key[0] == tenant}
-        # Only SQL knows of goodbyes, so it is asked about everyone that Redis or this gateway has heard from.
-        ids = {sighting.worker_id for sighting in sightings} | {key[0] for key in settled_at}
+        # Only SQL knows of goodbyes, so it is asked about everyone that Redis or this gateway has heard from lately.
+        heard = {(sighting.worker_id, sighting.instance) for sighting in sightings} | settled_at.keys()
 
         def read(tx: Tx) -> tuple[list[Sighting], dict[WorkerKey, int]]:
             leases = workers.leases(tx, tenant) if busy_too else {}
-            return workers.sightings(tx, tenant, since, ids | {key[0] for key in leases}), leases
+            return workers.sightings(tx, tenant, since, heard | leases.keys()), leases
 
         stored, leases = await self._database.read(read)
         for sighting in stored:

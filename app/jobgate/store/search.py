@@ -4,7 +4,7 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, func, or_, select
+from sqlalchemy import ColumnElement, Select, asc, desc, func, or_, select
 
 from jobgate.rules.filters import JobFilter
 from jobgate.rules.job import FINISHED, STATES, Job
@@ -28,10 +28,14 @@ _FINISHED = select(jobs.c.id, jobs.c.state).where(among(jobs.c.id, "ids"))
 Query = Select[*tuple[Any, ...]]
 
 
+def _of_tenant(matching: JobFilter) -> ColumnElement[bool]:
+    return jobs.c.tenant == matching.tenant
+
+
 def _conditions(tx: Tx, matching: JobFilter) -> list[ColumnElement[bool]]:
+    """All but the tenant and the state."""
     given, dialect = matching.conditions, tx.dialect
-    found = [jobs.c.tenant == matching.tenant]
-    found += [jobs.c[column] == value for name, column in _EQUAL.items() if (value := getattr(given, name)) is not None]
+    found = [jobs.c[column] == value for name, column in _EQUAL.items() if (value := getattr(given, name)) is not None]
     found += [
         compare(column, from_datetime(moment))
         for name, (column, compare) in _TIMES.items()
@@ -61,15 +65,22 @@ def _occupied_states(tx: Tx, matching: JobFilter) -> list[State]:
 def _in_id_order(tx: Tx, matching: JobFilter, columns: Query, after: str | None, limit: int, newest: bool) -> list[Any]:
     """Set-aside states each have an index in this order. The others are found by walking the primary key."""
     states = _occupied_states(tx, matching)
-    query = columns.where(*_conditions(tx, matching)).order_by(jobs.c.id.desc() if newest else jobs.c.id).limit(limit)
+    direction = desc if newest else asc
+    query = columns.where(*_conditions(tx, matching)).limit(limit)
     if after:
         query = query.where(jobs.c.id < after if newest else jobs.c.id > after)
     if matching.conditions.ids is not None or not _SET_ASIDE.issuperset(states):
-        return list(tx.rows(query.where(state_is(jobs.c.state, *states)))) if states else []
+        walk = query.where(_of_tenant(matching), state_is(jobs.c.state, *states)).order_by(direction(jobs.c.id))
+        return list(tx.rows(walk)) if states else []
     tx.dialect.begin_indexed_read(tx.connection)
-    rows = [
-        row for state in states for row in tx.rows(by_index(query.where(state_is(jobs.c.state, state)), "set_aside"))
-    ]
+    if tx.dialect.name == "postgresql":
+        # Given one tenant, its planner may walk the primary key past every newer job. A list of one keeps the
+        # tenant in the order, which only the index provides.
+        query = query.where(among(jobs.c.tenant, "tenants", [matching.tenant])).order_by(direction(jobs.c.tenant))
+    else:
+        query = query.where(_of_tenant(matching))
+    query = by_index(query.order_by(direction(jobs.c.id)), "set_aside")
+    rows = [row for state in states for row in tx.rows(query.where(state_is(jobs.c.state, state)))]
     return sorted(rows, key=lambda row: row.id, reverse=newest)[:limit]
 
 
@@ -91,7 +102,7 @@ def read(tx: Tx, tenant: str, ids: Collection[str], documents: Collection[str]) 
 
 def count(tx: Tx, matching: JobFilter) -> int:
     states = _occupied_states(tx, matching)
-    query = select(func.count()).where(*_conditions(tx, matching))
+    query = select(func.count()).where(_of_tenant(matching), *_conditions(tx, matching))
     return int(tx.run(query.where(state_is(jobs.c.state, *states))).scalar_one()) if states else 0
 
 
@@ -101,7 +112,11 @@ def failures(tx: Tx, matching: JobFilter) -> Sequence[Any]:
     cause = (jobs.c.queue, jobs.c.type, jobs.c.version, jobs.c.error_code)
     times = (func.min(jobs.c.finished_at), func.max(jobs.c.finished_at))
     query = select(*cause, func.count(), *times, func.max(jobs.c.id)).group_by(*cause)
-    return tx.rows(by_index(query.where(*_conditions(tx, matching), state_is(jobs.c.state, "failed")), "set_aside"))
+    return tx.rows(
+        by_index(
+            query.where(_of_tenant(matching), *_conditions(tx, matching), state_is(jobs.c.state, "failed")), "set_aside"
+        )
+    )
 
 
 def no_longer_running(tx: Tx, ids: Collection[str]) -> set[str]:

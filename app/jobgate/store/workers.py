@@ -56,11 +56,11 @@ def leases(tx: Tx, tenant: str) -> dict[WorkerKey, int]:
     return {(row[0], row[1]): row[2] for row in tx.rows(_LEASES, tenant=tenant, now=tx.now())}
 
 
-def sightings(tx: Tx, tenant: str, since: int, also: Collection[str] = ()) -> list[Sighting]:
-    """Those seen since then, and all that is known of the ids in `also`."""
+def sightings(tx: Tx, tenant: str, since: int, also: Collection[WorkerKey]) -> list[Sighting]:
+    """Those seen since then, and all that is known of the instances in `also`."""
     rows = list(tx.rows(_RECENT, tenant=tenant, since=since))
-    if also:
-        rows += tx.rows(_BY_IDS, tenant=tenant, ids=also)
+    if silent := set(also) - {(row.worker_id, row.instance) for row in rows}:
+        rows += tx.rows(_BY_IDS, tenant=tenant, ids={worker_id for worker_id, _ in silent})
     return [_sighting(row._asdict()) for row in rows]
 
 
