@@ -97,9 +97,14 @@ def release(job: Job, token: str, delay: float, now: int) -> None:
         wait_until(job, now + micros(delay), now)
 
 
+def may_revive(job: Job, token: str) -> bool:
+    """Whether an extension with this token could take the job back after a lapse."""
+    return job.state == "ready" and job.lease_ended_by == "lapse" and job.lease_token == token
+
+
 def extend(job: Job, token: str, seconds: float | None, progress: str | None, has_room: bool, now: int) -> None:
     """`has_room` says whether the queue's limits allow one more reserved job."""
-    revives = job.lease_ended_by == "lapse" and job.state == "ready" and has_room
+    revives = may_revive(job, token) and has_room
     if job.lease_token != token or not (job.state == "reserved" or revives):
         raise _lease_lost(job)
     job.state, job.lease_ended_by = "reserved", None

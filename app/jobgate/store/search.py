@@ -4,7 +4,7 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, asc, desc, func, or_, select
+from sqlalchemy import ColumnElement, asc, desc, func, or_, select
 
 from jobgate.rules.filters import JobFilter
 from jobgate.rules.job import FINISHED, STATES, Job
@@ -25,7 +25,6 @@ _TIMES = {
 }
 _SET_ASIDE = frozenset({"delayed", "blocked", "failed", "cancelled"})
 _FINISHED = select(jobs.c.id, jobs.c.state).where(among(jobs.c.id, "ids"))
-Query = Select[*tuple[Any, ...]]
 
 
 def _of_tenant(matching: JobFilter) -> ColumnElement[bool]:
@@ -62,11 +61,11 @@ def _occupied_states(tx: Tx, matching: JobFilter) -> list[State]:
     return [state for state in STATES if counts[state] and (matching.states is None or state in matching.states)]
 
 
-def _in_id_order(tx: Tx, matching: JobFilter, columns: Query, after: str | None, limit: int, newest: bool) -> list[Any]:
+def _in_id_order(tx: Tx, matching: JobFilter, after: str | None, limit: int, newest: bool) -> list[Any]:
     """Set-aside states each have an index in this order. The others are found by walking the primary key."""
     states = _occupied_states(tx, matching)
     direction = desc if newest else asc
-    query = columns.where(*_conditions(tx, matching)).limit(limit)
+    query = select(jobs.c.id, jobs.c.payload_size).where(*_conditions(tx, matching)).limit(limit)
     if after:
         query = query.where(jobs.c.id < after if newest else jobs.c.id > after)
     if matching.conditions.ids is not None or not _SET_ASIDE.issuperset(states):
@@ -86,12 +85,12 @@ def _in_id_order(tx: Tx, matching: JobFilter, columns: Query, after: str | None,
 
 def oldest(tx: Tx, matching: JobFilter, after: str | None, limit: int) -> list[Any]:
     """Ids, with each payload's size."""
-    return _in_id_order(tx, matching, select(jobs.c.id, jobs.c.payload_size), after, limit, newest=False)
+    return _in_id_order(tx, matching, after, limit, newest=False)
 
 
 def newest(tx: Tx, matching: JobFilter, before: str | None, limit: int) -> list[Any]:
     """Ids, with each payload's size."""
-    return _in_id_order(tx, matching, select(jobs.c.id, jobs.c.payload_size), before, limit, newest=True)
+    return _in_id_order(tx, matching, before, limit, newest=True)
 
 
 def read(tx: Tx, tenant: str, ids: Collection[str], documents: Collection[str]) -> list[Job]:

@@ -95,8 +95,7 @@ def _apply(tx: Tx, job: Job, request: Ack | Fail | Release | Extend, room: dict[
     elif isinstance(request, Release):
         transitions.release(job, token, request.delay_seconds, now)
     elif isinstance(request, Extend):
-        revives = job.state == "ready" and job.lease_ended_by == "lapse" and job.lease_token == token
-        has_room = revives and _take_room(tx, (job.tenant, job.queue), room)
+        has_room = transitions.may_revive(job, token) and _take_room(tx, (job.tenant, job.queue), room)
         transitions.extend(job, token, request.lease_seconds, request.progress, has_room, now)
     else:
         transitions.ack(job, token, request.result, now)
