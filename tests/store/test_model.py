@@ -85,11 +85,11 @@ class Machine(RuleBasedStateMachine):
         ]
         for job, receipt in zip(jobs, self.store.enqueue(*sent), strict=True):
             holder = model.holder_of(job["unique_key"])
-            assert (receipt["id"] if receipt["duplicate"] else None) == (holder and holder.id)
+            assert (receipt.id if receipt.duplicate else None) == (holder and holder.id)
             if not holder:
                 fields = job | {"expires": job["expires"] and model.hour + job["expires"]}
                 delay = fields.pop("delay")
-                model.add(Job(receipt["id"], place=next(model.steps), **fields), delay)
+                model.add(Job(receipt.id, place=next(model.steps), **fields), delay)
 
     @rule(most=st.integers(1, 3), types=st.sampled_from([None, None, "a", "ab"]))
     def reserve(self, most, types):

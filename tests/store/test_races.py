@@ -87,9 +87,9 @@ def test_a_full_line_turns_calls_away_and_finishes_those_it_took(store):
 def test_an_idempotency_key_is_free_again_after_a_day(store):
     [first] = store.enqueue({"idempotency_key": "k"})
     store.pass_time(24 * 3600 - 60)
-    assert store.enqueue({"idempotency_key": "k"})[0]["id"] == first["id"]
+    assert store.enqueue({"idempotency_key": "k"})[0].id == first.id
     store.pass_time(120)
-    assert not store.enqueue({"idempotency_key": "k", "payload": "2"})[0]["duplicate"]
+    assert not store.enqueue({"idempotency_key": "k", "payload": "2"})[0].duplicate
 
 
 def test_a_job_that_lands_behind_the_remembered_position_is_still_handed_out(store):
@@ -101,4 +101,4 @@ def test_a_job_that_lands_behind_the_remembered_position_is_still_handed_out(sto
     store.db.on_commit.remove(store.positions.pull_back)
     store.run_timers()
     store.db.on_commit.append(store.positions.pull_back)
-    assert [job.id for job in store.reserve()] == [early["id"]]
+    assert [job.id for job in store.reserve()] == [early.id]

@@ -33,6 +33,6 @@ def test_the_migrations_give_each_partial_index_its_declared_condition(store):
 
 def test_a_recount_mends_the_counts_after_jobs_were_deleted_by_hand(store):
     first, _ = store.enqueue({}, {})
-    store.write(lambda tx: tx.run(delete(schema.jobs).where(schema.jobs.c.id == first["id"])))
+    store.write(lambda tx: tx.run(delete(schema.jobs).where(schema.jobs.c.id == first.id)))
     assert [store.run(store.db.write(tallies.recount, exclusive=True)) for _ in range(2)] == [1, 0]
     assert store.read(lambda tx: tallies.census(tx, store.tenant)).total()["ready"] == 1

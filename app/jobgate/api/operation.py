@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_type_hints
 
+from msgspec import Struct
 from pydantic import TypeAdapter, ValidationError
 from starlette.routing import compile_path
 
@@ -30,8 +31,7 @@ READERS: Needs = ("observe", "operate")
 ADMIN: Needs = ("admin",)
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     gateway: Gateway
     caller: Caller
     headers: Mapping[bytes, bytes]

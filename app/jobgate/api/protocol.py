@@ -1,127 +1,251 @@
-"""uvicorn's HTTP protocol, with the bounds that it lacks: on the size of headers, and on clients that stall."""
+"""HTTP/1.1 connections, on the httptools parser, with bounds on the size of headers and on clients that stall.
+
+Every request here is read whole and every reply is written whole. A general ASGI server, which streams both, spent as
+long on a single enqueue as all the rest of the gateway did.
+"""
 
 import asyncio
-import secrets
 import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from email.utils import formatdate
+from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from jobgate.api.problems import problem_reply
+from jobgate.api.replies import Reply
+from jobgate.api.request import CallerLeft, Request, ids
 from jobgate.rules.errors import Problem
 from jobgate.service.waiting import Peer
 from jobgate.wire.fields import KIB
 
+Answer = Callable[[Request], Awaitable[Reply]]
+
 MAX_HEAD_BYTES = 64 * KIB
+# Longer than any load balancer keeps an idle connection, so that it is never the gateway that closes one first.
+_KEEP_ALIVE_SECONDS = 620
 _WHOLE_BODY_PATIENCE = 8  # times the read timeout, so that a trickle cannot hold its share of memory for ever
+_UNASKED_BODY_BYTES = 64 * KIB  # reading pauses here, so that a caller who will be refused costs little memory
+_LINGER_SECONDS = 2
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus}
+_HEAD_TOO_LARGE = Problem("too_large", f"The request line and headers are over the limit of {MAX_HEAD_BYTES} bytes.")
 
 
-class Protocol(HttpToolsProtocol):
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._peer = Peer(self.client[0] if self.client else "")
-        self.app_state = {"peer": self._peer}
-        self._in_head = self._in_body = self._refused = False
-        self._head_bytes = 0
+class Connections:
+    """What a server's connections share."""
+
+    def __init__(self, answer: Answer, read_timeout: float) -> None:
+        self.answer, self.read_timeout = answer, read_timeout
+        self.open: set[Connection] = set()
+        self.answering: set[asyncio.Task[None]] = set()
+        self.date = b""
+        self.tick()
+
+    def tick(self) -> None:
+        """Called about once a second, which is cheaper than a timer for each request."""
+        self.date = formatdate(usegmt=True).encode()
+        now = time.monotonic()
+        for connection in list(self.open):
+            connection.drop_if_stalled(now)
+
+
+class Connection(asyncio.Protocol):
+    """Requests are answered one at a time, in order. The `on_...` methods are the parser's callbacks."""
+
+    def __init__(self, shared: Connections) -> None:
+        self._shared = shared
+        self._parser: Any = httptools.HttpRequestParser(self)
+        self._url = b""
+        self._headers: dict[bytes, bytes] = {}
+        self._unanswered: deque[Request] = deque()
+        self._arriving: Request | None = None  # the one whose body is being read
+        self._in_head = self._busy = self._paused = self._ending = False
+        self._unparsed = 0  # bytes that the parser may be holding, in a head or in a chunked body's trailer
         self._began = self._heard = time.monotonic()
         self._blocked_since: float | None = None
 
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        self._peer = Peer((transport.get_extra_info("peername") or ("",))[0])
+        self._shared.open.add(self)
+
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._peer.leave()
+        self._shared.open.discard(self)
+        self._parser = None
+        self._stop()
 
     def data_received(self, data: bytes) -> None:
-        if self._refused:
+        if self._ending:
             return
-        self._unset_keepalive_if_required()
         self._heard = time.monotonic()
-        if not self._in_body:
-            self._head_bytes += len(data)
+        self._unparsed += len(data)
         try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
+            while data:
+                try:
+                    self._parser.feed_data(data)
+                    break
+                except httptools.HttpParserUpgrade as upgrade:
+                    data = self._without_upgrade(data[upgrade.args[0] :])
         except httptools.HttpParserError:
-            self._refuse(Problem("malformed_http", "The request is not valid HTTP/1.1."))
-        if self._in_head and self._head_bytes > MAX_HEAD_BYTES:
-            self._refuse_head()
+            if not self._unanswered or self._unanswered[-1].keep_alive or self._arriving:  # else it follows the last
+                self._refuse(Problem("malformed_http", "The request is not valid HTTP/1.1."))
+        if self._unparsed > MAX_HEAD_BYTES:
+            self._refuse(_HEAD_TOO_LARGE)
 
     def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self._in_head, self._began = True, self._heard
+        self._in_head, self._began, self._url, self._headers = True, self._heard, b"", {}
+
+    def on_url(self, part: bytes) -> None:
+        self._url += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value.rstrip(b" \t")
 
     def on_headers_complete(self) -> None:
-        if (
-            self._head_bytes > MAX_HEAD_BYTES
-            and len(self.url) + sum(len(n) + len(v) for n, v in self.headers) > MAX_HEAD_BYTES
-        ):
-            self._refuse_head()
-        self._in_head, self._in_body, self._head_bytes = False, True, 0
-        if not self._refused and not self.parser.should_upgrade():
-            super().on_headers_complete()
+        parser, headers = self._parser, self._headers
+        if self._unparsed > MAX_HEAD_BYTES < len(self._url) + sum(map(len, (*headers, *headers.values()))):
+            self._refuse(_HEAD_TOO_LARGE)
+        self._in_head, self._unparsed = False, 0
+        if self._ending or parser.should_upgrade():
+            return
+        url = httptools.parse_url(self._url)
+        method, path = parser.get_method().decode(), unquote((url.path or b"/").decode("ascii"))
+        keep_alive = parser.should_keep_alive() and parser.get_http_version() != "1.0"
+        self._arriving = Request(method, path, url.query or b"", headers, self._peer, keep_alive, self._ask_for_body)
+        self._headers = {}  # a trailer's fields go here, and no further
+        self._unanswered.append(self._arriving)
+        self._go_on()
 
-    def on_body(self, body: bytes) -> None:
-        if not self._refused:
-            super().on_body(body)
+    def on_body(self, chunk: bytes) -> None:
+        self._unparsed = 0
+        request = self._arriving
+        if request and self._unanswered:  # the rest of a body that has been answered already is dropped
+            request.chunks.append(chunk)
+            request.size += len(chunk)
+            if not request.wake() and request.size > _UNASKED_BODY_BYTES:
+                self._pause_reading(True)
 
     def on_message_complete(self) -> None:
-        self._in_body = False
-        if not self._refused and not self.parser.should_upgrade():
-            super().on_message_complete()
+        if request := self._arriving:
+            request.complete, self._arriving, self._unparsed = True, None, 0
+            request.wake()
+            if self._paused:  # a poll's connection is watched for its close
+                self._pause_reading(len(self._unanswered) > 1)
 
-    def _decline_upgrade(self, rest: bytes) -> None:
+    def _ask_for_body(self, request: Request) -> None:
+        if request.headers.pop(b"expect", b"").lower() == b"100-continue":
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._pause_reading(False)
+
+    def _pause_reading(self, pause: bool) -> None:
+        if pause != self._paused and not self._transport.is_closing():
+            self._paused, self._heard = pause, time.monotonic()
+            self._transport.pause_reading() if pause else self._transport.resume_reading()
+
+    def _go_on(self) -> None:
+        """Starts on the next request, unless the client has yet to get or to read the last reply."""
+        if self._busy or self._blocked_since is not None:
+            self._pause_reading(True)
+            return
+        if self._unanswered:
+            self._busy = True
+            task = asyncio.get_running_loop().create_task(self._answer(self._unanswered[0]))
+            self._shared.answering.add(task)
+            task.add_done_callback(self._shared.answering.discard)
+        if self._paused and len(self._unanswered) <= 1:
+            self._pause_reading(False)
+
+    async def _answer(self, request: Request) -> None:
+        try:
+            reply = await self._shared.answer(request)
+        except CallerLeft:
+            return
+        if self._ending:
+            return
+        self._unanswered.popleft()
+        self._busy, self._heard = False, time.monotonic()
+        # A client that was never told to continue may or may not send its body, so nothing more can be read.
+        last = not request.keep_alive or (not request.complete and b"expect" in request.headers)
+        self._write(reply, request.id, last, with_body=request.method != "HEAD")
+        if last:
+            self._end(linger=not request.complete)
+        elif self._unanswered or self._paused:
+            self._go_on()
+
+    def _write(self, reply: Reply, request_id: str, last: bool, with_body: bool = True) -> None:
+        head = b"%bdate: %b\r\nx-request-id: %b\r\n%b%b\r\n" % (
+            _STATUS_LINES[reply.status],
+            self._shared.date,
+            request_id.encode(),
+            reply.header_lines(),
+            b"connection: close\r\n" if last else b"",
+        )
+        self._transport.write(head + reply.body if with_body else head)
+
+    def _without_upgrade(self, rest: bytes) -> bytes:
         """Java's client offers HTTP/2 with its first request, and the parser would drop that request's body."""
-        method = self.parser.get_method()
+        method, version = self._parser.get_method(), self._parser.get_http_version().encode()
         if method == b"CONNECT":
             self._refuse(Problem("malformed_http", "This is not a proxy."))
-            return
-        lines = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
-        self.parser = httptools.HttpRequestParser(self)
-        self.data_received(b"".join([b"%s %s HTTP/1.1\r\n" % (method, self.url), *lines, b"\r\n", rest]))
-
-    def _refuse_head(self) -> None:
-        self._refuse(
-            Problem("too_large", f"The request line and headers are over the limit of {MAX_HEAD_BYTES} bytes.")
-        )
+            return b""
+        lines = [b"%s: %s\r\n" % header for header in self._headers.items() if header[0] != b"upgrade"]
+        self._parser = httptools.HttpRequestParser(self)
+        return b"".join([b"%s %s HTTP/%s\r\n" % (method, self._url, version), *lines, b"\r\n", rest])
 
     def _refuse(self, problem: Problem) -> None:
-        """Whatever else arrives is dropped for a moment: closing on unread data would reset, and lose the reply."""
-        if self._refused:
-            return
-        self._refused = True
-        if self.cycle is not None and not self.cycle.response_complete:
-            self.cycle.disconnected = True
-            self.cycle.message_event.set()
-        request_id = secrets.token_hex(8)
-        reply = problem_reply(problem, request_id)
-        lines = [b"%s: %s\r\n" % header for header in (*reply.all_headers(request_id), (b"connection", b"close"))]
-        self.transport.write(b"".join([STATUS_LINE[reply.status], *lines, b"\r\n", reply.body]))
-        self.transport.write_eof()
-        asyncio.get_running_loop().call_later(2, self.transport.abort)
+        if not self._ending:
+            request_id = next(ids)
+            self._write(problem_reply(problem, request_id), request_id, last=True)
+            self._end(linger=True)
+
+    def _end(self, linger: bool) -> None:
+        """Closing on unread data would reset the connection and lose the reply, so that is dropped for a moment."""
+        self._stop()
+        if linger:
+            self._pause_reading(False)
+            self._transport.write_eof()
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._transport.abort)
+        else:
+            self._transport.close()
+
+    def _stop(self) -> None:
+        self._ending = True
+        self._peer.leave()
+        for request in self._unanswered:
+            request.wake()
 
     def pause_writing(self) -> None:
-        super().pause_writing()
         self._blocked_since = time.monotonic()
 
     def resume_writing(self) -> None:
-        super().resume_writing()
         self._blocked_since = None
+        if not self._busy and not self._ending:
+            self._go_on()
 
-    def drop_if_stalled(self, now: float, timeout: float) -> None:
-        """Called about once a second, which is cheaper than a timer for each request."""
+    def drop_if_stalled(self, now: float) -> None:
+        timeout = self._shared.read_timeout
         patience = timeout * _WHOLE_BODY_PATIENCE
-        if self._in_head:
+        if self._blocked_since is not None:
+            stalled = now - self._blocked_since > patience
+        elif self._paused:  # it is the client that is waiting
+            stalled = False
+        elif self._in_head:
             stalled = now - self._began > timeout
-        elif self._in_body:
-            stalled = now - self._began > patience or (now - self._heard > timeout and not self.flow.read_paused)
+        elif self._arriving:
+            stalled = now - self._began > patience or now - self._heard > timeout
         else:
-            stalled = self.cycle is None and now - self._heard > self.timeout_keep_alive
-        if stalled or (self._blocked_since is not None and now - self._blocked_since > patience):
-            self.transport.abort()
+            stalled = not self._busy and now - self._heard > _KEEP_ALIVE_SECONDS
+        if stalled:
+            self._transport.abort()
 
-    def shutdown(self) -> None:
-        if self._in_head or self._in_body:
-            self.transport.abort()
+    def shut_down(self) -> None:
+        """A request that has arrived whole gets its answer."""
+        if self._busy and self._unanswered[0].complete:
+            self._unanswered[0].keep_alive = False
+        elif self._in_head or self._arriving:
+            self._transport.abort()
         else:
-            super().shutdown()
+            self._transport.close()

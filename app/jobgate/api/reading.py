@@ -10,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Any, TypeVar, get_args, get_origin
+from types import GenericAlias
+from typing import Any, TypeVar, cast, get_args, get_origin
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -90,11 +91,6 @@ def _plan(model: type[Request]) -> tuple[dict[str, _Field], Callable[[Any], Any]
     return fields, model.__pydantic_validator__.validate_python, msgspec.json.Decoder(strict).decode
 
 
-@cache
-def _documents(model: type[Request]) -> list[tuple[str, str]]:
-    return [(name, field.verbatim) for name, field in _plan(model)[0].items() if field.verbatim]
-
-
 def _malformed(cause: str) -> Problem:
     return Problem("malformed_json", f"The body is not valid JSON: {cause}. Send one JSON value in UTF-8.")
 
@@ -123,6 +119,9 @@ def read_payload(body: bytes, limit: int) -> str | None:
 
 
 def read_body(model: type[M], body: bytes, payload_limit: int) -> M:
+    result: M | None = plain.read(model, body, payload_limit) if len(body) <= _LARGE else None
+    if result is not None:
+        return result
     original = None
     try:
         raw = _checked(body if body.removeprefix(codecs.BOM_UTF8).strip() else b"{}")
@@ -133,10 +132,7 @@ def read_body(model: type[M], body: bytes, payload_limit: int) -> M:
         # checked to be as it was sent.
         masked = _ESCAPE.sub(lambda m: b"\\ufffd" if m[1] else m[0], body.decode(errors="jobgate.mask").encode())
         raw, original = _checked(masked), (body, problem)
-    reader = _Reader(payload_limit, original)
-    alone = reader.plain_items(model, b"[%b]" % raw) if model in plain.DECODERS else None
-    result: M = alone[0] if alone else reader.model(model, raw)
-    return result
+    return cast(M, _Reader(payload_limit, original).model(model, raw))
 
 
 class _Reader:
@@ -184,14 +180,10 @@ class _Reader:
             raise Problem("invalid_request", "Expected a JSON object, in braces.") from None
 
     def document(self, name: str, kind: str, raw: Raw) -> str | None:
-        text = bytes(raw)
         if kind == "metadata":
-            return (
-                None if text in (b"null", b'""', b"0", b"{}") or _is_empty_list(raw) else documents.clean_metadata(text)
-            )
-        documents.check_size(name, len(text), _LIMITS.get(kind, self._payload_limit))
-        documents.check_depth(name, text)
-        return None if kind == "definition" and text == b"null" else text.decode()
+            return documents.metadata_text(bytes(raw))
+        text = documents.as_text(name, bytes(raw), _LIMITS.get(kind, self._payload_limit))
+        return None if kind == "definition" and text == "null" else text
 
     def _nested(self, name: str, field: _Field, raw: Raw) -> Any:
         assert field.model
@@ -199,7 +191,8 @@ class _Reader:
         if field.is_list and opening == ord("["):
             if len(raw) > _LARGE and getattr(_first_items(raw), f"n{MAX_JOBS}") is not None:
                 raise at(f"/{name}", f"{name} must have at most {MAX_JOBS} items.")
-            if (plainly := self.plain_items(field.model, raw)) is not None:
+            plainly = None if self._original else plain.read(GenericAlias(list, field.model), raw, self._payload_limit)
+            if plainly is not None:
                 return plainly
             return [self._item(name, index, field, item) for index, item in enumerate(_items(raw))]
         if field.is_list or opening != ord("{"):
@@ -209,21 +202,6 @@ class _Reader:
             return self.model(field.model, raw)
         except Problem as problem:
             raise problem.under(f"/{name}") from None
-
-    def plain_items(self, model: type[Request], raw: Raw | bytes) -> list[Any] | None:
-        if self._original or (decode := plain.DECODERS.get(model)) is None:
-            return None
-        try:
-            items = decode(raw)
-            for name, kind in _documents(model):
-                last, text = plain.ABSENT, None
-                for item in items:
-                    if (member := getattr(item, name)) != last:
-                        last, text = member, None if member is plain.ABSENT else self.document(name, kind, member)
-                    setattr(item, name, text)
-        except (msgspec.ValidationError, Problem):
-            return None
-        return items
 
     def _item(self, name: str, index: int, field: _Field, raw: Raw) -> Any:
         assert field.model

@@ -5,19 +5,17 @@ import contextlib
 import gc
 import os
 import resource
+import signal
 import socket
-import time
 from pathlib import Path
-from types import FrameType
 from typing import NamedTuple
 
 import structlog
-import uvicorn
 import uvloop
 
 from jobgate.api.access import is_loopback
 from jobgate.api.front import Front
-from jobgate.api.protocol import Protocol
+from jobgate.api.protocol import Connection, Connections
 from jobgate.api.tracing import traced
 from jobgate.rules.errors import StartupError
 from jobgate.service.gateway import Gateway
@@ -25,8 +23,6 @@ from jobgate.service.lifecycle import running
 from jobgate.service.settings import Settings
 
 log = structlog.get_logger()
-# Longer than any load balancer keeps an idle connection, so that it is never the gateway that closes one first.
-_KEEP_ALIVE_SECONDS = 620
 _TURN_AWAY_SECONDS = 0.5
 _BACKLOG = 4096
 
@@ -61,29 +57,29 @@ def check_exposure(listener: socket.socket, open_mode: bool) -> None:
         )
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, gateway: Gateway, parent: Supervisor | None) -> None:
-        super().__init__(config)
-        self._gateway, self._parent = gateway, parent
+async def _until_stopped(connections: Connections, parent: Supervisor | None) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    while not stop.is_set() and (parent is None or os.getppid() == parent.pid):
+        connections.tick()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), 1)
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Unlike uvicorn's, this does not raise the signal again afterwards, so a clean stop exits with 0."""
-        self.should_exit = True
 
-    async def on_tick(self, counter: int) -> bool:
-        if counter % 10 == 0:
-            now = time.monotonic()
-            for connection in list(self.server_state.connections):
-                if isinstance(connection, Protocol):
-                    connection.drop_if_stalled(now, self._gateway.settings.read_timeout_seconds)
-        orphaned = self._parent is not None and os.getppid() != self._parent.pid
-        return await super().on_tick(counter) or orphaned
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        log.info("Shutting down")
-        self._gateway.close_doors()
-        await asyncio.sleep(_TURN_AWAY_SECONDS)  # a request already on its way gets an answer, not a reset
-        await super().shutdown(sockets)
+async def _shut_down(gateway: Gateway, server: asyncio.Server, connections: Connections) -> None:
+    log.info("Shutting down")
+    gateway.close_doors()
+    await asyncio.sleep(_TURN_AWAY_SECONDS)  # a request already on its way gets an answer, not a reset
+    server.close()
+    for connection in list(connections.open):
+        connection.shut_down()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(gateway.settings.database_timeout_seconds + 3):
+            while connections.open or connections.answering:
+                await asyncio.sleep(0.02)
+    for task in connections.answering:
+        task.cancel()
 
 
 async def _serve(settings: Settings, listener: socket.socket, migrate: bool, parent: Supervisor | None) -> None:
@@ -93,31 +89,21 @@ async def _serve(settings: Settings, listener: socket.socket, migrate: bool, par
         front = Front(gateway)
         if parent:
             await stack.enter_async_context(front.metrics.shared_through(parent.metrics_file))
-        config = uvicorn.Config(
-            stack.enter_context(traced(front)),
-            http=Protocol,
-            ws="none",
-            lifespan="off",
-            interface="asgi3",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            backlog=_BACKLOG,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=round(settings.database_timeout_seconds) + 3,
-        )
+        connections = Connections(stack.enter_context(traced(front)), settings.read_timeout_seconds)
         host, port = listener.getsockname()[:2]
         try:
             listener.listen(_BACKLOG)
         except OSError as error:
             raise StartupError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
+        loop = asyncio.get_running_loop()
+        server = await loop.create_server(lambda: Connection(connections), sock=listener, backlog=_BACKLOG)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         log.info("Jobgate is ready", url=url, database=gateway.db.dialect.name, open_mode=open_mode)
         # What exists now lives for good, and a batch makes thousands of objects that are freed without a collection.
         gc.freeze()
         gc.set_threshold(50_000, 10, 20)
-        await _Server(config, gateway, parent).serve([listener])
+        await _until_stopped(connections, parent)
+        await _shut_down(gateway, server, connections)
 
 
 def serve(settings: Settings, listener: socket.socket, migrate: bool, parent: Supervisor | None = None) -> None:

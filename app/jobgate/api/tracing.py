@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 
 import structlog
-from starlette.types import ASGIApp
 
 from jobgate.api.front import Front
+from jobgate.api.protocol import Answer
 
 log = structlog.get_logger()
 
@@ -34,16 +34,16 @@ def _exporters() -> list[str]:
 
 
 @contextlib.contextmanager
-def traced(front: Front) -> Iterator[ASGIApp]:
-    """Gives the application to serve. Spans that are still unsent go out at the end."""
+def traced(front: Front) -> Iterator[Answer]:
+    """Gives the function that answers requests. Spans that are still unsent go out at the end."""
     if not (exporters := _exporters()):
-        yield front
+        yield front.answer
         return
     from jobgate.api import tracing_spans
 
     provider = tracing_spans.provider_for(exporters)
     log.info("Tracing is on", exporters=exporters)
     try:
-        yield tracing_spans.Spans(front, provider)
+        yield tracing_spans.Spans(front, provider).answer
     finally:
         provider.shutdown()

@@ -9,10 +9,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-from starlette.types import Message, Receive, Scope, Send
 
 from jobgate import __version__
 from jobgate.api.front import Front
+from jobgate.api.replies import Reply
+from jobgate.api.request import Request
 
 _W3C = TraceContextTextMapPropagator()
 
@@ -30,33 +31,28 @@ class Spans:
         self._front = front
         self._tracer = provider.get_tracer("jobgate", __version__)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        operation, _ = self._front.find(scope["method"], scope["path"])
+    async def answer(self, request: Request) -> Reply:
+        operation, _ = self._front.find(request.method, request.path)
         if operation is None or operation.needs in ("nobody", "metrics"):  # pages, probes and scrapes
-            return await self._front(scope, receive, send)
-        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+            return await self._front.answer(request)
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in request.headers.items()}
         span = self._tracer.start_span(
             f"{operation.method} {operation.path}",
             propagate.extract(headers),
             SpanKind.SERVER,
-            {"http.request.method": operation.method, "http.route": operation.path, "url.scheme": scope["scheme"]},
+            {"http.request.method": operation.method, "http.route": operation.path, "url.scheme": "http"},
         )
         own = span.get_span_context()
         if own.trace_flags.sampled and not get_current_span(_W3C.extract(headers)).get_span_context().is_valid:
             # The producer has no trace of its own, so its jobs carry this span for their workers to link to.
             traceparent = f"00-{own.trace_id:032x}-{own.span_id:016x}-{own.trace_flags:02x}"
-            scope["headers"] = [*scope["headers"], (b"traceparent", traceparent.encode())]
-
-        async def note_reply(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                span.set_attribute("http.response.status_code", status := message["status"])
-                span.set_attribute("jobgate.request_id", dict(message["headers"])[b"x-request-id"].decode())
-                if status >= 500:
-                    span.set_attribute("error.type", str(status))
-                    span.set_status(StatusCode.ERROR)
-            await send(message)
-
+            request.headers[b"traceparent"] = traceparent.encode()
         try:
-            return await self._front(scope, receive, note_reply)
+            reply = await self._front.answer(request)
+            span.set_attributes({"http.response.status_code": reply.status, "jobgate.request_id": request.id})
+            if reply.status >= 500:
+                span.set_attribute("error.type", str(reply.status))
+                span.set_status(StatusCode.ERROR)
+            return reply
         finally:
             span.end()

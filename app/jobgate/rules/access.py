@@ -1,17 +1,17 @@
 """Who is calling, and what they may do and see."""
 
 import secrets
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from hashlib import sha256
+
+from msgspec import Struct
 
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Problem, quoted
 from jobgate.wire.access import Scope
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(Struct, frozen=True):
     tenant: str
     name: str
     scopes: frozenset[Scope] = frozenset({"admin"})

@@ -39,6 +39,14 @@ def check_depth(name: str, text: bytes) -> None:
         raise too_deep(f"/{name}", name)
 
 
+def as_text(name: str, text: bytes, limit: int) -> str:
+    """A payload, a result or the like, which must be valid JSON."""
+    if len(text) > limit or text.count(b"[") + text.count(b"{") > MAX_DEPTH:
+        check_size(name, len(text), limit)
+        check_depth(name, text)
+    return text.decode()
+
+
 def _keep_digits(number: str) -> msgspec.Raw:
     # PostgreSQL cannot search a document that holds a number beyond its numeric type.
     if len(number) > 1000 or len(number.lower().partition("e")[2].lstrip("+-0")) > 3:
@@ -49,14 +57,14 @@ def _keep_digits(number: str) -> msgspec.Raw:
 _decode_metadata = msgspec.json.Decoder(float_hook=_keep_digits).decode
 
 
-def clean_metadata(text: bytes) -> str:
-    """Metadata in the one spelling that every engine can search, with its numbers' digits kept."""
-    check_size("metadata", len(text), MAX_METADATA_BYTES)
-    check_depth("metadata", text)
+def metadata_text(text: bytes) -> str | None:
+    """Metadata in the one spelling that every engine can search, with its numbers' digits kept. None if it is empty."""
     try:
-        metadata = _decode_metadata(text)
+        metadata = _decode_metadata(as_text("metadata", text, MAX_METADATA_BYTES))
     except msgspec.ValidationError:
         raise _wide_integer() from None
+    if not metadata and metadata is not False:
+        return None
     if not isinstance(metadata, dict):
         raise at("/metadata", 'metadata must be an object, such as {"tags": ["finance"]}.')
     if _MAY_BE_UNSTORABLE.search(text):

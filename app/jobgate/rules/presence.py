@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from jobgate.rules.accepts import Accepts
 
+Instance = tuple[str, str, str]  # tenant, worker id, instance
 WorkerKey = tuple[str, str]  # id, instance
 
 

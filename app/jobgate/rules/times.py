@@ -17,6 +17,11 @@ def micros(seconds: float) -> int:
     return round(seconds * SECOND)
 
 
+def as_seconds(duration: int) -> float:
+    """A whole number is written without a fraction, which typed languages read into an integer too."""
+    return duration / SECOND if duration % SECOND else duration // SECOND
+
+
 def from_datetime(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 

@@ -1,4 +1,4 @@
-"""Every change of a job's state, one function each. docs/guarantees.md draws them.
+"""Every change of a job's state but the hand-out (store/leases.py), one function each. docs/guarantees.md draws them.
 
 Each function changes the job in place, or raises a Problem before it has changed anything.
 """
@@ -57,16 +57,6 @@ def finish(job: Job, state: State, now: int) -> None:
     job.due_at = job.unique_lock = job.group_position = None
     if job.sensitive and state == "succeeded":
         job.payload, job.payload_size = "null", 4
-
-
-def hand_out(job: Job, token: str, length: int, worker_id: str, instance: str, now: int) -> None:
-    job.state = "reserved"
-    job.attempt += 1
-    job.lease_token, job.lease_ended_by = token, None
-    job.lease_length, job.leased_at, job.due_at = length, now, now + length
-    job.worker_id, job.worker_instance = worker_id, instance
-    if job.unique_while == "waiting":
-        job.unique_lock = None
 
 
 def ack(job: Job, token: str, result: str | None, now: int) -> None:

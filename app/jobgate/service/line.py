@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from msgspec import Struct
+
 from jobgate.rules.errors import Problem, Unavailable
 from jobgate.store.database import Database
 from jobgate.store.transaction import Tx
@@ -19,7 +21,7 @@ _BATCH_JOBS, _BATCH_BYTES = 2000, 16 * MIB
 _WORTH_A_LANE = 64
 
 
-class _Entry(NamedTuple, Generic[Item, Result]):
+class _Entry(Struct, Generic[Item, Result]):
     item: Item
     jobs: int
     size: int

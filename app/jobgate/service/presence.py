@@ -6,20 +6,18 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from jobgate.rules.job import Job, digest
-from jobgate.rules.presence import Sighting, Worker, WorkerKey, workers_of
+from jobgate.rules.job import digest
+from jobgate.rules.presence import Instance, Sighting, Worker, WorkerKey, workers_of
 from jobgate.rules.times import SECOND, micros
 from jobgate.signals.heartbeats import Heartbeats
 from jobgate.signals.link import RedisLink
 from jobgate.signals.ticker import Ticker
 from jobgate.store import workers
-from jobgate.store.acks import Acked
 from jobgate.store.claims import Claim
 from jobgate.store.database import Database
 from jobgate.store.transaction import Tx
 
 _BATCH = 500
-Instance = tuple[str, str, str]  # tenant, worker id, instance
 
 
 @dataclass(slots=True, eq=False)
@@ -70,9 +68,9 @@ class Presence:
         seen.polls -= 1
         self._touch(seen, self._database.now())
 
-    def settled(self, jobs: Iterable[Job | Acked]) -> None:
+    def settled(self, instances: Iterable[Instance]) -> None:
         now = self._database.now()
-        for instance in {(job.tenant, job.worker_id or "", job.worker_instance or "") for job in jobs}:
+        for instance in instances:
             self._settled_at[instance] = now
 
     async def goodbye(self, tenant: str, worker_id: str, instance: str | None) -> None:

@@ -160,7 +160,5 @@ async def run_now(gateway: Gateway, caller: Caller, name: str) -> Receipt:
     """Makes one job beside the ticks, paused or not."""
     schedule, queue = await gateway.db.refresh_with(lambda tx: _find(tx, caller, name))
     [receipt] = await producing.enqueue(gateway, caller, [job_for(schedule, gateway.db.now())])
-    await gateway.db.write(
-        lambda tx: audit.record(tx, caller, "schedule.run", queue, schedule=name, job_id=receipt["id"])
-    )
+    await gateway.db.write(lambda tx: audit.record(tx, caller, "schedule.run", queue, schedule=name, job_id=receipt.id))
     return receipt

@@ -10,35 +10,11 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Queue
 from jobgate.rules.job import Job
 from jobgate.rules.presence import Worker
-from jobgate.rules.times import SECOND, rfc3339, rfc3339_or_none
+from jobgate.rules.times import rfc3339, rfc3339_or_none
 from jobgate.rules.transitions import attempts_allowed
 from jobgate.service.counts import Counted
 
 View = dict[str, Any]
-
-
-def reserved_job(job: Job, catalog: Catalog) -> View:
-    return {
-        "id": job.id,
-        "queue": job.queue,
-        "type": job.type,
-        "version": job.version,
-        "payload": Raw(job.payload or "null"),
-        "metadata": Raw(job.metadata or "{}"),
-        "attempt": job.attempt,
-        "max_attempts": job.max_attempts or catalog.queue(job.tenant, job.queue).max_attempts,
-        "group": job.group_key,
-        "traceparent": job.traceparent,
-        "created_at": rfc3339(job.created_at),
-        "lease_token": job.lease_token,
-        "lease_seconds": number((job.lease_length or 0) / SECOND),
-        "lease_expires_at": rfc3339(job.due_at or 0),
-    }
-
-
-def number(value: float) -> float:
-    """A whole number of seconds is written without a fraction, which typed languages read into an integer too."""
-    return int(value) if value == int(value) else value
 
 
 def job(job: Job, caller: Caller, catalog: Catalog, with_data: bool = True) -> View:
@@ -100,7 +76,7 @@ def queue(name: str, settings: Queue, counted: Counted) -> View:
 def _whole(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _whole(item) for name, item in value.items()}
-    return number(value) if isinstance(value, float) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def worker(worker: Worker, caller: Caller) -> View:

@@ -8,7 +8,8 @@ from typing import Generic, TypeVar
 
 from jobgate.rules.accepts import Accepts, takes
 from jobgate.rules.access import Caller
-from jobgate.rules.job import Job, Kind, QueueId
+from jobgate.rules.handout import Handout
+from jobgate.rules.job import Kind, QueueId
 
 K = TypeVar("K", bound=Hashable)
 
@@ -71,15 +72,19 @@ class Waiter:
 
 
 class Poll(Waiter):
-    """`owed` counts the jobs that it was woken for. If it leaves without them, another poll is woken instead."""
+    """`owed` lists the jobs that it has been woken for, and `claiming` those that it has gone to claim.
 
-    __slots__ = ("accepts", "max_jobs", "owed", "queues")
+    If it leaves without them, another poll is woken instead.
+    """
+
+    __slots__ = ("accepts", "claiming", "max_jobs", "owed", "queues")
 
     def __init__(self, caller: Caller, peer: Peer, seconds: float, queues: Sequence[str], accepts: Accepts, most: int):
         super().__init__(caller, peer, seconds)
         self.queues = [(caller.tenant, queue) for queue in queues]
         self.accepts, self.max_jobs = accepts, most
-        self.owed: Counter[tuple[QueueId, Kind]] = Counter()
+        self.owed: list[tuple[QueueId, Kind]] = []
+        self.claiming: list[tuple[QueueId, Kind]] = []
 
 
 class WaitingRoom:
@@ -92,21 +97,22 @@ class WaitingRoom:
     def watched(self) -> set[QueueId]:
         return set(self._benches)
 
-    def seat(self, poll: Poll) -> Counter[tuple[QueueId, Kind]]:
-        """Called before each claim, so that a job that arrives during it is not missed. Returns what was owed."""
+    def seat(self, poll: Poll) -> None:
+        """Called before each claim, so that a job that arrives during it is not missed."""
         self.polls.add(poll)
         for queue in poll.queues:
             self._benches.setdefault(queue, {}).setdefault(poll.accepts, {})[poll] = None
-        owed, poll.owed = poll.owed, Counter()
-        return owed
+        poll.claiming += poll.owed
+        poll.owed.clear()
 
-    def leave(self, poll: Poll, owed: Counter[tuple[QueueId, Kind]], got: Sequence[Job]) -> None:
+    def leave(self, poll: Poll, got: Sequence[Handout]) -> None:
         self.polls.discard(poll)
         self._unseat(poll)
-        if owed:
-            owed -= Counter(((job.tenant, job.queue), (job.type, job.version)) for job in got)
-        for (queue, kind), count in (*owed.items(), *poll.owed.items()):
-            self.offer(queue, kind, count)
+        if poll.claiming or poll.owed:
+            tenant = poll.caller.tenant
+            missed = Counter(poll.claiming) - Counter(((tenant, job.queue), (job.type, job.version)) for job in got)
+            for (queue, kind), count in (missed + Counter(poll.owed)).items():
+                self.offer(queue, kind, count)
 
     def offer(self, queue: QueueId, kind: Kind, count: int) -> int:
         """Returns how many of the jobs a poll was woken for."""
@@ -114,10 +120,10 @@ class WaitingRoom:
         for accepts, bench in list(self._benches.get(queue, {}).items()):
             while left > 0 and bench and takes(accepts, kind):
                 poll = next(iter(bench))
-                share = min(left, poll.max_jobs - poll.owed.total())
-                poll.owed[queue, kind] += share
+                share = min(left, poll.max_jobs - len(poll.owed))
+                poll.owed += [(queue, kind)] * share
                 left -= share
-                if poll.owed.total() >= poll.max_jobs:
+                if len(poll.owed) >= poll.max_jobs:
                     self._unseat(poll)
                 poll.wake()
         return count - left

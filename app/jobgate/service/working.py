@@ -1,16 +1,13 @@
 """Reserving and settling."""
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from jobgate.rules.accepts import accepts_of
 from jobgate.rules.access import Caller, withdrawn
 from jobgate.rules.cursors import page
-from jobgate.rules.errors import Problem
-from jobgate.rules.job import Job, Kind, QueueId
+from jobgate.rules.handout import Handout
 from jobgate.rules.presence import workers_of
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
@@ -20,10 +17,7 @@ from jobgate.store.settlements import Outcome, Settled, Settlement, Visit
 from jobgate.wire.fields import Paging
 from jobgate.wire.work import Heartbeat, Release, Reserve
 
-
-class Reserved(NamedTuple):
-    jobs: Sequence[Job]
-    settled: list[Settled]
+Reserved = tuple[Sequence[Handout], list[Settled]]
 
 
 async def settle(gateway: Gateway, caller: Caller, settlements: Sequence[Settlement], size: int = 0) -> list[Settled]:
@@ -34,8 +28,8 @@ async def _visit(gateway: Gateway, visit: Visit, size: int) -> Outcome:
     outcome = await gateway.visits.submit(
         visit, len(visit.settlements) + (visit.claim.max_jobs if visit.claim else 0), size
     )
-    if outcome.settled:
-        gateway.presence.settled(job for job in outcome.settled if not isinstance(job, Problem))
+    if outcome.workers:
+        gateway.presence.settled(outcome.workers)
     return outcome
 
 
@@ -53,25 +47,24 @@ async def reserve(
     claim = _claim(caller, request, worker_id, request.max_jobs, request.lease_seconds, peer)
     seen = gateway.presence.arrive(claim, named=request.worker_id is not None)
     try:
-        reserved = await _poll(gateway, Visit(caller, settlements, claim), size, request.wait_seconds, peer)
+        jobs, settled = await _poll(gateway, Visit(caller, settlements, claim), size, request.wait_seconds, peer)
     finally:
         gateway.presence.depart(seen)
-    if reserved.jobs and peer.gone:  # it left during the claim, so the jobs go back and keep their attempts
-        await settle(gateway, caller, [(job.id, Release(lease_token=job.lease_token or "")) for job in reserved.jobs])
-    return reserved
+    if jobs and peer.gone:  # it left during the claim, so the jobs go back and keep their attempts
+        await settle(gateway, caller, [(job.id, Release(lease_token=job.lease_token)) for job in jobs])
+    return jobs, settled
 
 
 async def _poll(gateway: Gateway, visit: Visit, size: int, seconds: float, peer: Peer) -> Reserved:
     caller, claim, room = visit.caller, visit.claim, gateway.lookout.room
     assert claim
-    poll = Poll(caller, peer, seconds, claim.queues, claim.accepts, claim.max_jobs)
+    poll = Poll(caller, peer, seconds, claim.queues, claim.accepts, claim.max_jobs) if seconds else None
     settled: list[Settled] = []
-    jobs: Sequence[Job] = ()
-    owed: Counter[tuple[QueueId, Kind]] = Counter()
+    jobs: Sequence[Handout] = ()
     try:
         while True:
-            if seconds:
-                owed += room.seat(poll)
+            if poll:
+                room.seat(poll)
             outcome = await _visit(gateway, visit, size)
             if outcome.hand is None:
                 raise withdrawn()
@@ -81,17 +74,17 @@ async def _poll(gateway: Gateway, visit: Visit, size: int, seconds: float, peer:
             visit, size = Visit(caller, (), claim), 0
             if outcome.hand.put_off:
                 continue
-            if not peer.gone:
-                owed.clear()  # another poll has had them
+            if poll and not peer.gone:
+                poll.claiming.clear()  # another poll has had them
                 _watch_the_rate(gateway, claim)
-            again = not gateway.closing and await poll.sleep()
+            again = poll and not gateway.closing and await poll.sleep()
             caller.check_still_valid(gateway.db.catalog)
             if not again:
                 break
     finally:
-        if seconds:
-            room.leave(poll, owed, jobs)
-    return Reserved(jobs, settled)
+        if poll:
+            room.leave(poll, jobs)
+    return jobs, settled
 
 
 def _watch_the_rate(gateway: Gateway, claim: Claim) -> None:

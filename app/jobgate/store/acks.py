@@ -1,33 +1,50 @@
-"""The usual ack in one statement: a live lease, and a job with no group and nothing to erase.
+"""The usual ack without loading its job: a live lease, and a job with no group and nothing to erase.
 
-It does to the row what `transitions.ack` does, without reading it first. Whatever it leaves goes the general way.
+It does to the row what `transitions.ack` does, and a test holds the two together. Whatever it leaves goes that way.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from operator import itemgetter
-from typing import NamedTuple
+from typing import Any
 
-from sqlalchemy import Executable, bindparam, func, literal_column, update
+from msgspec import Struct
+from sqlalchemy import Executable, bindparam, func, literal_column, select, update
 
-from jobgate.store.columns import state_is
+from jobgate.store.columns import among, state_is
 from jobgate.store.dialects import Dialect
 from jobgate.store.jobs import delete_finished
+from jobgate.store.rows import by_index
 from jobgate.store.schema import jobs
-from jobgate.store.transaction import Tx
+from jobgate.store.transaction import Conflict, Tx
 from jobgate.wire.fields import State
 
-_lease_of = itemgetter(slice(1, 7))
+Sent = tuple[str, str, str]  # id, token, and result ("" for none)
 
 
-class Acked(NamedTuple):
-    """Stands for a job that has succeeded, with as much of it as a reply and presence need."""
+class Acked(Struct, frozen=True, gc=False):
+    """Stands for a job that has succeeded, with as much of it as the reply, the counts and presence need."""
 
-    tenant: str
+    queue: str
+    type: str
+    version: int
+    leased_at: int
     worker_id: str
     worker_instance: str
     state: State = "succeeded"
+
+
+_LEASE = jobs.c["id", *Acked.__struct_fields__[:-1]]
+_USUAL = (
+    jobs.c.tenant == bindparam("of_tenant"),
+    state_is(jobs.c.state, "reserved"),
+    jobs.c.group_key.is_(None),
+    ~jobs.c.sensitive,
+)
+_SUCCESS = {"state": "succeeded", "lease_ended_by": "ack", "due_at": None, "unique_lock": None}
+_HELD = by_index(
+    select(*_LEASE, jobs.c.lease_token, jobs.c.revision).where(among(jobs.c.id, "ids"), *_USUAL), "PRIMARY"
+)
 
 
 @lru_cache(maxsize=4)
@@ -35,30 +52,44 @@ def _statement(dialect: Dialect) -> Executable:
     sent = dialect.text_rows("id", "token", "result")
     return (
         update(jobs)
-        .where(jobs.c.id == sent.c.id, jobs.c.lease_token == sent.c.token, jobs.c.tenant == bindparam("of_tenant"))
-        .where(state_is(jobs.c.state, "reserved"), jobs.c.group_key.is_(None), ~jobs.c.sensitive)
-        .values(state="succeeded", lease_ended_by="ack", finished_at=bindparam("now"), due_at=None, unique_lock=None)
-        .values(result=func.nullif(sent.c.result, literal_column("''")), revision=jobs.c.revision + 1)
-        .returning(*jobs.c["id", "queue", "type", "version", "leased_at", "worker_id", "worker_instance"])
+        .where(jobs.c.id == sent.c.id, jobs.c.lease_token == sent.c.token, *_USUAL)
+        .values(**_SUCCESS, finished_at=bindparam("now"), revision=jobs.c.revision + 1)
+        .values(result=func.nullif(sent.c.result, literal_column("''")))
+        .returning(*_LEASE)
     )
 
 
-def ack_directly(tx: Tx, tenant: str, acks: Sequence[tuple[str, str, str]]) -> dict[str, Acked]:
-    """Takes ids, tokens and results ("" for none), each id once. Returns those that it could ack."""
+def _in_one_statement(tx: Tx, tenant: str, acks: list[Sent], now: int) -> Sequence[Any]:
+    sent = tx.dialect.text_rows_parameters(("id", "token", "result"), acks)
+    return tx.fetch(_statement(tx.dialect), of_tenant=tenant, now=now, **sent)
+
+
+def _in_two_statements(tx: Tx, tenant: str, acks: list[Sent], now: int) -> Sequence[Any]:
+    sent = {ack[0]: ack for ack in acks if ack[0].isascii()}
+    rows = [row for row in tx.fetch(_HELD, of_tenant=tenant, ids=sent) if row[-2] == sent[row[0]][1]]
+    if rows:
+        new = {name: [value] * len(rows) for name, value in (_SUCCESS | {"finished_at": now}).items()}
+        results = {"result": [sent[row[0]][2] or None for row in rows]}
+        ids, revisions = [row[0] for row in rows], [row[-1] for row in rows]
+        if tx.dialect.update_jobs(tx.connection, ids, revisions, new | results) != len(rows):
+            raise Conflict
+    return rows
+
+
+def ack_directly(tx: Tx, tenant: str, acks: Sequence[Sent]) -> dict[str, Acked]:
+    """Each id may be sent once. Returns those that it could ack."""
     now, effects = tx.now(), tx.effects
-    sent = tx.dialect.text_rows_parameters(("id", "token", "result"), sorted(acks))
-    rows = tx.rows(_statement(tx.dialect), of_tenant=tenant, now=now, **sent)
-    leases = list(map(_lease_of, rows))
-    outcomes, unkept = {}, set()
-    for lease, count in Counter(leases).items():
-        queue, name, version, leased_at, worker_id, instance = lease
-        outcomes[lease] = Acked(tenant, worker_id, instance)
-        effects.left[tenant, queue, name, version, "reserved"] += count
-        effects.entered[tenant, queue, name, version, "succeeded"] += count
-        effects.activity[tenant, queue].succeeded += count
-        effects.activity[tenant, queue].runs += [now - leased_at] * count
-        if not tx.catalog.queue(tenant, queue).keep_succeeded_seconds:
-            unkept.add(queue)
+    rows = (_in_one_statement if tx.dialect.updates_return else _in_two_statements)(tx, tenant, sorted(acks), now)
+    acked = {row[0]: Acked(*row[1:7]) for row in rows}
+    unkept = set()
+    for lease, count in Counter(acked.values()).items():
+        effects.left[tenant, lease.queue, lease.type, lease.version, "reserved"] += count
+        effects.entered[tenant, lease.queue, lease.type, lease.version, "succeeded"] += count
+        activity = effects.activity[tenant, lease.queue]
+        activity.succeeded += count
+        activity.runs += [now - lease.leased_at] * count
+        if not tx.catalog.queue(tenant, lease.queue).keep_succeeded_seconds:
+            unkept.add(lease.queue)
     if unkept:
-        delete_finished(tx, [(row.id, tenant, *row[1:4], "succeeded") for row in rows if row.queue in unkept])
-    return {row[0]: outcomes[lease] for row, lease in zip(rows, leases, strict=True)}
+        delete_finished(tx, [(row[0], tenant, *row[1:4], "succeeded") for row in rows if row[1] in unkept])
+    return acked

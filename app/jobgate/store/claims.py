@@ -1,19 +1,22 @@
 """Handing jobs out. Polls that want the same thing share one statement."""
 
-import secrets
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from itertools import accumulate
 
+from msgspec import Struct
 from sqlalchemy import select
 
-from jobgate.rules import transitions
 from jobgate.rules.accepts import Accepts, takes
-from jobgate.rules.job import Job, QueueId
+from jobgate.rules.handout import Handout
+from jobgate.rules.job import QueueId
 from jobgate.rules.times import micros
-from jobgate.store import jobs, limits, ready, tallies
+from jobgate.store import leases, limits, ready, tallies
 from jobgate.store.columns import among
+from jobgate.store.leases import Share
 from jobgate.store.positions import HEAD, Positions
+from jobgate.store.ready import Ready
 from jobgate.store.schema import jobs as table
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import MIB
@@ -24,8 +27,7 @@ _ENVELOPE_BYTES = 400
 _PAYLOADS = select(table.c.id, table.c.payload).where(among(table.c.id, "ids"))
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(Struct, frozen=True):
     tenant: str
     queues: tuple[str, ...]
     accepts: Accepts
@@ -43,7 +45,7 @@ class Hand:
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
-        self.jobs: list[Job] = []
+        self.jobs: list[Handout] = []
         self.room = 0 if claim.is_gone() else claim.max_jobs
         self.size = 0
         self.put_off = False
@@ -71,7 +73,6 @@ def claim(tx: Tx, claims: Sequence[Claim], positions: Positions) -> list[Hand]:
     if budget <= 0:
         for hand in hands:
             hand.put_off = not hand.jobs
-    _load_large_payloads(tx, [job for hand in hands for job in hand.jobs if job.payload is None])
     return hands
 
 
@@ -91,41 +92,47 @@ def _serve(
     if len(found) < min(wanted, len(hands)) and start != HEAD:
         start = HEAD
         found = ready.lock_front(tx, queue, only, start, wanted)
+    dealt, size = _deal(found, hands, budget)
+    if not dealt:
+        return 0
+    taken = found[: sum(map(len, dealt.values()))]
+    _load_large_payloads(tx, [job for job in taken if job.payload is None])
     settings, now = tx.catalog.queue(*queue), tx.now()
-    dealt, size = _deal(found, hands, settings.lease_seconds, budget, now)
-    if dealt:
-        jobs.save(tx, dealt)
-        if settings.rate_limit:
-            limits.record_handouts(tx, queue, settings.rate_limit, len(dealt), now)
-        if not tx.dialect.single_writer:
-            positions.reached(queue, accepts, start, (dealt[-1].neg_priority, dealt[-1].run_at))
+    shares = [_share(hand.claim, jobs, settings.lease_seconds) for hand, jobs in dealt.items()]
+    for hand, handouts in zip(dealt, leases.grant(tx, queue, shares, now), strict=True):
+        hand.jobs += handouts
+    if settings.rate_limit:
+        limits.record_handouts(tx, queue, settings.rate_limit, len(taken), now)
+    if not tx.dialect.single_writer:
+        positions.reached(queue, accepts, start, (taken[-1].neg_priority, taken[-1].run_at))
     return size
 
 
-def _deal(found: list[Job], hands: list[Hand], lease_seconds: float, budget: int, now: int) -> tuple[list[Job], int]:
-    tokens = secrets.token_hex(16 * len(found))
-    count = total = 0
+def _deal(found: list[Ready], hands: list[Hand], budget: int) -> tuple[dict[Hand, list[Ready]], int]:
+    """Gives the hands in turn as many of the jobs as they have room for. Also returns the bytes dealt."""
+    sizes = [job.payload_size + len(job.metadata or "") + _ENVELOPE_BYTES for job in found]
+    before = list(accumulate(sizes, initial=0))  # the bytes before each job
+    within_budget = min(len(found), bisect_left(before, budget))
+    dealt, first = {}, 0
     for hand in hands:
-        claim = hand.claim
-        length = micros(claim.lease_seconds or lease_seconds)
-        while hand.room and count < len(found) and total < budget:
-            job = found[count]
-            size = job.payload_size + len(job.metadata or "") + _ENVELOPE_BYTES
-            if hand.jobs and hand.size + size > REPLY_BYTES:
-                hand.room = 0
-                break
-            transitions.hand_out(
-                job, tokens[32 * count : 32 * count + 32], length, claim.worker_id, claim.instance, now
-            )
-            hand.jobs.append(job)
-            hand.room -= 1
-            hand.size += size
-            total += size
-            count += 1
-    return found[:count], total
+        end = min(first + hand.room, within_budget)
+        if end > first and hand.size + before[end] - before[first] > REPLY_BYTES:
+            fitting = bisect_right(before, before[first] + REPLY_BYTES - hand.size) - 1
+            end = max(fitting, first if hand.jobs else first + 1)  # a reply's first job always fits
+            hand.room = end - first
+        if end > first:
+            dealt[hand] = found[first:end]
+            hand.room -= end - first
+            hand.size += before[end] - before[first]
+            first = end
+    return dealt, before[first]
 
 
-def _load_large_payloads(tx: Tx, lacking: list[Job]) -> None:
+def _share(claim: Claim, jobs: list[Ready], lease_seconds: float) -> Share:
+    return Share(jobs, micros(claim.lease_seconds or lease_seconds), claim.worker_id, claim.instance)
+
+
+def _load_large_payloads(tx: Tx, lacking: list[Ready]) -> None:
     if lacking:
         payloads = dict(map(tuple, tx.rows(_PAYLOADS, ids=[job.id for job in lacking])))
         for job in lacking:

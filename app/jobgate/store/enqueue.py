@@ -1,11 +1,9 @@
 """Storing new jobs. Several calls share a transaction, and each is taken or refused as a whole."""
 
 import secrets
-from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from msgspec import Struct
 from sqlalchemy import select
 
 from jobgate.rules import admission, transitions
@@ -20,9 +18,9 @@ from jobgate.store.idempotency import KeyId, Record
 from jobgate.store.rows import by_index
 from jobgate.store.schema import jobs as table
 from jobgate.store.transaction import Tx
+from jobgate.wire.fields import State
 from jobgate.wire.jobs import NewJob
 
-Receipt = dict[str, Any]
 _HOLDERS = by_index(
     select(table.c.unique_lock, table.c.id).where(
         among(table.c.unique_lock, "locks"), table.c.unique_lock.is_not(None)
@@ -36,28 +34,45 @@ class Outdated(Exception):
     """The catalog has changed what these jobs were checked against, so they must be checked again."""
 
 
-@dataclass(slots=True)
-class Submission:
+class Submission(Struct):
     """One call's jobs, routed under `catalog`. `refusals` are by index, and hold unless that job is a repeat."""
 
     tenant: str
     jobs: Sequence[NewJob]
     routes: Sequence[Route]
     catalog: Catalog
-    refusals: Mapping[int, Problem] = field(default_factory=dict)
+    refusals: Mapping[int, Problem] = {}
     key: str | None = None  # an idempotency key for the whole call
     pointer: str = ""  # where job number {} sits in the request
     traceparent: str | None = None
     dry_run: bool = False
 
 
-@dataclass(slots=True)
-class _Plan:
-    """What a transaction, or one call within it, is going to store."""
+class Receipt(Struct, gc=False):
+    id: str
+    queue: str
+    state: State | None = None
+    duplicate: bool = False
 
-    records: ChainMap[KeyId, Record]
-    holders: ChainMap[str, str]
-    new: list[Job] = field(default_factory=list)
+
+class _Plan(Struct):
+    """What a transaction knows and is going to store. All of it only grows, so a call is undone by cutting it back."""
+
+    now: int
+    ids: Iterator[str]
+    records: dict[KeyId, Record]
+    holders: dict[str, str]
+    new: list[Job] = []
+
+    def mark(self) -> tuple[int, int, int]:
+        return len(self.records), len(self.holders), len(self.new)
+
+    def undo(self, mark: tuple[int, int, int]) -> None:
+        while len(self.records) > mark[0]:
+            self.records.popitem()
+        while len(self.holders) > mark[1]:
+            self.holders.popitem()
+        del self.new[mark[2] :]
 
 
 def holders_of(tx: Tx, locks: Collection[str]) -> dict[str, str]:
@@ -74,65 +89,58 @@ def enqueue(tx: Tx, submissions: Sequence[Submission]) -> list[list[Receipt] | E
         for job, route in zip(s.jobs, s.routes, strict=True)
         if job.unique_key
     }
-    records: dict[KeyId, Record] = {}
-    known_records, holders = idempotency.find(tx, keys), holders_of(tx, locks)
-    ids = _Ids(tx.now(), sum(len(s.jobs) for s in submissions))
-    new: list[Job] = []
+    records, holders = idempotency.find(tx, keys), holders_of(tx, locks)
+    now = tx.now()
+    plan = _Plan(now, _IDS.take(now, sum(len(s.jobs) for s in submissions)), dict(records), holders)
     outcomes: list[list[Receipt] | Exception] = []
     for submission in submissions:
-        plan = _Plan(ChainMap({}, records, known_records), ChainMap({}, holders))
+        mark = plan.mark()
         try:
-            outcomes.append(_plan_call(tx, submission, plan, ids))
+            outcomes.append(_plan_call(tx, submission, plan))
         except (Problem, Outdated) as refusal:
             outcomes.append(refusal)
-            continue
-        if not submission.dry_run:
-            new += plan.new
-            records.update(plan.records.maps[0])
-            holders.update(plan.holders.maps[0])
-    for tenant, queue in {(job.tenant, job.queue) for job in new}:
+        if submission.dry_run or isinstance(outcomes[-1], Exception):
+            plan.undo(mark)
+    for tenant, queue in {(job.tenant, job.queue) for job in plan.new}:
         catalog.ensure_queue(tx, tenant, queue)
-    idempotency.insert(tx, records)
-    jobs.insert(tx, new)
-    _fill_in_states(tx, [r for outcome in outcomes if isinstance(outcome, list) for r in outcome], new)
+    idempotency.insert(tx, {key: record for key, record in plan.records.items() if key not in records})
+    jobs.insert(tx, plan.new)
+    _fill_in_states(tx, [r for outcome in outcomes if isinstance(outcome, list) for r in outcome], plan.new)
     return outcomes
 
 
 class _Ids:
     """An id is its moment of arrival, which orders jobs and keeps inserts together, and 72 random bits."""
 
-    _latest = 0
+    _next = 0
 
-    def __init__(self, now: int, count: int) -> None:
-        self.now = now
+    def take(self, now: int, count: int) -> Iterator[str]:
         # A batch uses a microsecond a job, so the next transaction may start before those are over.
-        self._first = _Ids._latest if 0 < _Ids._latest - now < 1_000_000 else now
-        _Ids._latest = self._first + count
-        self._random = secrets.token_hex(9 * count)
-        self._used = 0
-
-    def take(self) -> str:
-        n, self._used = self._used, self._used + 1
-        return f"{self._first + n:014x}{self._random[18 * n : 18 * n + 18]}"
+        first = self._next if 0 < self._next - now < 1_000_000 else now
+        self._next = first + count
+        chances = secrets.token_bytes(9 * count).hex(" ", 9).split()
+        return map("%014x%s".__mod__, enumerate(chances, first))
 
 
-def _plan_call(tx: Tx, call: Submission, plan: _Plan, ids: _Ids) -> list[Receipt]:
+_IDS = _Ids()
+
+
+def _plan_call(tx: Tx, call: Submission, plan: _Plan) -> list[Receipt]:
     if call.catalog.revision != tx.catalog.revision:
         _check_routes(tx, call)
-    pairs = list(zip(call.jobs, call.routes, strict=True))
     if call.key:
-        key, prints = (call.tenant, digest(call.key)), [_fingerprints(*pair) for pair in pairs]
+        key, prints = (call.tenant, digest(call.key)), list(map(_fingerprints, call.jobs, call.routes))
         asked = digest(*(p[0] for p in prints)), digest(*(p[1] for p in prints))
         if (earlier := _repeat(plan, key, asked)) is not None:
             return earlier
-    receipts = []
-    for index, (job, route) in enumerate(pairs):
-        try:
-            receipts.append(_plan_job(call, job, route, call.refusals.get(index), plan, ids))
-        except Problem as problem:
-            raise problem.under(call.pointer.format(index)) from None
+    receipts: list[Receipt] = []
+    try:
+        for index, job in enumerate(call.jobs):
+            receipts.append(_plan_job(call, job, call.routes[index], call.refusals.get(index), plan))
+    except Problem as problem:
+        raise problem.under(call.pointer.format(len(receipts))) from None
     if call.key:
-        plan.records[key] = Record(*asked, [(receipt["id"], receipt["queue"]) for receipt in receipts])
+        plan.records[key] = Record(*asked, [(receipt.id, receipt.queue) for receipt in receipts])
     return receipts
 
 
@@ -144,27 +152,27 @@ def _check_routes(tx: Tx, call: Submission) -> None:
             raise Outdated
 
 
-def _plan_job(call: Submission, sent: NewJob, route: Route, refusal: Problem | None, plan: _Plan, ids: _Ids) -> Receipt:
-    run_at = admission.start_time(sent, ids.now)
+def _plan_job(call: Submission, sent: NewJob, route: Route, refusal: Problem | None, plan: _Plan) -> Receipt:
+    run_at = admission.start_time(sent, plan.now)
     if sent.idempotency_key:
         key, asked = (call.tenant, digest(sent.idempotency_key)), _fingerprints(sent, route)
         if earlier := _repeat(plan, key, asked):
             return earlier[0]
     lock = unique_lock(call.tenant, route.queue, sent.unique_key) if sent.unique_key else None
     if lock and lock in plan.holders:
-        receipt = _receipt(plan.holders[lock], route.queue, True)
+        receipt = Receipt(plan.holders[lock], route.queue, duplicate=True)
     elif refusal := route.refusal or refusal:
         raise refusal
     else:
-        job = _new_job(call, sent, route, ids.take(), ids.now)
-        transitions.wait_until(job, run_at, ids.now)
+        job = _new_job(call, sent, route, next(plan.ids), plan.now)
+        transitions.wait_until(job, run_at, plan.now)
         if lock:
             job.unique_key, job.unique_while, job.unique_lock = sent.unique_key, sent.unique_while, lock
             plan.holders[lock] = job.id
         plan.new.append(job)
-        receipt = _receipt(job.id, route.queue, False)
+        receipt = Receipt(job.id, route.queue)
     if sent.idempotency_key:
-        plan.records[key] = Record(*asked, [(receipt["id"], route.queue)])
+        plan.records[key] = Record(*asked, [(receipt.id, route.queue)])
     return receipt
 
 
@@ -195,16 +203,12 @@ def _repeat(plan: _Plan, key: KeyId, asked: tuple[str, str]) -> list[Receipt] | 
             "Resend the same job, or use a new key.",
             "idempotency_key_reused",
         )
-    return [_receipt(job_id, queue, True) for job_id, queue in record.jobs]
-
-
-def _receipt(job_id: str, queue: str, duplicate: bool) -> Receipt:
-    return {"id": job_id, "queue": queue, "state": None, "duplicate": duplicate}
+    return [Receipt(job_id, queue, duplicate=True) for job_id, queue in record.jobs]
 
 
 def _fill_in_states(tx: Tx, receipts: list[Receipt], new: list[Job]) -> None:
     states = {job.id: job.state for job in new}
-    if earlier := {receipt["id"] for receipt in receipts if receipt["duplicate"]} - states.keys():
+    if earlier := {receipt.id for receipt in receipts if receipt.duplicate}.difference(states):
         states.update(map(tuple, tx.rows(_STATES, ids=earlier)))
     for receipt in receipts:
-        receipt["state"] = states.get(receipt["id"])
+        receipt.state = states.get(receipt.id)

@@ -1,5 +1,6 @@
-"""Writing jobs. Every insert, change and delete passes through here, and is counted here."""
+"""Writing jobs, and counting what is written. Only hand-outs (leases.py) and the usual acks (acks.py) go round this."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -17,20 +18,25 @@ from jobgate.store.transaction import Conflict, Tx
 
 _REVISION, _STATE = map(FIELDS.index, ("revision", "state"))
 _tally_of = itemgetter(slice(1, 6))  # tenant, queue, type, version, state
+_timing_of = itemgetter(*map(FIELDS.index, ("tenant", "queue", "state", "neg_priority", "run_at", "due_at")))
+_lock_of = attrgetter("unique_lock")
 _DELETE = delete(table).where(among(table.c.id, "ids"))
 
 
 def insert(tx: Tx, new: Sequence[Job]) -> None:
     if not new:
         return
-    neighbours = [job for job in groups.arrange(tx, new) if job.id in tx.stored]
-    # In the order of their unique keys, so that two batches with the same keys cannot deadlock.
-    rows = list(map(astuple, sorted(new, key=lambda job: job.unique_lock or "")))
+    grouped = [job for job in new if job.group_key is not None]
+    neighbours = [job for job in groups.arrange(tx, grouped) if job.id in tx.stored]
+    if any(map(_lock_of, new)):  # in the order of their keys, so that two batches with the same ones cannot deadlock
+        new = sorted(new, key=lambda job: job.unique_lock or "")
+    rows = list(map(astuple, new))
     columns = zip(FIELDS, zip(*rows, strict=True), strict=True)
     tx.dialect.insert_rows(tx.connection, table, {name: c for name, c in columns if c.count(None) < len(c)})
-    tx.effects.entered.update(map(_tally_of, rows))
-    for job in new:
-        tx.effects.activity[job.tenant, job.queue].enqueued += 1
+    for tally, count in Counter(map(_tally_of, rows)).items():
+        tx.effects.entered[tally] += count
+        tx.effects.activity[tally[:2]].enqueued += count
+    for job in dict(zip(map(_timing_of, rows), new, strict=True)).values():  # a batch's jobs are mostly alike in this
         _note_timing(tx, job)
     _write(tx, neighbours)
 
@@ -61,7 +67,7 @@ def remove(tx: Tx, doomed: Collection[Job]) -> None:
 def delete_finished(tx: Tx, rows: Sequence[Any]) -> None:
     """Deletes locked, finished jobs, given as their id, tenant, queue, type, version and state."""
     if rows:
-        tx.run(_DELETE, {"ids": [row[0] for row in rows]})
+        tx.fetch(_DELETE, ids=[row[0] for row in rows])
         tx.effects.left.update(map(_tally_of, rows))
 
 
@@ -102,13 +108,9 @@ def _note_timing(tx: Tx, job: Job) -> None:
 
 def _note_activity(tx: Tx, job: Job, was: str) -> None:
     activity = tx.effects.activity[job.tenant, job.queue]
-    leased_at = job.leased_at or 0
     if was == "reserved" and job.lease_ended_by in ("ack", "fail"):
-        activity.runs.append((job.finished_at or tx.now()) - leased_at)
-    if job.state == "reserved":
-        if leased_at >= job.run_at:  # otherwise a lapsed lease has been extended
-            activity.waits.append(leased_at - job.run_at)
-    elif job.state == "succeeded":
+        activity.runs.append((job.finished_at or tx.now()) - (job.leased_at or 0))
+    if job.state == "succeeded":
         activity.succeeded += 1
     elif job.state == "cancelled":
         activity.cancelled += 1

@@ -2,27 +2,53 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from operator import attrgetter
+from itertools import starmap
 from typing import Any
 
+from msgspec import Struct
 from sqlalchemy import Executable, Select, bindparam, case, literal_column, or_, select
 
-from jobgate.rules.job import Job, Kind, QueueId
+from jobgate.rules.job import Kind, QueueId
 from jobgate.store.columns import among, state_is
 from jobgate.store.dialects import Dialect
 from jobgate.store.positions import Position
-from jobgate.store.rows import by_index, remember, select_jobs
+from jobgate.store.rows import by_index
 from jobgate.store.schema import jobs
 from jobgate.store.transaction import Tx
 
-# Larger payloads are read once it is known that they fit the reply.
-INLINE_PAYLOAD_BYTES = 8192
-_ZERO: Any = literal_column("0")
-_small_payload = case((jobs.c.payload_size <= literal_column(str(INLINE_PAYLOAD_BYTES)), jobs.c.payload))
-_FOR_A_WORKER = select_jobs(("metadata",), payload=_small_payload)
-_LOCK_BY_IDS = by_index(_FOR_A_WORKER.where(among(jobs.c.id, "ids")), "PRIMARY").with_for_update(skip_locked=True)
-_in_order = attrgetter("neg_priority", "run_at", "id")
 Query = Select[*tuple[Any, ...]]
+
+
+class Ready(Struct, gc=False, order=True):
+    """As much of a ready job as a hand-out needs. These sort in the order of hand-out."""
+
+    neg_priority: int
+    run_at: int
+    id: str
+    revision: int
+    type: str
+    version: int
+    created_at: int
+    attempt: int
+    max_attempts: int | None
+    group_key: str | None
+    traceparent: str | None
+    lasting_lock: str | None  # its unique lock, unless it holds that only while waiting
+    payload_size: int
+    payload: str | None  # a large one is read once it is known to fit the reply
+    metadata: str | None
+
+
+_ZERO: Any = literal_column("0")
+_DERIVED = {
+    "payload": case((jobs.c.payload_size <= literal_column("8192"), jobs.c.payload)),
+    "lasting_lock": case((jobs.c.unique_while != literal_column("'waiting'"), jobs.c.unique_lock)),
+}
+_FOR_A_WORKER = select(*(_DERIVED[n].label(n) if n in _DERIVED else jobs.c[n] for n in Ready.__struct_fields__))
+_LOCK_BY_IDS = by_index(
+    _FOR_A_WORKER.where(among(jobs.c.id, "ids"), state_is(jobs.c.state, "ready"), jobs.c.queue == bindparam("queue")),
+    "PRIMARY",
+).with_for_update(skip_locked=True)
 
 
 def _front(columns: Query, type: Any = None, version: Any = None) -> Query:
@@ -51,23 +77,23 @@ def _peek(dialect: Dialect, type: Any, version: Any) -> Query:
     return dialect.from_position(_front(select(jobs.c.neg_priority, jobs.c.run_at, jobs.c.id), type, version))
 
 
-def lock_front(tx: Tx, queue: QueueId, kinds: Sequence[Kind] | None, start: Position, limit: int) -> list[Job]:
+def lock_front(tx: Tx, queue: QueueId, kinds: Sequence[Kind] | None, start: Position, limit: int) -> list[Ready]:
     """Up to `limit` jobs of those kinds, in order of hand-out, passing over any that another claim holds."""
     where = {"tenant": queue[0], "queue": queue[1], "now": tx.now(), "neg_priority": start[0], "run_at": start[1]}
     if kinds is None:
-        found = remember(tx, tx.rows(_lock_front(tx.dialect, False), limit=limit, **where))
+        rows = tx.fetch(_lock_front(tx.dialect, False), limit=limit, **where)
     elif len(kinds) == 1:
         [(name, version)] = kinds
-        found = remember(tx, tx.rows(_lock_front(tx.dialect, True), limit=limit, type=name, version=version, **where))
+        rows = tx.fetch(_lock_front(tx.dialect, True), limit=limit, type=name, version=version, **where)
     else:
-        found = _lock_merged(tx, kinds, where, limit)
-    return sorted(found, key=_in_order)
+        return sorted(_lock_merged(tx, kinds, where, limit))
+    return sorted(starmap(Ready, rows))
 
 
-def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], limit: int) -> list[Job]:
+def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], limit: int) -> list[Ready]:
     """Peeks at each kind's front without locks, so that no job is held back from other claims and then not taken."""
     keys: dict[str, list[Any]] = {"type": [kind[0] for kind in kinds], "version": [kind[1] for kind in kinds]}
-    taken: list[Job] = []
+    taken: list[Ready] = []
     tried: set[str] = set()
     while len(taken) < limit:
         wanted = limit - len(taken)
@@ -78,11 +104,8 @@ def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], limit: in
         if not ids:
             break
         tried.update(ids)
-        taken += [
-            job
-            for job in remember(tx, tx.rows(_LOCK_BY_IDS, ids=ids))
-            if job.state == "ready" and job.queue == where["queue"] and (job.type, job.version) in kinds
-        ]
+        locked = starmap(Ready, tx.fetch(_LOCK_BY_IDS, ids=ids, queue=where["queue"]))
+        taken += [job for job in locked if (job.type, job.version) in kinds]
         if len(ids) < wanted:
             break
     return taken

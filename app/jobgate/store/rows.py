@@ -16,10 +16,10 @@ FIELDS = Job.__struct_fields__
 FOR_CHANGING = ("errors",)
 
 
-def select_jobs(documents: Collection[str], **instead: Any) -> Select[*tuple[Any, ...]]:
+def select_jobs(documents: Collection[str]) -> Select[*tuple[Any, ...]]:
     """Every field of a Job in order, with NULL for the documents that are not wanted."""
-    skipped = {name: null() for name in DOCUMENTS if name not in documents} | instead
-    return select(*(skipped[name].label(name) if name in skipped else jobs.c[name] for name in FIELDS))
+    skipped = set(DOCUMENTS).difference(documents)
+    return select(*(null().label(name) if name in skipped else jobs.c[name] for name in FIELDS))
 
 
 def by_index(query: Select[*tuple[Any, ...]], index: str) -> Select[*tuple[Any, ...]]:
@@ -38,7 +38,7 @@ def storable_ids(ids: Iterable[str]) -> set[str]:
     return {job_id for job_id in ids if job_id.isascii() and job_id.isalnum() and len(job_id) <= 40}
 
 
-def remember(tx: Tx, rows: Iterable[Any]) -> list[Job]:
+def _remember(tx: Tx, rows: Iterable[Any]) -> list[Job]:
     stored = list(map(tuple, rows))
     tx.stored.update((row[0], row) for row in stored)
     return [Job(*row) for row in stored]
@@ -48,8 +48,8 @@ def load(tx: Tx, ids: Collection[str], documents: tuple[str, ...] = FOR_CHANGING
     """Jobs of any tenant, so the caller checks whose they are. Unless asked to, it locks nothing on a first try."""
     if not ids:
         return {}
-    found = remember(tx, tx.rows(_by_ids(documents, False), ids=ids))
+    found = _remember(tx, tx.rows(_by_ids(documents, False), ids=ids))
     if found and (lock or tx.careful) and not tx.dialect.single_writer:
         lock_groups(tx, ((job.tenant, job.queue, job.group_key) for job in found if job.group_key))
-        found = remember(tx, tx.rows(_by_ids(documents, True), ids=ids))
+        found = _remember(tx, tx.rows(_by_ids(documents, True), ids=ids))
     return {job.id: job for job in found}

@@ -2,28 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from jobgate.rules import transitions
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, no_such_job
 from jobgate.rules.job import Job, QueueId
+from jobgate.rules.presence import Instance
 from jobgate.store import claims, jobs, tallies
 from jobgate.store.acks import Acked, ack_directly
 from jobgate.store.claims import Claim, Hand
 from jobgate.store.locks import lock_queues
 from jobgate.store.positions import Positions
 from jobgate.store.rows import load, storable_ids
-from jobgate.store.transaction import Tx
+from jobgate.store.transaction import Conflict, Tx
 from jobgate.wire.work import Ack, ErrorReport, Extend, Fail, Release
 
 Settlement = tuple[str, Ack | Fail | Release | Extend]  # a job's id, and what to do with it
 Settled = Job | Acked | Problem
 
 
-@dataclass(frozen=True, slots=True)
-class Visit:
+class Visit(Struct, frozen=True):
     """One call of a worker."""
 
     caller: Caller
@@ -31,9 +31,10 @@ class Visit:
     claim: Claim | None = None
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct):
     settled: list[Settled]
-    hand: Hand | None
+    workers: set[Instance]  # those who held the settled jobs
+    hand: Hand | None = None
 
 
 def work(tx: Tx, visits: Sequence[Visit], positions: Positions) -> list[Outcome]:
@@ -41,16 +42,18 @@ def work(tx: Tx, visits: Sequence[Visit], positions: Positions) -> list[Outcome]
     asking = [visit.claim if visit.caller.still_valid(tx.catalog) else None for visit in visits]
     wanted = [claim for claim in asking if claim]
     lock_queues(tx, claims.limited_queues(tx, wanted))
-    settled = _settle(tx, visits)
+    outcomes = _settle(tx, visits)
     hands = iter(claims.claim(tx, wanted, positions))
-    return [Outcome(done, next(hands) if claim else None) for claim, done in zip(asking, settled, strict=True)]
+    for claim, outcome in zip(asking, outcomes, strict=True):
+        outcome.hand = next(hands) if claim else None
+    return outcomes
 
 
-def _settle(tx: Tx, visits: Sequence[Visit]) -> list[list[Settled]]:
+def _settle(tx: Tx, visits: Sequence[Visit]) -> list[Outcome]:
     ids = [job_id for visit in visits for job_id, _ in visit.settlements]
     # Two calls about one job must be applied in turn.
-    acked = _ack_directly(tx, visits) if tx.dialect.updates_return and len(set(ids)) == len(ids) else {}
-    found = load(tx, storable_ids(job_id for job_id in ids if job_id not in acked))
+    acked = _ack_directly(tx, visits) if ids and not tx.careful and len(set(ids)) == len(ids) else {}
+    found = load(tx, storable_ids([job_id for job_id in ids if job_id not in acked]))
     room: dict[QueueId, int] = {}
     now = tx.now()
 
@@ -65,24 +68,31 @@ def _settle(tx: Tx, visits: Sequence[Visit]) -> list[list[Settled]]:
             return problem
         return job
 
-    outcomes: list[list[Settled]] = [
-        [acked.get(job_id) or settle(visit.caller, job_id, request) for job_id, request in visit.settlements]
-        for visit in visits
-    ]
-    jobs.save(tx, found.values())
+    outcomes = []
+    for visit in visits:
+        caller = visit.caller
+        settled = [acked.get(job_id) or settle(caller, job_id, request) for job_id, request in visit.settlements]
+        done = [job for job in settled if not isinstance(job, Problem)]
+        if caller.queues is not None and not all(caller.sees(job.queue) for job in done):
+            raise Conflict  # acked directly, so it is undone; the next try reads the job first, and refuses
+        outcomes.append(Outcome(settled, {(caller.tenant, j.worker_id or "", j.worker_instance or "") for j in done}))
+    if found:
+        jobs.save(tx, found.values())
     return outcomes
 
 
 def _ack_directly(tx: Tx, visits: Sequence[Visit]) -> dict[str, Acked]:
     by_tenant: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
     for visit in visits:
-        if visit.caller.queues is None and not tx.careful:
-            by_tenant[visit.caller.tenant] += [
-                (job_id, request.lease_token, request.result or "")
-                for job_id, request in visit.settlements
-                if hasattr(request, "result") and (job_id + request.lease_token).isalnum()
-            ]
-    return {i: done for tenant, acks in by_tenant.items() if acks for i, done in ack_directly(tx, tenant, acks).items()}
+        by_tenant[visit.caller.tenant] += [
+            (job_id, request.lease_token, request.result or "")
+            for job_id, request in visit.settlements
+            if hasattr(request, "result") and (job_id + request.lease_token).isalnum()
+        ]
+    acked: dict[str, Acked] = {}
+    for tenant, acks in by_tenant.items():
+        acked |= ack_directly(tx, tenant, acks) if acks else {}
+    return acked
 
 
 def _apply(tx: Tx, job: Job, request: Ack | Fail | Release | Extend, room: dict[QueueId, int], now: int) -> None:

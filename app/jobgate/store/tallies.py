@@ -46,20 +46,25 @@ def _add(dialect: Dialect) -> Executable:
 
 
 def flush(tx: Tx, slot: int) -> None:
-    changes = tx.effects.entered.copy()
-    changes.subtract(tx.effects.left)
-    rows: dict[tuple[Any, ...], dict[str, int]] = defaultdict(lambda: dict.fromkeys(STATES, 0))
-    for key, change in changes.items():
-        if change:
-            rows[key[:4]][key[4]] = change
-    if rows:
-        tx.run(_add(tx.dialect), [dict(zip(_KEY, key, strict=True), slot=slot, **rows[key]) for key in sorted(rows)])
+    changes: dict[tuple[Any, ...], dict[str, int]] = defaultdict(lambda: dict.fromkeys(STATES, 0))
+    for sign, counts in ((1, tx.effects.entered), (-1, tx.effects.left)):
+        for key, count in counts.items():
+            changes[key[:4]][key[4]] += sign * count
+    rows = [
+        dict(zip(_KEY, key, strict=True), slot=slot, **change)
+        for key, change in sorted(changes.items())
+        if any(change.values())
+    ]
+    if len(rows) == 1:
+        tx.fetch(_add(tx.dialect), **rows[0])
+    elif rows:
+        tx.run(_add(tx.dialect), rows)
 
 
 def stock(tx: Tx, tenant: str, queues: Collection[str]) -> defaultdict[str, Stock]:
     """Includes what this transaction has done so far."""
     found: defaultdict[str, Stock] = defaultdict(Stock)
-    for queue, name, version, ready, reserved in tx.rows(_STOCK, tenant=tenant, queues=queues):
+    for queue, name, version, ready, reserved in tx.fetch(_STOCK, tenant=tenant, queues=queues):
         found[queue].ready[name, version] += ready
         found[queue].reserved += reserved
     for sign, changes in ((1, tx.effects.entered), (-1, tx.effects.left)):

@@ -11,6 +11,7 @@ from jobgate.api.replies import Reply, json_reply
 from jobgate.rules.errors import Code, Problem, at
 from jobgate.service import jobs, producing
 from jobgate.service.views import View
+from jobgate.store.enqueue import Receipt
 from jobgate.wire.fields import Key
 from jobgate.wire.jobs import Enqueued, EnqueuedBatch, EnqueueQuery, Job, NewJob, NewJobs, RawQuery, Valid, WaitQuery
 
@@ -58,7 +59,7 @@ def _traceparent(call: Call) -> str | None:
 
 async def _enqueue(
     call: Call, new: Sequence[NewJob], dry_run: bool, pointer: str = "", key: str | None = None
-) -> list[View]:
+) -> list[Receipt]:
     return await producing.enqueue(
         call.gateway,
         call.caller,
@@ -80,10 +81,8 @@ async def _enqueue_one(call: Call, job: NewJob, dry_run: bool) -> Reply:
     return json_reply({"valid": True}) if dry_run else receipt_reply(receipt)
 
 
-def receipt_reply(receipt: View) -> Reply:
-    return json_reply(
-        receipt, 200 if receipt["duplicate"] else 201, [(b"location", f"/v1/jobs/{receipt['id']}".encode())]
-    )
+def receipt_reply(receipt: Receipt) -> Reply:
+    return json_reply(receipt, 200 if receipt.duplicate else 201, [(b"location", b"/v1/jobs/" + receipt.id.encode())])
 
 
 @router.add("POST /v1/jobs", ("produce",), _ONE, *REFUSALS, "idempotency_key_reused", extra=_HEADERS)
@@ -111,9 +110,7 @@ async def enqueue_batch(call: Call, body: NewJobs, query: EnqueueQuery) -> Reply
     receipts = await _enqueue(call, body.jobs, query.dry_run, "/jobs/{}", _header_key(call))
     if query.dry_run:
         return json_reply({"valid": True})
-    return json_reply(
-        {"jobs": receipts}, 200 if receipts and all(receipt["duplicate"] for receipt in receipts) else 201
-    )
+    return json_reply({"jobs": receipts}, 200 if receipts and all(receipt.duplicate for receipt in receipts) else 201)
 
 
 @router.add(

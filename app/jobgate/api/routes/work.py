@@ -5,7 +5,7 @@ from jobgate.api.reading import RefusedItem
 from jobgate.rules.errors import Problem, at
 from jobgate.rules.job import Job
 from jobgate.rules.times import rfc3339_or_none
-from jobgate.service import views, working
+from jobgate.service import working
 from jobgate.service.views import View
 from jobgate.store.settlements import Settled as Outcome
 from jobgate.wire.fields import MAX_JOBS, Key, Paging
@@ -46,7 +46,7 @@ def _extended(job: Job) -> View:
 
 def _settled_lists(body: Settle, outcomes: list[Outcome]) -> View:
     remaining = iter(outcomes)
-    lists: View = {verb: [] for verb in Settle.model_fields}
+    lists: View = {"ack": [], "fail": [], "release": [], "extend": []}
     for verb in _VERBS:
         for item in getattr(body, verb):
             outcome = item.problem if type(item) is RefusedItem else next(remaining)
@@ -76,8 +76,7 @@ async def reserve(call: Call, body: Reserve) -> View:
     """
     settlements = _settlements(body.settle, "/settle")
     jobs, settled = await working.reserve(call.gateway, call.caller, body, settlements, len(call.body), call.peer)
-    catalog = call.gateway.db.catalog
-    reply: View = {"jobs": [views.reserved_job(job, catalog) for job in jobs]}
+    reply: View = {"jobs": jobs}
     if body.settle:
         reply["settled"] = _settled_lists(body.settle, settled)
     return reply

@@ -74,6 +74,10 @@ class Dialect(ABC):
     def trouble(self, error: BaseException) -> Trouble | None:
         """Sorts a driver's error. None means a fault in the statement or its data."""
 
+    def fetch(self, connection: Connection, statement: Executable, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        result = connection.execute(statement, parameters)
+        return result.all() if result.returns_rows else ()
+
     @abstractmethod
     def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None: ...
 

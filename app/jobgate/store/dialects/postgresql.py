@@ -34,6 +34,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from jobgate.rules.errors import StartupError
 from jobgate.rules.job import DOCUMENTS
 from jobgate.store.columns import Micros
+from jobgate.store.dialects import postgresql_direct as direct
 from jobgate.store.dialects.base import Columns, Dialect, Keyed, Trouble, merged
 from jobgate.store.schema import jobs
 
@@ -132,7 +133,7 @@ class PostgreSQL(Dialect):
     def begin_write(self, connection: Connection, exclusive: bool) -> tuple[int, int]:
         connection.exec_driver_sql(self._begin[exclusive])
         # A statement of its own, so that its snapshot is taken after the wait for the lock.
-        now, revision = connection.exec_driver_sql(f"SELECT {_CLOCK}, revision FROM jobgate_catalog_revision").one()
+        [(now, revision)] = direct.fetch(connection, f"SELECT {_CLOCK}, revision FROM jobgate_catalog_revision")
         return now, revision
 
     def begin_indexed_read(self, connection: Connection) -> None:
@@ -151,13 +152,16 @@ class PostgreSQL(Dialect):
             return "contention"
         return "unavailable" if code.startswith(_OUT_OF_SERVICE) else None
 
+    def fetch(self, connection: Connection, statement: Executable, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        return direct.fetch(connection, *direct.bound(connection.dialect, statement, parameters))
+
     def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None:
         varying, parameters = _packed(columns)
-        connection.exec_driver_sql(_insert(self, table, tuple(columns), varying), parameters)
+        direct.change(connection, _insert(self, table, tuple(columns), varying), parameters)
 
     def update_jobs(self, connection: Connection, ids: Sequence[str], revisions: Sequence[int], new: Columns) -> int:
         varying, parameters = _packed({"id": ids, "revision": revisions, **new})
-        return connection.exec_driver_sql(_update(self, ("id", "revision", *new), varying), parameters).rowcount
+        return direct.change(connection, _update(self, ("id", "revision", *new), varying), parameters)
 
     def text_rows(self, *names: str) -> FromClause:
         lists = (func.string_to_array(bindparam(f"{name}_list", type_=Text), func.chr(31)) for name in names)
