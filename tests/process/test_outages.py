@@ -1,5 +1,6 @@
 """A gateway that is killed, a database that goes away, and a disk that fills."""
 
+import asyncio
 import resource
 import sqlite3
 from contextlib import closing, suppress
@@ -11,6 +12,7 @@ import pytest
 from tests.support.api import in_background
 from tests.support.proxy import Proxy
 from tests.support.servers import ENGINES, eventually
+from tests.support.store import Store
 
 SERVERS = pytest.mark.engines("postgresql", "mysql")
 
@@ -72,6 +74,20 @@ def test_calls_get_a_503_while_the_database_is_dead_or_frozen_and_the_gateway_re
             accepted.append(api.enqueue())
         assert drained(api) == accepted
         assert not [line for line in gateway.log_lines() if "exception" in line]
+
+
+@SERVERS
+def test_the_first_write_after_a_restart_succeeds_however_many_dead_connections_are_kept(engine):
+    with ENGINES[engine]() as server, Store(server.new_database()) as store:
+
+        async def use_several():
+            await asyncio.gather(*(store.db.write(lambda tx: None) for _ in range(4)))
+
+        store.run(use_several())
+        server.kill()
+        server.start()
+        store.run(asyncio.sleep(0.1))
+        assert [receipt.state for receipt in store.enqueue({})] == ["ready"]
 
 
 def test_a_disk_that_takes_no_more_gives_a_503_and_corrupts_nothing(start_gateway, sqlite_url):

@@ -98,10 +98,21 @@ class Database:
 
     async def _within(self, seconds: float, work: Awaitable[T]) -> T:
         """Waits for a task instead of cancelling in place: closing a frozen connection takes time of its own."""
-        task = asyncio.ensure_future(work)
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        loop = asyncio.get_running_loop()
+        task, over = asyncio.ensure_future(work), loop.create_future()
+
+        def stop_waiting(done: asyncio.Future[T] | None = None) -> None:
+            if done and not done.cancelled():
+                done.exception()  # nobody may be left to ask for it
+            if not over.done():
+                over.set_result(None)
+
+        task.add_done_callback(stop_waiting)
+        timer = loop.call_later(seconds, stop_waiting)
         try:
-            if not (await asyncio.wait([task], timeout=seconds))[0]:
+            await over
+            timer.cancel()
+            if not task.done():
                 task.cancel()
                 raise Unavailable(f"it did not answer within {seconds:g} s")
             result = task.result()
@@ -164,16 +175,17 @@ class Database:
             except (exc.DBAPIError, OSError) as error:
                 raise self._sorted(error) from error
             try:
-                connection.commit()
+                self.dialect.commit(connection)
             except Exception as error:
                 connection.invalidate()
                 raise Unavailable(f"it did not confirm the commit ({_name(error)})") from error
             return result
         finally:
             try:
-                connection.close()  # rolls back what is not committed
+                self.dialect.release(connection)
             except (exc.DBAPIError, OSError):
-                connection.invalidate()
+                if not connection.closed:
+                    connection.invalidate()
 
     def _sorted(self, error: Exception) -> Exception:
         if not isinstance(error, exc.DBAPIError) or error.connection_invalidated:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import Executable, Select, bindparam, case, literal_column, or_, select
 
 from jobgate.rules.job import Kind, QueueId
-from jobgate.store.columns import among, state_is
+from jobgate.store.columns import all_equal, among, parameter, state_is
 from jobgate.store.dialects import Dialect
 from jobgate.store.positions import Position
 from jobgate.store.rows import by_index
@@ -40,6 +40,7 @@ class Ready(Struct, gc=False, order=True):
 
 
 _ZERO: Any = literal_column("0")
+_OF_QUEUE = [(jobs.c[name], parameter(jobs.c[name])) for name in ("tenant", "queue")]
 _DERIVED = {
     "payload": case((jobs.c.payload_size <= literal_column("8192"), jobs.c.payload)),
     "lasting_lock": case((jobs.c.unique_while != literal_column("'waiting'"), jobs.c.unique_lock)),
@@ -53,23 +54,19 @@ _LOCK_BY_IDS = by_index(
 
 def _front(columns: Query, type: Any = None, version: Any = None) -> Query:
     query = columns.where(
-        jobs.c.tenant == bindparam("tenant"),
-        jobs.c.queue == bindparam("queue"),
-        state_is(jobs.c.state, "ready"),
-        or_(jobs.c.expires_at.is_(None), jobs.c.expires_at > bindparam("now")),
+        state_is(jobs.c.state, "ready"), or_(jobs.c.expires_at.is_(None), jobs.c.expires_at > bindparam("now"))
     )
     if type is None:
-        query = by_index(query.where(jobs.c.attempt >= _ZERO), "ready")
+        query = by_index(query.where(*all_equal(*_OF_QUEUE), jobs.c.attempt >= _ZERO), "ready")
     else:
-        query = by_index(
-            query.where(jobs.c.type == type, jobs.c.version == version, jobs.c.revision >= _ZERO), "ready_by_type"
-        )
+        of_kind = all_equal(*_OF_QUEUE, (jobs.c.type, type), (jobs.c.version, version))
+        query = by_index(query.where(*of_kind, jobs.c.revision >= _ZERO), "ready_by_type")
     return query.order_by(jobs.c.neg_priority, jobs.c.run_at, jobs.c.id).limit(bindparam("limit"))
 
 
 @lru_cache(maxsize=16)
 def _lock_front(dialect: Dialect, of_one_kind: bool) -> Executable:
-    kind: tuple[Any, ...] = (bindparam("type"), bindparam("version")) if of_one_kind else ()
+    kind = (parameter(jobs.c.type), parameter(jobs.c.version)) if of_one_kind else ()
     return dialect.from_position(_front(_FOR_A_WORKER, *kind).with_for_update(skip_locked=True))
 
 
@@ -114,8 +111,7 @@ def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], limit: in
 _OLDEST = by_index(
     select(jobs.c.neg_priority, jobs.c.run_at)
     .where(
-        jobs.c.tenant == bindparam("tenant"),
-        jobs.c.queue == bindparam("queue"),
+        *all_equal(*_OF_QUEUE),
         state_is(jobs.c.state, "ready"),
         jobs.c.attempt >= _ZERO,
         jobs.c.neg_priority > bindparam("after"),

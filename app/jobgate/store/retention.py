@@ -1,11 +1,11 @@
 """Deleting what has been kept long enough, a batch at a time."""
 
-from sqlalchemy import Column, Table, bindparam, delete, select
+from sqlalchemy import Column, Table, bindparam, delete, literal_column, select
 
 from jobgate.rules.job import FINISHED, QueueId
 from jobgate.rules.times import DAY, HOUR, NEVER, micros
 from jobgate.store import jobs, schema
-from jobgate.store.columns import state_is
+from jobgate.store.columns import all_equal, parameter
 from jobgate.store.locks import Duty, try_duty
 from jobgate.store.rows import by_index
 from jobgate.store.schema import jobs as table
@@ -13,11 +13,12 @@ from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
 
 BATCH = 1000
+_OF_QUEUE = [(column, parameter(column)) for column in (table.c.tenant, table.c.queue)]
 _FINISHED_BEFORE = {
     state: by_index(
         select(table.c.id, table.c.tenant, table.c.queue, table.c.type, table.c.version, table.c.state)
-        .where(table.c.tenant == bindparam("tenant"), table.c.queue == bindparam("queue"))
-        .where(state_is(table.c.state, state), table.c.finished_at <= bindparam("before"))
+        .where(*all_equal(*_OF_QUEUE, (table.c.state, literal_column(f"'{state}'"))))
+        .where(table.c.finished_at <= bindparam("before"))
         .order_by(table.c.finished_at),
         "finished",
     )

@@ -61,7 +61,7 @@ class Tx:
         return self.connection.execute(statement, parameters).all()
 
     def fetch(self, statement: Executable, **parameters: Any) -> Sequence[Any]:
-        """For a statement that is built once and runs in most transactions. Its rows are read by position."""
+        """For a statement that is built once and runs in most writes. Its rows are read by position."""
         return self.dialect.fetch(self.connection, statement, parameters)
 
     def emit(self, tenant: str, kind: str, queue: str | None, **details: Any) -> None:

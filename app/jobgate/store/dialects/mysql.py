@@ -52,6 +52,7 @@ class MySQL(Dialect):
     clock = literal_column(_CLOCK, Micros)
 
     def __init__(self, address: str, pool_size: int, timeout: float) -> None:
+        super().__init__(pool_size)
         parts = urlsplit("mysql://" + address)
         options = {name.lower().replace("-", "").replace("_", ""): value for name, value in parse_qsl(parts.query)}
         if not parts.path.strip("/"):
@@ -78,7 +79,7 @@ class MySQL(Dialect):
             connect_args=arguments,
             isolation_level="READ COMMITTED",
             pool_size=pool_size,
-            max_overflow=0,
+            max_overflow=-1,
             pool_use_lifo=True,
             pool_reset_on_return=None,  # every transaction is ended before its connection is given back
             hide_parameters=True,

@@ -63,8 +63,9 @@ _CONTENTION = ("40001", "40P01", "23505")
 _OUT_OF_SERVICE = ("08", "25006", "25P03", "28", "3D", "53", "55P03", "57", "58", "F0", "XX")
 
 
-def _set_local(settings: Mapping[str, str]) -> str:
-    return ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+def _set_config(settings: Mapping[str, str]) -> str:
+    """For this transaction only."""
+    return "SELECT " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())
 
 
 class PostgreSQL(Dialect):
@@ -72,6 +73,7 @@ class PostgreSQL(Dialect):
     clock = literal_column(_CLOCK, Micros)
 
     def __init__(self, address: str, pool_size: int, timeout: float) -> None:
+        super().__init__(pool_size)
         url = urlsplit("postgresql://" + address)
         options = dict(parse_qsl(url.query))
         if "," not in url.netloc:
@@ -89,7 +91,7 @@ class PostgreSQL(Dialect):
         self._dsn = f"postgresql://{url.netloc}{url.path}?{urlencode(kept)}"
         self._connect_timeout = timeout * 0.6
         self.engine = create_async_engine(
-            "postgresql+asyncpg://", pool_size=pool_size, max_overflow=0, pool_use_lifo=True, hide_parameters=True
+            "postgresql+asyncpg://", pool_size=pool_size, max_overflow=-1, pool_use_lifo=True, hide_parameters=True
         ).sync_engine
         event.listen(self.engine, "do_connect", self._set_arguments)
         # A gateway that freezes in a transaction must not hold its locks for ever.
@@ -98,7 +100,8 @@ class PostgreSQL(Dialect):
             "lock_timeout": f"{timeout * 900:.0f}",
         }
         begin = (
-            f"SELECT {_set_local(_PLANNER | patience)}, CASE current_setting('synchronous_commit') "
+            f"BEGIN; {''.join(f'SET LOCAL {name} = {value}; ' for name, value in (_PLANNER | patience).items())}"
+            "SELECT CASE current_setting('synchronous_commit') "
             "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END, "
         )
         # An advisory lock queues fairly. A row's share lock would let writers starve a change of the catalog.
@@ -131,17 +134,27 @@ class PostgreSQL(Dialect):
             raise StartupError(f"The database's encoding is {encoding}. Create it with ENCODING 'UTF8'.")
 
     def begin_write(self, connection: Connection, exclusive: bool) -> tuple[int, int]:
-        connection.exec_driver_sql(self._begin[exclusive])
+        direct.begin(connection, self._begin[exclusive])
         # A statement of its own, so that its snapshot is taken after the wait for the lock.
         [(now, revision)] = direct.fetch(connection, f"SELECT {_CLOCK}, revision FROM jobgate_catalog_revision")
         return now, revision
 
     def begin_indexed_read(self, connection: Connection) -> None:
-        connection.exec_driver_sql(f"SELECT {_set_local(_PLANNER)}")
+        connection.exec_driver_sql(_set_config(_PLANNER))
+
+    def commit(self, connection: Connection) -> None:
+        direct.end(connection, "COMMIT")
+        connection.commit()
+
+    def release(self, connection: Connection) -> None:
+        try:
+            direct.end(connection, "ROLLBACK")
+        finally:
+            connection.close()
 
     @contextmanager
     def migration_lock(self, connection: Connection) -> Iterator[None]:
-        connection.exec_driver_sql(f"SELECT {_set_local({'statement_timeout': '0', 'lock_timeout': '0'})}")
+        connection.exec_driver_sql(_set_config({"statement_timeout": "0", "lock_timeout": "0"}))
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
         yield
         connection.commit()

@@ -1,11 +1,11 @@
-"""The busiest statements, compiled by SQLAlchemy and then sent straight to asyncpg.
+"""A write's beginning, its end and its busiest statements, which SQLAlchemy compiles, sent straight to asyncpg.
 
 Running one through SQLAlchemy's own execution costs the gateway more than the round trip does.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import asyncpg
 from sqlalchemy import Connection, Dialect, exc
@@ -30,6 +30,24 @@ def bound(dialect: Dialect, statement: Any, parameters: Mapping[str, Any]) -> tu
     return sql, [convert(given(name, fixed)) if convert else given(name, fixed) for name, fixed, convert in slots]
 
 
+def begin(connection: Connection, script: str) -> None:
+    """Several statements, the first of them BEGIN, in one round trip. Until `end`, SQLAlchemy begins nothing itself."""
+    adapter: Any = connection.connection.dbapi_connection
+    adapter.autocommit = True
+    _send(connection, asyncpg.Connection.execute, script, ())
+
+
+def end(connection: Connection, verb: Literal["COMMIT", "ROLLBACK"]) -> None:
+    """Does nothing unless `begin` has left a transaction open."""
+    adapter: Any = None if connection.invalidated else connection.connection.dbapi_connection
+    if adapter and adapter.autocommit:
+        adapter.autocommit = False
+        if (done := _send(connection, asyncpg.Connection.execute, verb, ())) != verb:
+            raise RuntimeError(f"The answer to {verb} was {done}.")
+    elif not adapter and verb == "COMMIT":
+        raise RuntimeError("The connection was lost before the commit.")
+
+
 def fetch(connection: Connection, sql: str, parameters: Sequence[Any] = ()) -> Sequence[Any]:
     rows: Sequence[Any] = _send(connection, asyncpg.Connection.fetch, sql, parameters)
     return rows
@@ -43,16 +61,15 @@ def change(connection: Connection, sql: str, parameters: Sequence[Any]) -> int:
 def _send(connection: Connection, method: Callable[..., Any], sql: str, parameters: Sequence[Any]) -> Any:
     """Fails as SQLAlchemy would, and as it does drops a connection that may be in the middle of a reply."""
     driver: Any = connection.connection.driver_connection
-    if not driver.is_in_transaction():
-        connection.exec_driver_sql(
-            "SELECT 1"
-        )  # SQLAlchemy begins the transaction, so that it is also the one to end it
     try:
         return await_(method(driver, sql, *parameters))
     except BaseException as error:
-        refused = isinstance(error, asyncpg.PostgresError | ValueError) and not driver.is_closed()
+        lost = driver.is_closed()
+        refused = isinstance(error, asyncpg.PostgresError | ValueError) and not lost
         if not refused:
             connection.invalidate()
+        if lost and isinstance(error, Exception):
+            connection.engine.pool.dispose()  # the idle connections have most likely gone with it
         if isinstance(error, Exception):
             raise exc.DBAPIError(sql, None, error, connection_invalidated=not refused) from error
         raise

@@ -47,6 +47,7 @@ class SQLite(Dialect):
     single_writer = True
 
     def __init__(self, address: str, pool_size: int, timeout: float) -> None:
+        super().__init__(pool_size)
         self.place = unquote(address.partition("?")[0].removeprefix("/"))
         if not address.startswith("/") or self.place in ("", ":memory:"):
             raise StartupError(
