@@ -49,8 +49,7 @@ class Store:
 
     def submission(self, jobs):
         new, known = [NewJob(**{"type": "t"} | job) for job in jobs], self.db.catalog
-        routes = [admission.route(known, self.tenant, *admission.asked(job)) for job in new]
-        return enqueue.Submission(self.tenant, new, routes, known)
+        return enqueue.Submission(self.tenant, new, admission.routes(known, self.tenant, new), known)
 
     def enqueue(self, *jobs):
         """Returns the receipts."""

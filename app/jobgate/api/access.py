@@ -16,6 +16,7 @@ from jobgate.wire.fields import NAME_PATTERN, PATTERN_MEANINGS
 
 Headers = Mapping[bytes, bytes]
 _FORWARDING = re.compile(rb"via|(x-(original-)?)?forwarded(-.*)?|x-real-ip|cf-connecting-ip|.*-client-ip")
+_MOST_KNOWN = 500
 _SET_A_KEY = "Set JOBGATE_ROOT_KEY on the gateway to serve other callers."
 
 
@@ -40,8 +41,12 @@ def _digest(key: SecretStr | None) -> str | None:
     return secret_digest(key.get_secret_value().encode()) if key else None
 
 
+def _credentials(headers: Headers) -> tuple[bytes | None, bytes | None]:
+    return headers.get(b"authorization"), headers.get(b"jobgate-tenant")
+
+
 class Gatekeeper:
-    """Only digests are compared, so the time that a comparison takes says nothing of a key."""
+    """Keys are looked up by digest or by salted hash, so the time that a comparison takes says nothing of a key."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._db = gateway.db
@@ -49,8 +54,23 @@ class Gatekeeper:
         self._metrics = _digest(gateway.settings.metrics_key)
         self._refreshing = asyncio.Lock()
         self._refreshes = 0
+        self._known: dict[tuple[bytes | None, bytes | None], Caller] = {}
+        self._known_under = self._db.catalog
+
+    def recognise(self, headers: Headers) -> Caller | None:
+        """A caller who has been identified before, with the catalog as it is now."""
+        if self._known_under is not self._db.catalog:
+            self._known, self._known_under = {}, self._db.catalog
+        return self._known.get(_credentials(headers))
 
     async def identify(self, headers: Headers, address: str, for_metrics: bool = False) -> Caller:
+        catalog = self._db.catalog
+        caller = await self._identify(headers, address, for_metrics)
+        if not (caller.open_mode or for_metrics) and catalog is self._known_under and len(self._known) < _MOST_KNOWN:
+            self._known[_credentials(headers)] = caller
+        return caller
+
+    async def _identify(self, headers: Headers, address: str, for_metrics: bool) -> Caller:
         tenant = _tenant(headers.get(b"jobgate-tenant"))
         if not self._db.catalog.site.closed:
             _check_open_mode(headers, address)

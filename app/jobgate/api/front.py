@@ -84,7 +84,9 @@ class Front:
             raise Problem("shutting_down", "This gateway is shutting down. Nothing was done; try again.")
         caller = _NOBODY
         if operation.needs != "nobody":
-            caller = await self._gatekeeper.identify(headers, peer.address, operation.needs == "metrics")
+            caller = self._gatekeeper.recognise(headers) or await self._gatekeeper.identify(
+                headers, peer.address, operation.needs == "metrics"
+            )
             operation.authorize(caller)
         body = b"" if operation.method == "GET" else await self._bodies.read(request)
         if operation.path in _ENQUEUES and operation.method == "POST":

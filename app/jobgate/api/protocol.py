@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from email.utils import formatdate
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote
@@ -34,6 +35,12 @@ _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".en
 _HEAD_TOO_LARGE = Problem("too_large", f"The request line and headers are over the limit of {MAX_HEAD_BYTES} bytes.")
 
 
+@lru_cache(maxsize=64)
+def _split(address: bytes) -> tuple[str, bytes]:
+    url = httptools.parse_url(address)
+    return unquote((url.path or b"/").decode("ascii")), url.query or b""
+
+
 class Connections:
     """What a server's connections share."""
 
@@ -56,7 +63,7 @@ class Connection(asyncio.Protocol):
     """Requests are answered one at a time, in order. The `on_...` methods are the parser's callbacks."""
 
     def __init__(self, shared: Connections) -> None:
-        self._shared = shared
+        self._shared, self._loop = shared, asyncio.get_running_loop()
         self._parser: Any = httptools.HttpRequestParser(self)
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
@@ -70,6 +77,10 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
         self._peer = Peer((transport.get_extra_info("peername") or ("",))[0])
+        self._turn: asyncio.Future[bool] = self._loop.create_future()  # whether there is a request to answer
+        task = self._loop.create_task(self._answer_each())
+        task.add_done_callback(self._shared.answering.discard)
+        self._shared.answering.add(task)
         self._shared.open.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -111,10 +122,9 @@ class Connection(asyncio.Protocol):
         self._in_head, self._unparsed = False, 0
         if self._ending or parser.should_upgrade():
             return
-        url = httptools.parse_url(self._url)
-        method, path = parser.get_method().decode(), unquote((url.path or b"/").decode("ascii"))
+        method, (path, query) = parser.get_method().decode(), _split(self._url)
         keep_alive = parser.should_keep_alive() and parser.get_http_version() != "1.0"
-        self._arriving = Request(method, path, url.query or b"", headers, self._peer, keep_alive, self._ask_for_body)
+        self._arriving = Request(method, path, query, headers, self._peer, keep_alive, self._ask_for_body)
         self._headers = {}  # a trailer's fields go here, and no further
         self._unanswered.append(self._arriving)
         self._go_on()
@@ -152,28 +162,29 @@ class Connection(asyncio.Protocol):
             return
         if self._unanswered:
             self._busy = True
-            task = asyncio.get_running_loop().create_task(self._answer(self._unanswered[0]))
-            self._shared.answering.add(task)
-            task.add_done_callback(self._shared.answering.discard)
+            self._turn.set_result(True)
         if self._paused and len(self._unanswered) <= 1:
             self._pause_reading(False)
 
-    async def _answer(self, request: Request) -> None:
-        try:
-            reply = await self._shared.answer(request)
-        except CallerLeft:
-            return
-        if self._ending:
-            return
-        self._unanswered.popleft()
-        self._busy, self._heard = False, time.monotonic()
-        # A client that was never told to continue may or may not send its body, so nothing more can be read.
-        last = not request.keep_alive or (not request.complete and b"expect" in request.headers)
-        self._write(reply, request.id, last, with_body=request.method != "HEAD")
-        if last:
-            self._end(linger=not request.complete)
-        elif self._unanswered or self._paused:
-            self._go_on()
+    async def _answer_each(self) -> None:
+        while await self._turn:
+            self._turn, request = self._loop.create_future(), self._unanswered[0]
+            try:
+                reply = await self._shared.answer(request)
+            except CallerLeft:
+                return
+            if self._ending:
+                return
+            self._unanswered.popleft()
+            self._busy, self._heard = False, time.monotonic()
+            # A client that was never told to continue may or may not send its body, so nothing more can be read.
+            last = not request.keep_alive or (not request.complete and b"expect" in request.headers)
+            self._write(reply, request.id, last, with_body=request.method != "HEAD")
+            if last:
+                self._end(linger=not request.complete)
+            elif self._unanswered or self._paused:
+                self._go_on()
+            del request, reply  # or an idle connection would keep them
 
     def _write(self, reply: Reply, request_id: str, last: bool, with_body: bool = True) -> None:
         head = b"%bdate: %b\r\nx-request-id: %b\r\n%b%b\r\n" % (
@@ -207,13 +218,15 @@ class Connection(asyncio.Protocol):
         if linger:
             self._pause_reading(False)
             self._transport.write_eof()
-            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._transport.abort)
+            self._loop.call_later(_LINGER_SECONDS, self._transport.abort)
         else:
             self._transport.close()
 
     def _stop(self) -> None:
         self._ending = True
         self._peer.leave()
+        if not self._turn.done():
+            self._turn.set_result(False)
         for request in self._unanswered:
             request.wake()
 

@@ -1,6 +1,9 @@
 """Where a new job goes, and whether the registry lets it in."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from jobgate.rules.catalog import Catalog, JobType, Schema
 from jobgate.rules.errors import Problem, at, nearest, quoted
@@ -8,8 +11,10 @@ from jobgate.rules.times import SECOND, from_datetime, micros
 from jobgate.wire.fields import TEN_YEARS
 from jobgate.wire.jobs import NewJob
 
+_MOST_REMEMBERED = 10_000
 
-class Route(NamedTuple):
+
+class Route(Struct, frozen=True):
     """What the catalog says of one type, version and queue. A refusal waits here, because a repeat overrides it."""
 
     type: str
@@ -19,7 +24,7 @@ class Route(NamedTuple):
     refusal: Problem | None
 
     def same_as(self, other: "Route") -> bool:
-        return self[:4] == other[:4] and str(self.refusal) == str(other.refusal)
+        return astuple(self)[:4] == astuple(other)[:4] and str(self.refusal) == str(other.refusal)
 
 
 def resolve_alias(catalog: Catalog, tenant: str, name: str) -> str:
@@ -29,12 +34,22 @@ def resolve_alias(catalog: Catalog, tenant: str, name: str) -> str:
     return name
 
 
-def asked(job: NewJob) -> tuple[str, int, str | None, bool]:
-    """All that a job's route depends on."""
-    return job.type, job.version, job.queue, job.group is not None
+def routes(catalog: Catalog, tenant: str, jobs: Sequence[NewJob]) -> list[Route]:
+    """Routes with no refusal are remembered for as long as the catalog lasts."""
+    found: list[Route] = []
+    last = None
+    for job in jobs:
+        if (key := (tenant, job.type, job.version, job.queue, job.group is not None)) != last:
+            last, route = key, catalog.routes.get(key) or route_of(catalog, *key)
+            if route.refusal is None and len(catalog.routes) < _MOST_REMEMBERED:
+                catalog.routes[key] = route
+        found.append(route)
+    return found
 
 
-def route(catalog: Catalog, tenant: str, sent_type: str, version: int, sent_queue: str | None, grouped: bool) -> Route:
+def route_of(
+    catalog: Catalog, tenant: str, sent_type: str, version: int, sent_queue: str | None, grouped: bool
+) -> Route:
     name = resolve_alias(catalog, tenant, sent_type)
     sent, entry = catalog.job_type(tenant, sent_type), catalog.job_type(tenant, name)
     queue = sent_queue or (entry and entry.queue) or (sent and sent.queue) or "default"

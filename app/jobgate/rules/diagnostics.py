@@ -38,7 +38,7 @@ def diagnose(
     homes = {name: queue.name for queue in queues for producer in queue.producers.values() for name in producer.types}
     homes |= {kind[0]: queue.name for queue in queues for kind in queue.kinds}
     homes |= {
-        name: admission.route(catalog, tenant, name, 1, None, False).queue
+        name: admission.route_of(catalog, tenant, name, 1, None, False).queue
         for name, t in types.items()
         if t.queue or name not in homes
     }

@@ -1,7 +1,7 @@
 """Enqueueing."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from jobgate.rules import admission
 from jobgate.rules.accepts import takes
@@ -16,6 +16,7 @@ from jobgate.store.enqueue import Outdated, Receipt, Submission
 from jobgate.store.transaction import Tx
 from jobgate.wire.jobs import NewJob
 
+_needs_worker = attrgetter("require_worker")
 _TRIES = 5
 _EXPLAINED = 3  # of a call's unfit payloads; only one is reported, but those before it may turn out to be repeats
 
@@ -34,12 +35,8 @@ async def enqueue(
     """All or nothing. `pointer` says where job number {} sits in the request, and `key` covers the whole call."""
     for _ in range(_TRIES):
         submission = await prepare(gateway, caller, jobs)
-        submission.pointer, submission.key, submission.traceparent, submission.dry_run = (
-            pointer,
-            key,
-            traceparent,
-            dry_run,
-        )
+        submission.pointer, submission.key = pointer, key
+        submission.traceparent, submission.dry_run = traceparent, dry_run
         outcome = await gateway.enqueues.submit(submission, len(jobs), size)
         if isinstance(outcome, list):
             return outcome
@@ -53,19 +50,15 @@ async def enqueue(
 async def prepare(gateway: Gateway, caller: Caller, jobs: Sequence[NewJob]) -> Submission:
     """Does the checks that are too slow for a shared transaction, which then only confirms what they relied on."""
     catalog = gateway.db.catalog
-    known: dict[tuple[str, int, str | None, bool], Route] = {}
-    routes = []
-    by_schema: dict[Schema, list[int]] = defaultdict(list)
-    for index, job in enumerate(jobs):
-        if (route := known.get(asked := admission.asked(job))) is None:
-            route = known[asked] = admission.route(catalog, caller.tenant, *asked)
-            caller.check_queue(route.queue)
-        routes.append(route)
+    routes = admission.routes(catalog, caller.tenant, jobs)
+    if caller.queues is not None:
+        for queue in dict.fromkeys(route.queue for route in routes):
+            caller.check_queue(queue)
+    refusals = await _without_workers(gateway, caller.tenant, jobs, routes) if any(map(_needs_worker, jobs)) else {}
+    by_schema: dict[Schema, list[int]] = {}
+    for index, route in enumerate(routes):
         if route.schema and not route.refusal:
-            by_schema[route.schema].append(index)
-    refusals = (
-        await _without_workers(gateway, caller.tenant, jobs, routes) if any(j.require_worker for j in jobs) else {}
-    )
+            by_schema.setdefault(route.schema, []).append(index)
     for schema, indexes in by_schema.items():
         unfit = await gateway.schemas.unfit(schema, [jobs[index].payload or "null" for index in indexes])
         for rank, place in enumerate(sorted(unfit)):

@@ -42,7 +42,7 @@ def _template(schedule: Schedule) -> NewJob:
 
 
 def _route(catalog: Catalog, tenant: str, job: NewJob) -> Route:
-    return admission.route(catalog, tenant, *admission.asked(job))
+    return admission.routes(catalog, tenant, [job])[0]
 
 
 def job_for(schedule: Schedule, moment: int) -> NewJob:

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import structlog
@@ -48,7 +49,9 @@ class Database:
 
     async def write(self, work: Work[T], exclusive: bool = False) -> T:
         """Returns once the work is committed. `exclusive` keeps every other writer out, to change the catalog."""
-        slot = next(n for n in range(len(self._slots_in_use) + 1) if n not in self._slots_in_use)
+        slot = 0
+        while slot in self._slots_in_use:
+            slot += 1
         self._slots_in_use.append(slot)
         try:
             result, tx = await self._within(self._timeout, self._write(work, exclusive, self._first_slot + slot))
@@ -181,11 +184,8 @@ class Database:
                 raise Unavailable(f"it did not confirm the commit ({_name(error)})") from error
             return result
         finally:
-            try:
+            with suppress(exc.DBAPIError, OSError):
                 self.dialect.release(connection)
-            except (exc.DBAPIError, OSError):
-                if not connection.closed:
-                    connection.invalidate()
 
     def _sorted(self, error: Exception) -> Exception:
         if not isinstance(error, exc.DBAPIError) or error.connection_invalidated:

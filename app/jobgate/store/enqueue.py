@@ -145,11 +145,8 @@ def _plan_call(tx: Tx, call: Submission, plan: _Plan) -> list[Receipt]:
 
 
 def _check_routes(tx: Tx, call: Submission) -> None:
-    for asked, route in {
-        admission.asked(job): route for job, route in zip(call.jobs, call.routes, strict=True)
-    }.items():
-        if not admission.route(tx.catalog, call.tenant, *asked).same_as(route):
-            raise Outdated
+    if not all(map(Route.same_as, admission.routes(tx.catalog, call.tenant, call.jobs), call.routes)):
+        raise Outdated
 
 
 def _plan_job(call: Submission, sent: NewJob, route: Route, refusal: Problem | None, plan: _Plan) -> Receipt:

@@ -1,5 +1,5 @@
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -57,10 +57,10 @@ def _traceparent(call: Call) -> str | None:
     return match[0].decode() if match and (match[0] == sent or not match[0].startswith(b"00")) else None
 
 
-async def _enqueue(
+def _enqueue(
     call: Call, new: Sequence[NewJob], dry_run: bool, pointer: str = "", key: str | None = None
-) -> list[Receipt]:
-    return await producing.enqueue(
+) -> Awaitable[list[Receipt]]:
+    return producing.enqueue(
         call.gateway,
         call.caller,
         new,

@@ -1,6 +1,5 @@
 """What the store needs from an engine, with the answers that most engines share."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +19,6 @@ from sqlalchemy import (
     select,
     union_all,
 )
-from sqlalchemy.util import greenlet_spawn
 
 from jobgate.store.schema import jobs
 
@@ -40,17 +38,22 @@ class Dialect(ABC):
     clock: ColumnElement[int]
     place: str  # where the database is, for messages; never a password
 
-    def __init__(self, pool_size: int) -> None:
-        # The pool's own bound would make a task and a timer for each transaction, even with a connection idle.
-        self._places = asyncio.Semaphore(pool_size)
-
-    def connect(self, writes: bool) -> Connection:
-        return self.engine.connect()
-
+    @abstractmethod
     async def run(self, work: Callable[[], T], writes: bool) -> T:
         """Runs blocking-style SQLAlchemy code without blocking the event loop."""
-        async with self._places:
-            return await greenlet_spawn(work)
+
+    @abstractmethod
+    def connect(self, writes: bool) -> Connection: ...
+
+    def commit(self, connection: Connection) -> None:
+        connection.commit()
+
+    @abstractmethod
+    def release(self, connection: Connection) -> None:
+        """Rolls back what is not committed, and gives the connection back."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
 
     async def prepare(self) -> None:
         """Learns what has to be known before the first transaction."""
@@ -60,19 +63,9 @@ class Dialect(ABC):
         """Raises StartupError if the server cannot keep the gateway's promises."""
         return
 
-    async def close(self) -> None:
-        await self.run(self.engine.dispose, writes=True)
-
     @abstractmethod
     def begin_write(self, connection: Connection, exclusive: bool) -> tuple[int, int]:
         """Locks the catalog, shared or exclusive, and then reads the clock and the catalog's revision."""
-
-    def commit(self, connection: Connection) -> None:
-        connection.commit()
-
-    def release(self, connection: Connection) -> None:
-        """Rolls back what is not committed, and gives the connection back."""
-        connection.close()
 
     def begin_indexed_read(self, connection: Connection) -> None:
         """Makes the planner follow indexes in order, as it does in a write."""

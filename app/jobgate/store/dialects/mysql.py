@@ -14,6 +14,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Executable,
+    NullPool,
     Table,
     Text,
     and_,
@@ -28,7 +29,8 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from jobgate.rules.errors import StartupError
 from jobgate.rules.job import DOCUMENTS
 from jobgate.store.columns import Micros
-from jobgate.store.dialects.base import Columns, Dialect, Trouble, merged
+from jobgate.store.dialects.base import Columns, Trouble, merged
+from jobgate.store.dialects.server import ServerDialect
 from jobgate.store.schema import jobs
 from jobgate.wire.fields import KIB, MIB
 
@@ -46,7 +48,7 @@ _STATEMENT_BYTES = 256 * KIB
 _ROWS_PER_UPDATE = 200
 
 
-class MySQL(Dialect):
+class MySQL(ServerDialect):
     name = "mysql"
     updates_return = False
     clock = literal_column(_CLOCK, Micros)
@@ -78,10 +80,7 @@ class MySQL(Dialect):
             url,
             connect_args=arguments,
             isolation_level="READ COMMITTED",
-            pool_size=pool_size,
-            max_overflow=-1,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,  # every transaction is ended before its connection is given back
+            poolclass=NullPool,
             hide_parameters=True,
         ).sync_engine
         event.listen(self.engine, "connect", self._set_up_session, insert=True)

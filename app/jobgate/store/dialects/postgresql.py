@@ -15,6 +15,7 @@ from sqlalchemy import (
     Connection,
     Executable,
     FromClause,
+    NullPool,
     Select,
     Table,
     Text,
@@ -36,6 +37,7 @@ from jobgate.rules.job import DOCUMENTS
 from jobgate.store.columns import Micros
 from jobgate.store.dialects import postgresql_direct as direct
 from jobgate.store.dialects.base import Columns, Dialect, Keyed, Trouble, merged
+from jobgate.store.dialects.server import ServerDialect
 from jobgate.store.schema import jobs
 
 log = structlog.get_logger()
@@ -68,7 +70,7 @@ def _set_config(settings: Mapping[str, str]) -> str:
     return "SELECT " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())
 
 
-class PostgreSQL(Dialect):
+class PostgreSQL(ServerDialect):
     name = "postgresql"
     clock = literal_column(_CLOCK, Micros)
 
@@ -90,9 +92,7 @@ class PostgreSQL(Dialect):
         kept = {name: value for name, value in options.items() if name not in _NOT_FOR_THE_SERVER}
         self._dsn = f"postgresql://{url.netloc}{url.path}?{urlencode(kept)}"
         self._connect_timeout = timeout * 0.6
-        self.engine = create_async_engine(
-            "postgresql+asyncpg://", pool_size=pool_size, max_overflow=-1, pool_use_lifo=True, hide_parameters=True
-        ).sync_engine
+        self.engine = create_async_engine("postgresql+asyncpg://", poolclass=NullPool, hide_parameters=True).sync_engine
         event.listen(self.engine, "do_connect", self._set_arguments)
         # A gateway that freezes in a transaction must not hold its locks for ever.
         patience = {
@@ -146,11 +146,9 @@ class PostgreSQL(Dialect):
         direct.end(connection, "COMMIT")
         connection.commit()
 
-    def release(self, connection: Connection) -> None:
-        try:
-            direct.end(connection, "ROLLBACK")
-        finally:
-            connection.close()
+    def _roll_back(self, connection: Connection) -> None:
+        direct.end(connection, "ROLLBACK")
+        connection.rollback()
 
     @contextmanager
     def migration_lock(self, connection: Connection) -> Iterator[None]:

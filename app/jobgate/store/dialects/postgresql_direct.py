@@ -64,12 +64,9 @@ def _send(connection: Connection, method: Callable[..., Any], sql: str, paramete
     try:
         return await_(method(driver, sql, *parameters))
     except BaseException as error:
-        lost = driver.is_closed()
-        refused = isinstance(error, asyncpg.PostgresError | ValueError) and not lost
+        refused = isinstance(error, asyncpg.PostgresError | ValueError) and not driver.is_closed()
         if not refused:
             connection.invalidate()
-        if lost and isinstance(error, Exception):
-            connection.engine.pool.dispose()  # the idle connections have most likely gone with it
         if isinstance(error, Exception):
             raise exc.DBAPIError(sql, None, error, connection_invalidated=not refused) from error
         raise

@@ -47,7 +47,6 @@ class SQLite(Dialect):
     single_writer = True
 
     def __init__(self, address: str, pool_size: int, timeout: float) -> None:
-        super().__init__(pool_size)
         self.place = unquote(address.partition("?")[0].removeprefix("/"))
         if not address.startswith("/") or self.place in ("", ":memory:"):
             raise StartupError(
@@ -84,6 +83,9 @@ class SQLite(Dialect):
     def connect(self, writes: bool) -> Connection:
         return (self._write_engine if writes else self.engine).connect()
 
+    def release(self, connection: Connection) -> None:
+        connection.close()
+
     async def run(self, work: Callable[[], T], writes: bool) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._writer if writes else self._readers, work)
 
@@ -103,7 +105,7 @@ class SQLite(Dialect):
                 await asyncio.sleep(0.05)
 
     async def close(self) -> None:
-        await super().close()
+        await self.run(self.engine.dispose, writes=True)
         await self.run(self._write_engine.dispose, writes=True)
         self._readers.shutdown(wait=False)
         self._writer.shutdown(wait=False)

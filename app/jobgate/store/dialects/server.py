@@ -1,0 +1,49 @@
+"""What PostgreSQL and MySQL share: an async driver, run from greenlets, and connections that are kept for reuse."""
+
+import asyncio
+from collections.abc import Callable
+
+from sqlalchemy import Connection
+from sqlalchemy.util import greenlet_spawn
+
+from jobgate.store.dialects.base import Dialect, T
+
+
+class ServerDialect(Dialect):
+    """The engine has no pool. Taking a connection from SQLAlchemy's and giving it back costs more than a statement."""
+
+    def __init__(self, pool_size: int) -> None:
+        self._places = asyncio.Semaphore(pool_size)
+        self._idle: list[Connection] = []
+
+    async def run(self, work: Callable[[], T], writes: bool) -> T:
+        async with self._places:
+            return await greenlet_spawn(work)
+
+    def connect(self, writes: bool) -> Connection:
+        return self._idle.pop() if self._idle else self.engine.connect()
+
+    def release(self, connection: Connection) -> None:
+        try:
+            self._roll_back(connection)
+        except BaseException:
+            connection.invalidate()
+            raise
+        finally:
+            if connection.invalidated:  # the idle ones have most likely gone with it
+                self._drop_idle()
+                connection.close()
+            else:
+                self._idle.append(connection)
+
+    def _roll_back(self, connection: Connection) -> None:
+        connection.rollback()
+
+    def _drop_idle(self) -> None:
+        dropped, self._idle = self._idle, []
+        for connection in dropped:
+            connection.invalidate()
+            connection.close()
+
+    async def close(self) -> None:
+        await greenlet_spawn(self._drop_idle)
