@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy.util import await_
 
 from jobgate.rules.errors import Problem
-from jobgate.service.line import Bounds, Line
+from jobgate.service.line import Bounds, Lanes, Line
 from jobgate.store import enqueue, jobs, tallies, timers
 from jobgate.wire.work import Ack, Extend
 
@@ -61,7 +61,7 @@ def test_calls_share_a_transaction_and_one_that_the_database_refuses_fails_alone
     batches = []
 
     async def together(*submissions):
-        line = Line(store.db, enqueue.enqueue, 1, Bounds(100, 100, 100))
+        line = Line(store.db, enqueue.enqueue, Lanes(1, 1), Bounds(100, 100, 100))
         line.on_batch = batches.append
         return await asyncio.gather(*(line.submit(s, 1) for s in submissions), return_exceptions=True)
 
@@ -73,7 +73,7 @@ def test_calls_share_a_transaction_and_one_that_the_database_refuses_fails_alone
 @pytest.mark.engines("sqlite")
 def test_a_full_line_turns_calls_away_and_finishes_those_it_took(store):
     async def flood():
-        line = Line(store.db, enqueue.enqueue, 1, Bounds(calls=3, jobs=100, size=100))
+        line = Line(store.db, enqueue.enqueue, Lanes(1, 1), Bounds(calls=3, jobs=100, size=100))
         taken = [line.submit(store.submission([{}]), 1) for _ in range(3)]
         with pytest.raises(Problem, match="Nothing was done") as refusal:
             line.submit(store.submission([{}]), 1)

@@ -8,7 +8,7 @@ from jobgate.rules.effects import Effects
 from jobgate.rules.errors import Problem
 from jobgate.service.activity import ActivityLog
 from jobgate.service.counts import Counts
-from jobgate.service.line import Bounds, Line
+from jobgate.service.line import Bounds, Lanes, Line
 from jobgate.service.lookout import Lookout
 from jobgate.service.presence import Presence
 from jobgate.service.schemas import SchemaChecker
@@ -43,8 +43,12 @@ class Gateway:
         self.schemas = SchemaChecker()
         self.positions = Positions()
         # Workers have a line of their own, so that acks get through when producers are being turned away.
-        self.enqueues = Line(db, enqueue.enqueue, lanes=4, bounds=Bounds(calls=2000, jobs=10_000, size=64 * MIB))
-        self.visits = Line(db, self._work, lanes=4, bounds=Bounds(calls=50_000, jobs=50_000_000, size=64 * MIB))
+        self.enqueues = Line(
+            db, enqueue.enqueue, Lanes(most=4, worth=16), Bounds(calls=2000, jobs=10_000, size=64 * MIB)
+        )
+        self.visits = Line(
+            db, self._work, Lanes(most=4, worth=64), Bounds(calls=50_000, jobs=50_000_000, size=64 * MIB)
+        )
 
         db.on_commit += [self.positions.pull_back, self._announce, self.activity.note]
         db.on_catalog.append(self.lookout.catalog_changed)

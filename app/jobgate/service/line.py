@@ -17,8 +17,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BATCH_JOBS, _BATCH_BYTES = 2000, 16 * MIB
-# A further transaction starts beside those in flight only for this many jobs, since it has a fixed cost.
-_WORTH_A_LANE = 64
 
 
 class _Entry(Struct, Generic[Item, Result]):
@@ -26,6 +24,13 @@ class _Entry(Struct, Generic[Item, Result]):
     jobs: int
     size: int
     answer: asyncio.Future[Result]
+
+
+class Lanes(NamedTuple):
+    """A transaction has a fixed cost, so one starts beside those in flight only once `worth` jobs are waiting."""
+
+    most: int
+    worth: int
 
 
 class Bounds(NamedTuple):
@@ -36,12 +41,12 @@ class Bounds(NamedTuple):
 
 class Line(Generic[Item, Result]):
     def __init__(
-        self, database: Database, work: Callable[[Tx, Sequence[Item]], Sequence[Result]], lanes: int, bounds: Bounds
+        self, database: Database, work: Callable[[Tx, Sequence[Item]], Sequence[Result]], lanes: Lanes, bounds: Bounds
     ) -> None:
         self.on_batch: Callable[[int], None] = lambda calls: None
         self.last_used = 0.0
         self._database, self._work, self._bounds = database, work, bounds
-        self._most_lanes = 1 if database.dialect.single_writer else lanes
+        self._most_lanes, self._worth = 1 if database.dialect.single_writer else lanes.most, lanes.worth
         self._lanes: set[asyncio.Task[None]] = set()
         self._starting = False
         self._waiting: deque[_Entry[Item, Result]] = deque()
@@ -71,7 +76,7 @@ class Line(Generic[Item, Result]):
         if (
             self._waiting
             and not self._starting
-            and (not busy or (busy < self._most_lanes and self._jobs >= _WORTH_A_LANE))
+            and (not busy or (busy < self._most_lanes and self._jobs >= self._worth))
         ):
             self._starting = True
             lane = asyncio.create_task(self._run_lane())
