@@ -54,7 +54,7 @@ def _bulk(rig: Rig, deployment: Deployment, verb: str, jobs: int, rate: int, tab
         following = asyncio.create_task(_follow(client, verb, {"filter": {"queue": verb}, **fields}))
         return await load.paced(traffic.call, rate, following), *await following
 
-    before = rig.run(load.paced(traffic.call, rate, rig.options.seconds(5)))
+    before = rig.run(load.paced(traffic.call, rate, rig.options.seconds(20)))
     during, affected, seconds = rig.run(beside_traffic())
     rig.run(traffic.finish())
     expect(f"the jobs that the {verb} affected", affected, jobs)

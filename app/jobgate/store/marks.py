@@ -3,13 +3,19 @@
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 
 from jobgate.store.locks import Duty, lock_duty
 from jobgate.store.schema import marks
 from jobgate.store.transaction import Tx
 
 Kind = Literal["alerted", "no_worker", "worker_missing", "regroup", "conceal", "bulk"]
+
+_THIS = [marks.c[name] == bindparam(f"of_{name}") for name in ("kind", "tenant", "name")]
+_EVERY = select(marks).where(_THIS[0])
+_GET = select(marks.c.until, marks.c.value).where(*_THIS)
+_LOCK = _GET.with_for_update()
+_CLEAR = delete(marks).where(*_THIS)
 
 
 class Mark(NamedTuple):
@@ -18,19 +24,18 @@ class Mark(NamedTuple):
 
 
 def every(tx: Tx, kind: Kind) -> dict[tuple[str, str], Mark]:
-    rows = tx.rows(select(marks).where(marks.c.kind == kind))
+    rows = tx.rows(_EVERY, of_kind=kind)
     return {(row.tenant, row.name): Mark(row.until, msgspec.json.decode(row.value)) for row in rows}
 
 
 def get(tx: Tx, kind: Kind, tenant: str, name: str, lock: bool = False) -> Mark | None:
-    query = select(marks).where(marks.c.kind == kind, marks.c.tenant == tenant, marks.c.name == name)
-    row = tx.run(query.with_for_update() if lock else query).first()
-    return None if row is None else Mark(row.until, msgspec.json.decode(row.value))
+    rows = tx.rows(_LOCK if lock else _GET, of_kind=kind, of_tenant=tenant, of_name=name)
+    return Mark(rows[0].until, msgspec.json.decode(rows[0].value)) if rows else None
 
 
 def put(tx: Tx, kind: Kind, tenant: str, name: str, until: int = 0, value: object = None) -> None:
     row = {"kind": kind, "tenant": tenant, "name": name, "until": until, "value": msgspec.json.encode(value).decode()}
-    tx.run(tx.dialect.upsert(marks, put=("until", "value")), row)
+    tx.fetch(tx.dialect.upsert(marks, put=("until", "value")), **row)
 
 
 def take(tx: Tx, kind: Kind, tenant: str, name: str, until: int) -> bool:
@@ -44,4 +49,4 @@ def take(tx: Tx, kind: Kind, tenant: str, name: str, until: int) -> bool:
 
 
 def clear(tx: Tx, kind: Kind, tenant: str, name: str) -> None:
-    tx.run(delete(marks).where(marks.c.kind == kind, marks.c.tenant == tenant, marks.c.name == name))
+    tx.fetch(_CLEAR, of_kind=kind, of_tenant=tenant, of_name=name)

@@ -2,15 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, delete, func, select
+from sqlalchemy import bindparam, delete, func, select
 
 from jobgate.rules.job import STATES, Kind
 from jobgate.rules.topology import Census
 from jobgate.store.columns import among
-from jobgate.store.dialects import Dialect
 from jobgate.store.schema import jobs, tallies
 from jobgate.store.transaction import Tx
 
@@ -40,11 +38,6 @@ class Stock:
         self.reserved = 0
 
 
-@lru_cache(maxsize=8)
-def _add(dialect: Dialect) -> Executable:
-    return dialect.upsert(tallies, add=STATES)
-
-
 def flush(tx: Tx, slot: int) -> None:
     changes: dict[tuple[Any, ...], dict[str, int]] = defaultdict(lambda: dict.fromkeys(STATES, 0))
     for sign, counts in ((1, tx.effects.entered), (-1, tx.effects.left)):
@@ -55,10 +48,11 @@ def flush(tx: Tx, slot: int) -> None:
         for key, change in sorted(changes.items())
         if any(change.values())
     ]
+    add = tx.dialect.upsert(tallies, add=STATES)
     if len(rows) == 1:
-        tx.fetch(_add(tx.dialect), **rows[0])
+        tx.fetch(add, **rows[0])
     elif rows:
-        tx.run(_add(tx.dialect), rows)
+        tx.run(add, rows)
 
 
 def stock(tx: Tx, tenant: str, queues: Collection[str]) -> defaultdict[str, Stock]:

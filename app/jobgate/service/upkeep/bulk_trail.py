@@ -20,9 +20,11 @@ class BulkTrail:
         self._event = {"kind": kind, "queue": queue, **details}
 
     def add(self, tx: Tx, count: int, last: bool) -> None:
-        count += (_take(tx, self._tenant, self._name) or {"count": 0})["count"]
+        earlier = marks.get(tx, "bulk", self._tenant, self._name, lock=True)
+        count += earlier.value["count"] if earlier else 0
         event: dict[str, Any] = self._event | {"count": count}
         if count and last:
+            marks.clear(tx, "bulk", self._tenant, self._name)
             tx.emit(self._tenant, **event)
         elif count:
             marks.put(tx, "bulk", self._tenant, self._name, tx.now() + _ABANDONED_AFTER, event)
@@ -33,12 +35,6 @@ def abandoned(tx: Tx) -> list[tuple[str, str]]:
 
 
 def close(tx: Tx, call: tuple[str, str]) -> None:
-    if event := _take(tx, *call):
-        tx.emit(call[0], **event)
-
-
-def _take(tx: Tx, tenant: str, name: str) -> dict[str, Any] | None:
-    if (mark := marks.get(tx, "bulk", tenant, name, lock=True)) is None:
-        return None
-    marks.clear(tx, "bulk", tenant, name)
-    return dict(mark.value)
+    if mark := marks.get(tx, "bulk", *call, lock=True):
+        marks.clear(tx, "bulk", *call)
+        tx.emit(call[0], **mark.value)

@@ -24,6 +24,7 @@ from jobgate.store.schema import jobs
 
 T = TypeVar("T")
 Columns = Mapping[str, Sequence[Any]]
+Names = tuple[str, ...]
 Keyed = Callable[..., Select[*tuple[Any, ...]]]
 Trouble = Literal["contention", "unavailable"]
 _MOST_BRANCHES = 32
@@ -91,11 +92,12 @@ class Dialect(ABC):
     def update_jobs(self, connection: Connection, ids: Sequence[str], revisions: Sequence[int], new: Columns) -> int:
         """Writes `new` to each job that still has its revision, and counts those. A None never replaces a document."""
 
-    @abstractmethod
-    def upsert(
-        self, table: Table, add: Sequence[str] = (), most: Sequence[str] = (), put: Sequence[str] = ()
-    ) -> Executable:
+    def upsert(self, table: Table, add: Names = (), most: Names = (), put: Names = ()) -> Executable:
         """An insert that, where the key exists, adds to, keeps the greater of, or replaces the columns named."""
+        return _upsert(self, table, add, most, put)
+
+    @abstractmethod
+    def build_upsert(self, table: Table, add: Names, most: Names, put: Names) -> Executable: ...
 
     @abstractmethod
     def has_tag(self, tag: str) -> ColumnElement[bool]: ...
@@ -130,13 +132,18 @@ class Dialect(ABC):
         return [self.engine.dialect.identifier_preparer.quote(name) for name in names]
 
 
+@lru_cache(maxsize=64)
+def _upsert(dialect: Dialect, table: Table, add: Names, most: Names, put: Names) -> Executable:
+    return dialect.build_upsert(table, add, most, put)
+
+
 @lru_cache(maxsize=512)
 def _branches(dialect: Dialect, query: Keyed, names: tuple[str, ...], size: int) -> Executable:
     keys = ({name: bindparam(f"{name}_{n}", type_=jobs.c[name].type) for name in names} for n in range(size))
     return union_all(*(select(query(dialect, **key).subquery()) for key in keys))
 
 
-def merged(table: Table, new: Any, greatest: Any, add: Sequence[str], most: Sequence[str], put: Sequence[str]) -> Any:
+def merged(table: Table, new: Any, greatest: Any, add: Names, most: Names, put: Names) -> Any:
     """The assignments of an upsert."""
     return (
         {name: table.c[name] + new[name] for name in add}

@@ -29,7 +29,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from jobgate.rules.errors import StartupError
 from jobgate.rules.job import DOCUMENTS
 from jobgate.store.columns import Micros
-from jobgate.store.dialects.base import Columns, Trouble, merged
+from jobgate.store.dialects.base import Columns, Names, Trouble, merged
 from jobgate.store.dialects.server import ServerDialect
 from jobgate.store.schema import jobs
 from jobgate.wire.fields import KIB, MIB
@@ -157,9 +157,7 @@ class MySQL(ServerDialect):
             ).rowcount
         return updated
 
-    def upsert(
-        self, table: Table, add: Sequence[str] = (), most: Sequence[str] = (), put: Sequence[str] = ()
-    ) -> Executable:
+    def build_upsert(self, table: Table, add: Names, most: Names, put: Names) -> Executable:
         statement = insert(table)
         return statement.on_duplicate_key_update(merged(table, statement.inserted, func.greatest, add, most, put))
 

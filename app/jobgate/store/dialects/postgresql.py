@@ -36,7 +36,7 @@ from jobgate.rules.errors import StartupError
 from jobgate.rules.job import DOCUMENTS
 from jobgate.store.columns import Micros
 from jobgate.store.dialects import postgresql_direct as direct
-from jobgate.store.dialects.base import Columns, Dialect, Keyed, Trouble, merged
+from jobgate.store.dialects.base import Columns, Dialect, Keyed, Names, Trouble, merged
 from jobgate.store.dialects.server import ServerDialect
 from jobgate.store.schema import jobs
 
@@ -183,9 +183,7 @@ class PostgreSQL(ServerDialect):
             f"{name}_list": "\x1f".join(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)
         }
 
-    def upsert(
-        self, table: Table, add: Sequence[str] = (), most: Sequence[str] = (), put: Sequence[str] = ()
-    ) -> Executable:
+    def build_upsert(self, table: Table, add: Names, most: Names, put: Names) -> Executable:
         statement = insert(table)
         changes = merged(table, statement.excluded, func.greatest, add, most, put)
         return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)

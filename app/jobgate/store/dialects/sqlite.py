@@ -30,7 +30,7 @@ from sqlalchemy.dialects.sqlite import insert
 from jobgate.rules.errors import StartupError
 from jobgate.rules.job import DOCUMENTS
 from jobgate.store.columns import Micros
-from jobgate.store.dialects.base import Columns, Dialect, T, Trouble, merged
+from jobgate.store.dialects.base import Columns, Dialect, Names, T, Trouble, merged
 from jobgate.store.schema import jobs
 
 _READERS = 4
@@ -151,9 +151,7 @@ class SQLite(Dialect):
     def text_rows_parameters(self, names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, str]:
         return {"sent_rows": msgspec.json.encode(rows).decode()}
 
-    def upsert(
-        self, table: Table, add: Sequence[str] = (), most: Sequence[str] = (), put: Sequence[str] = ()
-    ) -> Executable:
+    def build_upsert(self, table: Table, add: Names, most: Names, put: Names) -> Executable:
         statement = insert(table)
         changes = merged(table, statement.excluded, func.max, add, most, put)
         return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
