@@ -53,22 +53,16 @@ def set_(
     record(format, call("PUT", path_of("schedules", name), body))
 
 
-def _set_paused(name: str, paused: bool) -> object:
-    now = call("GET", path_of("schedules", name))
-    kept = {field: now[field] for field in ("cron", "timezone", "job", "missed")}
-    return call("PUT", path_of("schedules", name), kept | {"paused": paused})
-
-
 @schedules.command()
 def pause(name: str, format: FormatOption = Format.table) -> None:
     """Stop a schedule's ticks."""
-    report(format, _set_paused(name, True), f"Paused {name}.")
+    report(format, call("POST", path_of("schedules", name, "pause"), repeatable=True), f"Paused {name}.")
 
 
 @schedules.command()
 def resume(name: str, format: FormatOption = Format.table) -> None:
     """Start a paused schedule's ticks again."""
-    report(format, _set_paused(name, False), f"Resumed {name}.")
+    report(format, call("POST", path_of("schedules", name, "resume"), repeatable=True), f"Resumed {name}.")
 
 
 @schedules.command()

@@ -147,6 +147,25 @@ async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule)
     return _view(gateway, caller, await gateway.db.write(write, exclusive=True))
 
 
+async def set_paused(gateway: Gateway, caller: Caller, name: str, paused: bool) -> views.View:
+    """Unlike `put`, this needs no copy of the job, whose payload may be hidden from every caller."""
+
+    def write(tx: Tx) -> Schedule:
+        old, queue = _find(tx, caller, name)
+        if old.paused == paused:
+            return old
+        if not paused and (refusal := _route(tx.catalog, caller.tenant, _template(old)).refusal):
+            raise refusal.under("/job")
+        next_run = None if paused else cron.first_tick(old.cron, old.timezone, tx.now())
+        new = msgspec.structs.replace(old, paused=paused, next_run_at=next_run, revision=old.revision + 1)
+        schedules.put(tx, new)
+        audit.record(tx, caller, "schedule.changed", queue, schedule=name)
+        tx.effects.next_due = next_run or tx.effects.next_due
+        return new
+
+    return _view(gateway, caller, await gateway.db.write(write, exclusive=True))
+
+
 async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
     def write(tx: Tx) -> None:
         _, queue = _find(tx, caller, name)

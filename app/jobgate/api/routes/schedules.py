@@ -36,6 +36,20 @@ async def delete_schedule(call: Call, name: Name) -> None:
     await scheduling.delete(call.gateway, call.caller, name)
 
 
+@router.add("POST /v1/schedules/{name}/pause", ("operate",), Schedule)
+async def pause_schedule(call: Call, name: Name) -> View:
+    """Stop a schedule's ticks."""
+    return await scheduling.set_paused(call.gateway, call.caller, name, True)
+
+
+@router.add(
+    "POST /v1/schedules/{name}/resume", ("operate",), Schedule, "unknown_type", "unknown_version", "version_closed"
+)
+async def resume_schedule(call: Call, name: Name) -> View:
+    """Start a paused schedule's ticks again, from now."""
+    return await scheduling.set_paused(call.gateway, call.caller, name, False)
+
+
 @router.add("POST /v1/schedules/{name}/run", ADMIN, {201: Enqueued, 200: Enqueued}, *REFUSALS)
 async def run_schedule(call: Call, name: Name) -> Reply:
     """Make a schedule's job now, beside its ticks."""
