@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.report import Table
-from tests.support.servers import MissingProgram, program
+from tests.support.processes import MissingProgram, program
 
 if TYPE_CHECKING:
     from bench.rig import Options

@@ -15,7 +15,8 @@ from bench.http import Client
 from bench.machine import DATABASE_SETTINGS
 from bench.work import SCHEMA, TYPE
 from tests.support.gateway import ROOT_KEY, Gateway
-from tests.support.servers import ENGINES, Server, eventually
+from tests.support.processes import Server, eventually
+from tests.support.servers import ENGINES
 
 T = TypeVar("T")
 LABELS = {"postgresql": "PostgreSQL", "sqlite": "SQLite", "mysql": "MariaDB"}

@@ -6,7 +6,9 @@ import os
 import pytest
 
 from tests.support.gateway import Gateway
-from tests.support.servers import ENGINES, MissingProgram, Redis
+from tests.support.processes import MissingProgram
+from tests.support.redis_server import Redis
+from tests.support.servers import ENGINES
 
 CHOSEN = os.environ.get("JOBGATE_TEST_ENGINES", ",".join(ENGINES)).split(",")
 

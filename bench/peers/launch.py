@@ -21,7 +21,8 @@ from bench.report import note
 from bench.rig import Rig
 from bench.turns import Cycle, warm_up_for
 from bench.work import BATCH, Ledger, expect, payload
-from tests.support.servers import Redis, Server, program
+from tests.support.processes import Server, program
+from tests.support.redis_server import Redis
 
 _HERE = Path(__file__).parent
 _INSTALLED = _HERE.parent / ".peers"

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 from bench import load
 from bench.driver import Driver, Traffic
 from bench.http import Client, Reply
-from bench.report import Table, Targets, figure, latencies, p99
+from bench.report import Table, Targets, figure, latencies, p99, spread
 from bench.rig import LABELS, Deployment, Rig
 from bench.seeding import Stock, seed
 from bench.work import expect
@@ -21,6 +22,13 @@ _READS = {
     "The first page of failed jobs": "/v1/jobs?state=failed",
 }
 _DASHBOARDS = 5
+
+
+class _Bulk(NamedTuple):
+    seconds: float
+    p99_before: float
+    p99_during: float
+    replies: list[Reply]
 
 
 async def _read(client: Client, path: str, count: int) -> list[float]:
@@ -47,11 +55,12 @@ async def _follow(client: Client, verb: str, body: dict[str, object]) -> tuple[i
         body = body | {"cursor": page["next_cursor"]}
 
 
-def _bulk(rig: Rig, deployment: Deployment, verb: str, jobs: int, rate: int, table: Targets, **fields: str) -> None:
+def _bulk(rig: Rig, deployment: Deployment, verb: str, queue: str, jobs: int, rate: int) -> _Bulk:
     traffic, client = Traffic(deployment.driver("everyday")), deployment.client()
+    body = {"filter": {"queue": queue}} | ({"reason": "A benchmark"} if verb == "purge" else {})
 
     async def beside_traffic() -> tuple[list[Reply], int, float]:
-        following = asyncio.create_task(_follow(client, verb, {"filter": {"queue": verb}, **fields}))
+        following = asyncio.create_task(_follow(client, verb, body))
         return await load.paced(traffic.call, rate, following), *await following
 
     before = rig.run(load.paced(traffic.call, rate, rig.options.seconds(20)))
@@ -59,23 +68,31 @@ def _bulk(rig: Rig, deployment: Deployment, verb: str, jobs: int, rate: int, tab
     rig.run(traffic.finish())
     expect(f"the jobs that the {verb} affected", affected, jobs)
     # Seeded jobs have revision 0, and every write adds 1.
-    left = deployment.sql(f"SELECT state, revision, count(*) FROM jobgate_jobs WHERE queue = '{verb}' GROUP BY 1, 2")
+    left = deployment.sql(f"SELECT state, revision, count(*) FROM jobgate_jobs WHERE queue = '{queue}' GROUP BY 1, 2")
     expect(f"the states and revisions after the {verb}", left, [("ready", 1, jobs)] if verb == "retry" else [])
-    table.add(f"{verb.capitalize()} of {jobs:,} failed jobs, each touched once", figure(seconds, " s"))
-    tails = (p99([reply.ms for reply in replies]) for replies in (during, before))
-    table.ratio("p99 of other calls, during against before", *tails, "at most", 2, " ms")
-    table.hold("Other calls that failed", sum(not r.ok for r in during), "exactly", 0, detail=f"of {len(during):,}")
+    return _Bulk(seconds, p99([reply.ms for reply in before]), p99([reply.ms for reply in during]), during)
+
+
+def _add_bulk(table: Targets, title: str, rounds: list[_Bulk]) -> None:
+    seconds, before, during, replies = zip(*rounds, strict=True)
+    table.add(title, figure(median(seconds), " s"))
+    detail = f"{spread(during)} against {spread(before)} ms"
+    table.hold("p99 of other calls, during against before", median(during) / median(before), "at most", 2, "x", detail)
+    failed = sum(not reply.ok for some in replies for reply in some)
+    table.hold("Other calls that failed", failed, "exactly", 0, detail=f"of {sum(map(len, replies)):,}")
 
 
 def measure(rig: Rig, engine: str) -> Iterator[Table]:
     options = rig.options
-    failed, succeeded = options.count(100_000), options.count(800_000)
+    failed = options.count(100_000)
+    queues = {verb: [f"{verb}{n}" for n in range(options.rounds)] for verb in ("retry", "purge")}
+    stocks = [Stock(queue, "failed", failed) for some in queues.values() for queue in some]
+    stocks.append(Stock("mail", "succeeded", max(failed, options.count(1_000_000) - failed * len(stocks))))
     with rig.deployment(engine) as deployment:
         # The failures are the oldest, so a listing of the newest first cannot come on them by luck.
-        stocks = Stock("retry", "failed", failed), Stock("purge", "failed", failed)
-        seed(deployment, *stocks, Stock("mail", "succeeded", succeeded))
+        seed(deployment, *stocks)
         client, driver = deployment.client(), deployment.driver("mail")
-        table = Targets(f"operators: reads with {2 * failed + succeeded:,} jobs stored, on {LABELS[engine]}")
+        table = Targets(f"operators: reads with {sum(s.jobs for s in stocks):,} jobs stored, on {LABELS[engine]}")
         for name, path in _READS.items():
             times = rig.run(_read(client, path, 10 * options.rounds))
             table.hold(name, median(times), "under", 200, " ms", f"worst {figure(max(times))}")
@@ -90,6 +107,7 @@ def measure(rig: Rig, engine: str) -> Iterator[Table]:
         yield table
         rate = min(100, options.count(100, 5))
         table = Targets(f"operators: bulk calls beside {rate} other calls a second, on {LABELS[engine]}")
-        _bulk(rig, deployment, "retry", failed, rate, table)
-        _bulk(rig, deployment, "purge", failed, rate, table, reason="A benchmark")
+        for verb, some in queues.items():
+            rounds = [_bulk(rig, deployment, verb, queue, failed, rate) for queue in some]
+            _add_bulk(table, f"{verb.capitalize()} of {failed:,} failed jobs, each touched once", rounds)
         yield table

@@ -16,7 +16,8 @@ from bench.report import Table, Targets, figure, latencies
 from bench.rig import Deployment, Rig
 from bench.sections.parked import answered, parked
 from bench.work import expect
-from tests.support.servers import Redis, eventually
+from tests.support.processes import eventually
+from tests.support.redis_server import Redis
 
 Pair = tuple[Deployment, Deployment]
 # A look for work asks the tallies about named queues, or claims jobs.

@@ -14,7 +14,7 @@ from bench.report import Table, Targets, figure
 from bench.rig import Rig
 from bench.turns import Cycle, Turns, jobgate_on, jobgate_turn, warm_up_for
 from tests.support.gateway import ROOT_KEY
-from tests.support.servers import Server
+from tests.support.processes import Server
 
 _CONNECTIONS = 64
 _EMPTY = "An empty typed FastAPI route"

@@ -1,6 +1,6 @@
 """Which workers are there."""
 
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 NEEDS_A_WORKER = {"type": "t", "require_worker": True}
 

@@ -1,6 +1,6 @@
 """Queue settings, counts, pausing and retention."""
 
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 RETRY = {"initial_seconds": 5, "factor": 2, "max_seconds": 3600, "jitter": 0.2, "priority": None}
 

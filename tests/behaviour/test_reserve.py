@@ -4,7 +4,7 @@ import json
 import socket
 
 from tests.support.api import in_background
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 
 def test_a_poll_that_finds_nothing_ends_empty_and_makes_no_queue(api):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.client.support import AWKWARD, JOBGATE, finish, one_engine
-from tests.support.servers import free_port
+from tests.support.processes import free_port
 
 pytestmark = one_engine
 JSON = ("--format", "json")
@@ -71,11 +71,13 @@ def test_a_key_is_printed_alone_and_works_until_it_is_revoked(jobgate, api, monk
     assert "JOBGATE_KEY" in jobgate("queues", code=1).err
 
 
-def test_a_schedule_keeps_its_job_through_a_pause(jobgate, api):
+def test_a_schedule_keeps_its_job_through_a_pause_even_when_its_payload_is_hidden(jobgate, api):
     assert "cron" in jobgate("schedules", "set", "daily", "61 * * * *", "t", code=1).err
     jobgate("schedules", "set", "daily", "0 7 1 1 *", "t", AWKWARD, "--timezone", "Europe/Paris", "--queue", "q")
+    api.put("/v1/types/t", {"sensitive": True})
     assert jobgate("schedules", "pause", "daily", *JSON).json["paused"] is True
     jobgate("schedules", "resume", "daily")
+    api.put("/v1/types/t", {"sensitive": False})
     assert "-01-01T06:00:00" in jobgate("schedules", "list").out
     assert AWKWARD in jobgate("jobs", "show", jobgate("schedules", "run", "daily").out.strip()).out
     jobgate("schedules", "delete", "daily")

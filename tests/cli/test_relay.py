@@ -6,7 +6,7 @@ import pytest
 
 from jobgate.relay.outbox import definition
 from tests.client.support import JOBGATE, finish, one_engine
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 DIGITS = '{"zz": 9007199254740993, "a": 1.0, "s": "😀"}'
 DRAIN = (*JOBGATE, "relay", "--stop-when-empty")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.client.support import AWKWARD, JOBGATE, enqueue_text, finish, one_engine
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 pytestmark = one_engine
 TASKS = """

@@ -13,7 +13,7 @@ import pytest
 
 from jobgate.client import Client
 from tests.support.api import in_background
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 # The library and the commands speak only HTTP, so one engine behind the gateway is enough.
 one_engine = pytest.mark.engines("sqlite")

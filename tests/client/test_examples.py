@@ -5,7 +5,7 @@ import pytest
 
 from tests.client.support import JOBGATE, finish, one_engine
 from tests.support.api import ROOT
-from tests.support.servers import program
+from tests.support.processes import program
 
 pytestmark = one_engine
 EXAMPLES = ROOT / "examples"

@@ -23,7 +23,7 @@ from jobgate.client import (
     job,
 )
 from tests.client.support import AWKWARD, finish, one_engine, running
-from tests.support.servers import eventually, free_port
+from tests.support.processes import eventually, free_port
 
 pytestmark = one_engine
 

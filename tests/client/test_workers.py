@@ -6,7 +6,7 @@ import pytest
 
 from jobgate.client import ApiError, Unreachable, Worker
 from tests.client.support import one_engine, running
-from tests.support.servers import eventually, free_port
+from tests.support.processes import eventually, free_port
 
 pytestmark = one_engine
 

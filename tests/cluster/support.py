@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 from tests.support.gateway import Gateway
-from tests.support.servers import Redis, SQLite, eventually
+from tests.support.processes import eventually
+from tests.support.redis_server import Redis
+from tests.support.servers import SQLite
 
 OUT, BACK = "Redis is out of use; falling back to SQL", "Redis is back in use"
 _NEVER_LOOKS = """

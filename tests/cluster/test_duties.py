@@ -6,7 +6,7 @@ import pytest
 
 from tests.cluster.support import hands_over, transport
 from tests.support.api import Api, in_background
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 
 def by_a_batch(api):

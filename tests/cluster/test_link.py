@@ -12,7 +12,7 @@ from jobgate.signals.redis_url import connector
 from jobgate.signals.shared_cache import SharedCache
 from tests.cluster.links import linked, now, until, why_out_of_use
 from tests.support.proxy import Proxy
-from tests.support.servers import Redis
+from tests.support.redis_server import Redis
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from tests.cluster.support import BACK, OUT, hands_over, redis_log, transport, wait_for_transport
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 OUTAGES = {
     "dead": (lambda redis: redis.kill(), lambda redis: redis.start()),

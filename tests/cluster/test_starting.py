@@ -11,7 +11,7 @@ import pytest
 
 from tests.cluster.support import hands_over
 from tests.support.gateway import Gateway, environment
-from tests.support.servers import alive, eventually
+from tests.support.processes import alive, eventually
 
 
 def jobgate(url, *arguments):

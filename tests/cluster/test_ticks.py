@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 
 def test_three_gateways_one_restarted_across_a_tick_make_one_job_per_tick(api, other_api, gateway, start_gateway):

@@ -6,7 +6,8 @@ import pytest
 
 from tests.cluster.links import why_out_of_use
 from tests.cluster.support import BACK, OUT, GatewayThatNeverLooks, hands_over, redis_log, wait_for_transport
-from tests.support.servers import Redis, eventually, free_port, program
+from tests.support.processes import eventually, free_port, program
+from tests.support.redis_server import Redis
 
 
 class TlsRedis(Redis):

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.servers import Server, program
+from tests.support.processes import Server, program
 
 pytestmark = pytest.mark.engines("sqlite")  # the dashboard sees only the API
 SECTIONS = ("", "queues", "failed", "jobs", "workers", "types", "schedules", "events")

@@ -6,7 +6,8 @@ import threading
 import time
 
 from tests.faults.actors import LEASE_SECONDS
-from tests.support.servers import SQLite, eventually
+from tests.support.processes import eventually
+from tests.support.servers import SQLite
 
 _PATIENCE = 120
 # Its small cache makes it write the uncommitted deletion to the log, where the next writer must ignore it.

@@ -14,8 +14,10 @@ from tests.faults.actors import LIMITS, Plan
 from tests.faults.history import Enqueue, Fault, History, Reserve, Settle
 from tests.support.api import ROOT
 from tests.support.gateway import Gateway
+from tests.support.processes import Server, eventually
 from tests.support.proxy import Proxy
-from tests.support.servers import ENGINES, Redis, Server, eventually
+from tests.support.redis_server import Redis
+from tests.support.servers import ENGINES
 
 _PATIENCE = 120
 _STUCK_SECONDS = 30

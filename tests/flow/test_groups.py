@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.support.operating import at_once, ids_of, moment, pointers
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.support.operating import at_once, ids_of
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 
 def rush(api, other_api, **fields):

@@ -8,7 +8,7 @@ import pytest
 
 from jobgate.rules.times import from_datetime
 from tests.support.operating import events, pages, pointers
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 EVERY_SECOND, YEARLY = "* * * * * *", "0 0 1 1 *"
 
@@ -107,7 +107,7 @@ def test_a_paused_schedule_makes_nothing_but_can_be_run_by_hand_and_resumes_with
     eventually(lambda: len(ticks(api, "clock")) >= 2, every=0.2)
     assert ticks(api) == []
     by_hand = api.job(api.post("/v1/schedules/s/run")["id"])["metadata"]["scheduled_for"]
-    put(api, cron=EVERY_SECOND, missed="all")
+    assert api.post("/v1/schedules/s/resume")["paused"] is False
     eventually(lambda: len(ticks(api)) >= 2, every=0.2)
     assert min(ticks(api)) == by_hand
 
@@ -152,7 +152,8 @@ def test_a_tick_whose_job_is_refused_becomes_an_event_and_stops_no_schedule(api,
 def test_a_schedule_can_be_paused_but_not_resumed_while_its_job_would_be_refused(api):
     put(api)
     api.put("/v1/types/t/versions/1", {"status": "draining"})
-    assert put(api, paused=True)["paused"]
+    assert put(api, paused=True)["paused"] and api.post("/v1/schedules/s/pause")["paused"]
+    api.refused("version_closed", "POST", "/v1/schedules/s/resume")
     api.refused("version_closed", "PUT", "/v1/schedules/s", {"cron": YEARLY, "job": {"type": "t"}})
 
 

@@ -6,7 +6,7 @@ import sqlite3
 import subprocess
 import sys
 
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 
 def test_logs_are_json_with_no_line_per_request_and_a_fault_names_its_request(start_gateway, sqlite_url):

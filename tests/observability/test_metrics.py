@@ -12,7 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from jobgate.api.metrics import JOB_BOUNDS, MOST_QUEUES, _add_times
 from tests.support.api import ROOT, Api
 from tests.support.gateway import Gateway
-from tests.support.servers import PostgreSQL, eventually, program
+from tests.support.processes import eventually, program
+from tests.support.servers import PostgreSQL
 
 METRICS_KEY = "metrics-key-for-the-test-suite"
 

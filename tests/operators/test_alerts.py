@@ -7,7 +7,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from jobgate.rules import alerts
 from tests.support.operating import Receiver, events, failed_job, failed_jobs, heartbeat
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 SECRET = "whsec_" + base64.b64encode(b"a signing key of good length").decode()
 

@@ -4,7 +4,7 @@ import json
 
 from tests.support.api import in_background
 from tests.support.operating import at_once, events, failed_job, failed_jobs, moment, pages
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 
 def test_a_failure_for_good_is_an_event_with_no_payload_or_error_text(api):

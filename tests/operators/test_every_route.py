@@ -80,6 +80,8 @@ ROUTES = {
     "GET /v1/schedules/{name}": Expected(READ, 403, 404),
     "PUT /v1/schedules/{name}": Expected(ADMIN, 403, 200, SCHEDULE | {"job": JOB | {"queue": "mine"}}),
     "DELETE /v1/schedules/{name}": Expected(ADMIN, 403, 404),
+    "POST /v1/schedules/{name}/pause": Expected(OPERATE, 403, 404),
+    "POST /v1/schedules/{name}/resume": Expected(OPERATE, 403, 404),
     "POST /v1/schedules/{name}/run": Expected(ADMIN, 403, 404),
 }
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.api import Api, in_background
 from tests.support.operating import failed_job, ids_of, pages
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 
 def test_a_key_is_shown_once_stored_as_a_hash_and_works_at_once_on_every_gateway(api, other_api, server, gateway):

@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from tests.support.gateway import Gateway, environment
-from tests.support.servers import SQLite, eventually, free_port
+from tests.support.processes import eventually, free_port
+from tests.support.servers import SQLite
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from tests.support.operating import (
     moment,
     pointers,
 )
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 ALL = {"all": True}
 PURGE_ALL = ALL | {"reason": "test data"}

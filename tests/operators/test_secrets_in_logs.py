@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.api import Api
 from tests.support.operating import Receiver
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 SIGNING = base64.b64encode(b"a signing key of good length").decode()
 

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 STATS = "/v1/queues/default/stats"
 

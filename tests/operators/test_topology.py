@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.operating import failed_job, heartbeat, pages
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 ERRORS = {"missing_worker", "duplicate_worker_id", "queue_is_job_type", "unreadable_jobs"}
 

@@ -6,7 +6,8 @@ import uuid
 import pytest
 
 from tests.support.gateway import Gateway
-from tests.support.servers import SQLite, eventually
+from tests.support.processes import eventually
+from tests.support.servers import SQLite
 from tests.support.sockets import KEY, Wire, post
 
 HEALTH = b"GET /healthz HTTP/1.1\r\n\r\n"

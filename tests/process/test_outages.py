@@ -10,8 +10,9 @@ import httpx
 import pytest
 
 from tests.support.api import in_background
+from tests.support.processes import eventually
 from tests.support.proxy import Proxy
-from tests.support.servers import ENGINES, eventually
+from tests.support.servers import ENGINES
 from tests.support.store import Store
 
 SERVERS = pytest.mark.engines("postgresql", "mysql")

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.api import in_background
 from tests.support.gateway import Gateway
-from tests.support.servers import SQLite, eventually
+from tests.support.processes import eventually
+from tests.support.servers import SQLite
 from tests.support.sockets import KEY, Wire
 
 HALF_A_HEAD = b"POST /v1/jobs HTTP/1.1\r\nHost: loc"

@@ -8,7 +8,8 @@ import pytest
 
 from jobgate.rules.errors import StartupError
 from tests.support.gateway import environment
-from tests.support.servers import MariaDB, PostgreSQL, free_port, program
+from tests.support.processes import free_port, program
+from tests.support.servers import MariaDB, PostgreSQL
 from tests.support.store import Store
 
 

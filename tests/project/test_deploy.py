@@ -11,7 +11,7 @@ import pytest
 
 from jobgate.service.settings import Settings
 from tests.support.api import ROOT, Api
-from tests.support.servers import Server, eventually, program
+from tests.support.processes import Server, eventually, program
 
 
 class Nginx(Server):

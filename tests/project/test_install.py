@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.api import ROOT
 from tests.support.gateway import Gateway
-from tests.support.servers import program
+from tests.support.processes import program
 
 
 @pytest.mark.timeout(900)

@@ -7,7 +7,7 @@ import asyncpg
 import pytest
 
 from jobgate.rules.filters import JobFilter
-from jobgate.store import search, timers
+from jobgate.store import retention, search, timers
 from jobgate.wire.operations import Conditions
 from jobgate.wire.work import Ack, Fail
 from tests.support.store import Store
@@ -67,6 +67,32 @@ def test_a_claim_does_not_read_the_jobs_that_it_cannot_take_or_does_not_need(sto
     for work in (store.settle_work((jobs[0].id, Ack(lease_token=jobs[0].lease_token))), timers.upcoming):
         measured(store, timers.upcoming)
         assert 0 < measured(store, work)[1] < BACKLOG / 10
+
+
+def test_a_claim_reads_only_the_front_of_a_burst_into_a_table_that_was_analysed_empty(store, server, engine):
+    server.sql("ANALYZE TABLE jobgate_jobs" if engine == "mysql" else "ANALYZE jobgate_jobs", store.url)
+    assert store.reserve() == []
+    store.enqueue(*[{}] * BACKLOG)
+    jobs, rows = measured(store, store.reserve_work())
+    assert len(jobs) == 1 and 0 < rows < BACKLOG / 10
+
+
+def test_a_worker_that_accepts_all_of_many_kinds_reads_no_more_than_one_that_names_none(store):
+    kinds = frozenset((f"t{n}", 1) for n in range(20))
+    store.enqueue(*[{"type": name} for name, _ in kinds] * 100)
+    (_, usual), (jobs, rows) = (measured(store, store.reserve_work(50, accepts=accepts)) for accepts in (None, kinds))
+    assert len(jobs) == 50 and 0 < rows < 2 * usual
+
+
+def test_pruning_does_not_read_the_finished_jobs_that_it_keeps(store):
+    store.enqueue({})
+    ack(store, store.reserve())
+    store.pass_time(3000)
+    store.enqueue(*[{}] * BACKLOG)
+    ack(store, store.reserve(BACKLOG))
+    store.pass_time(1000)
+    pruned, rows = measured(store, partial(retention.prune_jobs, queue=(store.tenant, "default"), state="succeeded"))
+    assert pruned == 1 and 0 < rows < BACKLOG / 10
 
 
 @pytest.mark.engines("postgresql")

@@ -9,7 +9,8 @@ from jobgate.store import schema, tallies
 from jobgate.store.migrate import VERSION_TABLE
 
 
-def test_the_migrations_make_exactly_the_declared_tables(store):
+@pytest.mark.filterwarnings("ignore:autogenerate skipping metadata-specified expression")  # only PostgreSQL has those
+def test_the_migrations_make_exactly_the_declared_tables(store, engine):
     def same_type(context, found, declared, found_type, declared_type):
         spelled = {
             t.compile(context.dialect).upper().replace("INTEGER", "INT").replace("BOOL", "TINYINT")
@@ -17,8 +18,11 @@ def test_the_migrations_make_exactly_the_declared_tables(store):
         }
         return False if len(spelled) == 1 else None
 
+    def on_this_engine(part, name, kind, reflected, other):
+        return engine in part.info.get("engines", [engine])
+
     def differences(tx):
-        options = {"version_table": VERSION_TABLE, "compare_type": same_type}
+        options = {"version_table": VERSION_TABLE, "compare_type": same_type, "include_object": on_this_engine}
         return compare_metadata(MigrationContext.configure(tx.connection, opts=options), schema.tables)
 
     assert store.read(differences) == []
@@ -27,7 +31,8 @@ def test_the_migrations_make_exactly_the_declared_tables(store):
 @pytest.mark.engines("sqlite")
 def test_the_migrations_give_each_partial_index_its_declared_condition(store):
     found = store.read(lambda tx: inspect(tx.connection).get_indexes(schema.jobs.name))
-    declared = {index.name: str(index.dialect_options["sqlite"]["where"]) for index in schema.jobs.indexes}
+    indexes = [index for index in schema.jobs.indexes if "sqlite" in index.info.get("engines", ["sqlite"])]
+    declared = {index.name: str(index.dialect_options["sqlite"]["where"]) for index in indexes}
     assert {index["name"]: str(index["dialect_options"]["sqlite_where"]) for index in found} == declared
 
 

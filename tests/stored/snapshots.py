@@ -14,7 +14,8 @@ from alembic.script import ScriptDirectory
 
 from jobgate.store.migrate import alembic_config
 from tests.support.gateway import Gateway
-from tests.support.servers import ENGINES, program
+from tests.support.processes import program
+from tests.support.servers import ENGINES
 
 HERE = Path(__file__).parent
 TENANT = "shop"

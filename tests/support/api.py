@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jsonschema_rs
 
-from tests.support.servers import eventually
+from tests.support.processes import eventually
 
 ROOT = Path(__file__).parents[2]
 _threads = ThreadPoolExecutor(300)

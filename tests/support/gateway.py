@@ -12,7 +12,7 @@ import uuid
 import httpx
 
 from tests.support.api import Api
-from tests.support.servers import eventually, free_port
+from tests.support.processes import eventually, free_port
 
 ROOT_KEY = "root-key-for-the-test-suite"
 

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 
-from tests.support.servers import free_port
+from tests.support.processes import free_port
 
 
 class Proxy:

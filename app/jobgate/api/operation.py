@@ -17,6 +17,7 @@ from starlette.routing import compile_path
 from jobgate.api import reading
 from jobgate.api.messages import invalid
 from jobgate.api.metrics import Metrics
+from jobgate.api.queries import read_query
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Code, Problem
 from jobgate.service.gateway import Gateway
@@ -67,7 +68,7 @@ class Operation:
 
     @cached_property
     def _no_query(self) -> Any:
-        return reading.read_query(self.inputs.get("query"), b"")
+        return read_query(self.inputs.get("query"), b"")
 
     def authorize(self, caller: Caller) -> None:
         if self.needs in ("root", "metrics") and not caller.root:
@@ -85,7 +86,7 @@ class Operation:
                 arguments[name] = self._path_parts[name].validate_python(text)
             except ValidationError as errors:
                 raise invalid(errors, name=name) from None
-        parsed = reading.read_query(self.inputs.get("query"), query) if query else self._no_query
+        parsed = read_query(self.inputs.get("query"), query) if query else self._no_query
         if "query" in self.inputs:
             arguments["query"] = parsed
         if "body" in self.inputs:

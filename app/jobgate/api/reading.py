@@ -1,4 +1,4 @@
-"""From a request's bytes to its model.
+"""From a request's body to its model.
 
 The body is split along the model, so that data such as a payload is sliced out as text and never decoded. On the way,
 what other languages really send is read as it was meant.
@@ -8,23 +8,19 @@ import codecs
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cache
 from types import GenericAlias
-from typing import Any, TypeVar, cast, get_args, get_origin
-from urllib.parse import parse_qsl
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import Raw
 from pydantic import ValidationError
-from pydantic.fields import FieldInfo
 
 from jobgate.api import plain
+from jobgate.api.fields import Field, is_zero, plan_of
 from jobgate.api.messages import invalid, unknown_name
 from jobgate.rules import documents
 from jobgate.rules.errors import Problem, at
-from jobgate.wire.fields import KIB, MAX_JOBS, Request, StandsAlone, Verbatim
-from jobgate.wire.operations import Conditions
+from jobgate.wire.fields import KIB, MAX_JOBS, Request
 from jobgate.wire.work import ErrorReport, Fail, Reserve, Settle
 
 M = TypeVar("M", bound=Request)
@@ -32,7 +28,6 @@ M = TypeVar("M", bound=Request)
 _LARGE = 256 * KIB  # above this, a container is checked for a flood of tiny members before it is split
 _LONGEST_PLAIN_CONTAINER = 1024 * KIB
 _LIMITS = {"progress": 16 * KIB, "definition": 256 * KIB}
-_ZERO_TIME = "0001-01-01T00:00:00"
 _ESCAPE = re.compile(
     rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})|\\\\"
 )
@@ -52,43 +47,6 @@ class RefusedItem:
 
     id: str
     problem: Problem
-
-
-@dataclass(frozen=True, slots=True)
-class _Field:
-    required: bool
-    numeric: bool
-    timely: bool
-    is_list: bool
-    verbatim: str | None
-    model: type[Request] | None
-    stands_alone: bool
-
-
-def _types_in(annotation: Any) -> list[Any]:
-    return [get_origin(annotation) or annotation, *(found for arg in get_args(annotation) for found in _types_in(arg))]
-
-
-def _field(info: FieldInfo) -> _Field:
-    types = _types_in(info.annotation)
-    return _Field(
-        required=info.is_required(),
-        numeric=(int in types or float in types) and str not in types,
-        timely=datetime in types,
-        is_list=list in types,
-        verbatim=next((mark.kind for mark in info.metadata if isinstance(mark, Verbatim)), None),
-        model=next((kind for kind in types if isinstance(kind, type) and issubclass(kind, Request)), None),
-        stands_alone=StandsAlone in info.metadata,
-    )
-
-
-@cache
-def _plan(model: type[Request]) -> tuple[dict[str, _Field], Callable[[Any], Any], Callable[[Any], Any]]:
-    """The model's fields, its validator, and a decoder that stops at the first unknown field."""
-    model.model_rebuild()
-    fields = {info.alias or name: _field(info) for name, info in model.model_fields.items()}
-    strict = msgspec.defstruct("Known", [(name, Raw, None) for name in fields], forbid_unknown_fields=True)
-    return fields, model.__pydantic_validator__.validate_python, msgspec.json.Decoder(strict).decode
 
 
 def _malformed(cause: str) -> Problem:
@@ -143,7 +101,7 @@ class _Reader:
         self._original = original
 
     def model(self, model: type[Request], raw: Raw) -> Any:
-        fields, validate, strict = _plan(model)
+        fields, validate, strict = plan_of(model)
         zero_is_absent = model.zero_is_absent
         values = {}
         for name, member in self._split(raw, fields, strict).items():
@@ -156,7 +114,7 @@ class _Reader:
                 values[name] = self.document(name, field.verbatim, member)
                 continue
             value = self._nested(name, field, member) if field.model else _plain(name, field, member)
-            if not (zero_is_absent and not field.required and _is_zero(field, value)):
+            if not (zero_is_absent and not field.required and is_zero(field, value)):
                 values[name] = value
         try:
             return validate(values)
@@ -167,7 +125,7 @@ class _Reader:
         if (b"?" in (text := bytes(member)) or b"\\ufffd" in text) and text not in body:
             raise problem
 
-    def _split(self, raw: Raw, fields: dict[str, _Field], strict: Callable[[Any], Any]) -> dict[str, Raw]:
+    def _split(self, raw: Raw, fields: dict[str, Field], strict: Callable[[Any], Any]) -> dict[str, Raw]:
         try:
             if len(raw) > _LARGE:
                 strict(raw)
@@ -185,7 +143,7 @@ class _Reader:
         text = documents.as_text(name, bytes(raw), _LIMITS.get(kind, self._payload_limit))
         return None if kind == "definition" and text == "null" else text
 
-    def _nested(self, name: str, field: _Field, raw: Raw) -> Any:
+    def _nested(self, name: str, field: Field, raw: Raw) -> Any:
         assert field.model
         opening = memoryview(raw)[0]
         if field.is_list and opening == ord("["):
@@ -203,7 +161,7 @@ class _Reader:
         except Problem as problem:
             raise problem.under(f"/{name}") from None
 
-    def _item(self, name: str, index: int, field: _Field, raw: Raw) -> Any:
+    def _item(self, name: str, index: int, field: Field, raw: Raw) -> Any:
         assert field.model
         if index == MAX_JOBS:
             raise at(f"/{name}", f"{name} must have at most {MAX_JOBS} items.")
@@ -230,7 +188,7 @@ def _is_empty_list(raw: Raw) -> bool:
     return len(raw) < 100 and bytes(raw).translate(None, b" \t\r\n") == b"[]"
 
 
-def _plain(name: str, field: _Field, raw: Raw) -> Any:
+def _plain(name: str, field: Field, raw: Raw) -> Any:
     if len(raw) > _LONGEST_PLAIN_CONTAINER and memoryview(raw)[0] != ord('"'):
         raise at(f"/{name}", f"{name} is {len(raw)} bytes, far more than it can validly hold.", "too_large")
     try:
@@ -240,39 +198,3 @@ def _plain(name: str, field: _Field, raw: Raw) -> Any:
     if field.numeric and (type(value) is bool or (type(value) is list and bool in map(type, value))):
         raise at(f"/{name}", f"{name} must be a number, not true or false.")
     return value
-
-
-def _is_zero(field: _Field, value: Any) -> bool:
-    if type(value) is str:
-        return not value or (field.numeric and value in ("0", "0.0")) or (field.timely and value.startswith(_ZERO_TIME))
-    return value is None or value == [] or (value == 0 and value is not False)
-
-
-def read_query(model: type[M] | None, query: bytes) -> Any:
-    try:
-        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict", max_num_fields=1000)
-    except ValueError:
-        raise Problem(
-            "invalid_request", "The query is not percent-encoded UTF-8, or has too many parameters."
-        ) from None
-    fields, validate, _ = _plan(model or Request)
-    filters = model is not None and issubclass(model, Conditions)
-    values: dict[str, Any] = {}
-    for name, text in pairs:
-        field = fields.get(name.removesuffix("[]"))
-        if field is None and not (filters and name.startswith("metadata.")):
-            raise unknown_name("query parameter", name, [*fields, *(["metadata.<key>"] if filters else [])], "")
-        if not text and filters and (field is None or name in Conditions.model_fields):
-            raise at(f"/{name}", f"{name} is empty, which would match every job; give a value or leave it out.")
-        if field and field.is_list:
-            values.setdefault(name.removesuffix("[]"), []).extend(text.split(","))
-        elif name in values:
-            raise at(f"/{name}", f"{name} is given twice; give it once.")
-        elif field and name in ("dry_run", "fresh") and not text:
-            values[name] = True
-        elif text and not (field and model and model.zero_is_absent and _is_zero(field, text)):
-            values[name] = text
-    try:
-        return validate(values)
-    except ValidationError as errors:
-        raise invalid(errors, model) from None

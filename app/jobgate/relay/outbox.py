@@ -76,13 +76,15 @@ class Outbox:
 
         def transact() -> T:
             nonlocal connected
-            with dialect.connect(writes) as connection:
-                connected = True
+            connection, connected = dialect.connect(writes), True
+            try:
                 if self._sqlite and writes:
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 result = work(connection)
                 connection.commit()
                 return result
+            finally:
+                dialect.release(connection)
 
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):

@@ -1,8 +1,9 @@
 """Who is working: what this gateway has seen, merged with what the others have put in Redis and SQL."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from jobgate.store.claims import Claim
 from jobgate.store.database import Database
 from jobgate.store.transaction import Tx
 
-_BATCH = 500
+_BATCH, _RENEWED_AT_ONCE = 500, 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -134,7 +135,7 @@ class Presence:
         now, third = self._database.now(), self._timeout // 3
         if now >= self._next_round:
             self._next_round, everything = now + third, True
-            self._go_round(now)
+            await self._renew(self._go_round(now), now)
         due = set(self._new)
         settled_at = {}
         if everything or now >= self._next_store:
@@ -162,14 +163,27 @@ class Presence:
             if self._settled_at.get(instance) == at:
                 del self._settled_at[instance]
 
-    def _go_round(self, now: int) -> None:
-        """Renews those with a poll parked, in SQL alone, and forgets those who have been silent for long."""
+    def _go_round(self, now: int) -> dict[str, list[Seen]]:
+        """Forgets those who have been silent for long. Returns, by tenant, those who have only sat in a poll."""
+        parked: dict[str, list[Seen]] = defaultdict(list)
         for instance, known in list(self._seen.items()):
             for signature, seen in list(known.items()):
                 if seen.polls:
                     seen.sighting.polled_at = seen.sighting.seen_at = now
-                    self._unstored.add(seen)
+                    if seen not in self._unstored:
+                        parked[instance[0]].append(seen)
                 elif seen.sighting.seen_at < now - self._timeout and seen not in self._unstored:
                     del known[signature]
             if not known:
                 del self._seen[instance]
+        return parked
+
+    async def _renew(self, parked: dict[str, list[Seen]], now: int) -> None:
+        """In SQL alone, and by the thousand: there may be very many, and only their times have changed."""
+        for tenant, every in parked.items():
+            every.sort(key=lambda seen: seen.sighting.signature)  # the order in which their rows are always locked
+            for start in range(0, len(every), _RENEWED_AT_ONCE):
+                some = every[start : start + _RENEWED_AT_ONCE]
+                signatures = [seen.sighting.signature for seen in some]
+                if not await self._database.write(partial(workers.renew, tenant=tenant, signatures=signatures, at=now)):
+                    self._unstored.update(some)

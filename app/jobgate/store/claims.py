@@ -86,12 +86,16 @@ def _serve(
         wanted = min(wanted, limits.allowance(tx, queue, stock.reserved).jobs)
     if not wanted:
         return 0
-    only = None if accepts is None else kinds
+    # Merging the fronts of several kinds reads each of them, and is needless where the worker takes all there is.
+    takes_all = accepts is None or 1 < len(kinds) == sum(count > 0 for count in stock.ready.values())
+    only = None if takes_all else kinds
     start = HEAD if tx.careful else positions.start(queue, accepts)
     found = ready.lock_front(tx, queue, only, start, wanted)
     if len(found) < min(wanted, len(hands)) and start != HEAD:
         start = HEAD
         found = ready.lock_front(tx, queue, only, start, wanted)
+    if takes_all and accepts is not None:  # another kind may have arrived since the count
+        found = [job for job in found if takes(accepts, (job.type, job.version))]
     dealt, size = _deal(found, hands, budget)
     if not dealt:
         return 0

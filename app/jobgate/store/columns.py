@@ -11,6 +11,7 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Dialect,
+    Select,
     String,
     Text,
     bindparam,
@@ -28,6 +29,7 @@ from sqlalchemy.types import NullType, TypeDecorator, TypeEngine, UserDefinedTyp
 from jobgate.rules.job import STATES
 
 Micros = BigInteger
+Query = Select[*tuple[Any, ...]]
 
 
 def name_type(length: int) -> TypeEngine[str]:
@@ -105,10 +107,10 @@ def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> st
     return forms[compiler.dialect.name].format(column, listed)
 
 
-def hashed(tenant: Any, queue: Any, name: Any = None, version: Any = None) -> ColumnElement[int]:
+def _hashed(tenant: Any, queue: Any, name: Any = None, version: Any = None) -> ColumnElement[int]:
     """One number for a queue, or for a state or a kind within it. PostgreSQL only.
 
-    An index that leads with this is written about a third faster than one that leads with the names. The function is
+    An index that leads with this is cheaper to write than one that leads with the names. The function is
     the one behind hash partitioning, so its results never change.
     """
     seed = func.hashtextextended(queue, func.hashtextextended(tenant, literal_column("0")), type_=BigInteger)
@@ -123,11 +125,11 @@ class _SameHash(FunctionElement[bool]):
 
 
 def all_equal(*pairs: tuple[Any, Any]) -> list[ColumnElement[bool]]:
-    """Conditions on the columns that lead a hashed index, each with its value, in the order that `hashed` takes."""
+    """Conditions on the columns that lead a hashed index, each with its value, in the order that `_hashed` takes."""
     columns, values = zip(*pairs, strict=True)
     return [
         *(column == value for column, value in pairs),
-        _SameHash(hashed(*columns), hashed(*values)).as_comparison(1, 2),
+        _SameHash(_hashed(*columns), _hashed(*values)).as_comparison(1, 2),
     ]
 
 

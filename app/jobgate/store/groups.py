@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from sqlalchemy import Select, bindparam, select
+from sqlalchemy import bindparam, select
 
 from jobgate.rules import transitions
 from jobgate.rules.job import UNFINISHED, WAITING, Job, QueueId
+from jobgate.store.columns import Query
 from jobgate.store.locks import lock_groups
 from jobgate.store.rows import FIELDS, by_index, load
 from jobgate.store.schema import jobs
@@ -35,11 +36,11 @@ class _Change:
         self.waiting: list[Job] = []
 
 
-def _first(dialect: object, group_key: Any) -> Select[*tuple[Any, ...]]:
+def _first(dialect: object, group_key: Any) -> Query:
     return _MEMBERS.where(jobs.c.group_key == group_key).order_by(jobs.c.group_position).limit(bindparam("limit"))
 
 
-def _last(dialect: object, group_key: Any) -> Select[*tuple[Any, ...]]:
+def _last(dialect: object, group_key: Any) -> Query:
     return _MEMBERS.where(jobs.c.group_key == group_key).order_by(jobs.c.group_position.desc()).limit(1)
 
 

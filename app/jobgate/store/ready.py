@@ -6,17 +6,15 @@ from itertools import starmap
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Executable, Select, bindparam, case, literal_column, or_, select
+from sqlalchemy import Executable, bindparam, case, literal_column, or_, select
 
 from jobgate.rules.job import Kind, QueueId
-from jobgate.store.columns import all_equal, among, parameter, state_is
+from jobgate.store.columns import Query, all_equal, among, parameter, state_is
 from jobgate.store.dialects import Dialect
 from jobgate.store.positions import Position
 from jobgate.store.rows import by_index
 from jobgate.store.schema import jobs
 from jobgate.store.transaction import Tx
-
-Query = Select[*tuple[Any, ...]]
 
 
 class Ready(Struct, gc=False, order=True):

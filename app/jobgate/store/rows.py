@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Executable, Select, null, select
+from sqlalchemy import Executable, null, select
 
 from jobgate.rules.job import DOCUMENTS, Job
-from jobgate.store.columns import among
+from jobgate.store.columns import Query, among
 from jobgate.store.locks import lock_groups
 from jobgate.store.schema import jobs
 from jobgate.store.transaction import Tx
@@ -16,13 +16,13 @@ FIELDS = Job.__struct_fields__
 FOR_CHANGING = ("errors",)
 
 
-def select_jobs(documents: Collection[str]) -> Select[*tuple[Any, ...]]:
+def select_jobs(documents: Collection[str]) -> Query:
     """Every field of a Job in order, with NULL for the documents that are not wanted."""
     skipped = set(DOCUMENTS).difference(documents)
     return select(*(null().label(name) if name in skipped else jobs.c[name] for name in FIELDS))
 
 
-def by_index(query: Select[*tuple[Any, ...]], index: str) -> Select[*tuple[Any, ...]]:
+def by_index(query: Query, index: str) -> Query:
     """MySQL's optimiser is told which index to use; on PostgreSQL the planner's settings do that."""
     return query.with_hint(jobs, f"FORCE INDEX ({index if index == 'PRIMARY' else 'jobgate_jobs_' + index})", "mysql")
 

@@ -7,7 +7,7 @@ from jobgate.rules.cron import Schedule
 from jobgate.store.schema import schedules
 from jobgate.store.transaction import Tx
 
-_COLUMNS = [name for name in Schedule.__struct_fields__ if name not in ("tenant", "name")]
+_COLUMNS = tuple(name for name in Schedule.__struct_fields__ if name not in ("tenant", "name"))
 
 
 def of_tenant(tx: Tx, tenant: str) -> list[Schedule]:

@@ -22,14 +22,23 @@ def _required(name: str, type_: Any) -> Column[Any]:
     return Column(name, type_, nullable=False)
 
 
-def _partial(name: str, where: str, *columns: str, unique: bool = False) -> Index:
+def _partial(name: str, where: str, *columns: Any, unique: bool = False) -> Index:
     """MySQL has no partial indexes, so the columns alone must also lead a query straight to its rows."""
     return Index(f"jobgate_{name}", *columns, unique=unique, postgresql_where=text(where), sqlite_where=text(where))
 
 
+def _hashed(name: str, where: str, plain: tuple[str, ...], hashed: str, order: tuple[str, ...]) -> list[Index]:
+    """On PostgreSQL one number stands for the leading columns. See `columns.all_equal`."""
+    indexes = [_partial(name, where, *plain, *order), _partial(f"{name}_hashed", where, text(hashed), *order)]
+    indexes[0].info["engines"], indexes[1].info["engines"] = ("sqlite", "mysql"), ("postgresql",)
+    return indexes
+
+
+_QUEUE_HASH = "hashtextextended(queue, hashtextextended(tenant, 0::bigint))"
 NAME, TYPE, WORD, DIGEST = name_type(128), name_type(200), name_type(16), name_type(40)
 
-# rules/job.py explains the columns.
+# rules/job.py explains the columns. On PostgreSQL the table's pages are filled to 40% and the key's to 30%, which
+# leaves room beside a job for the versions that its hand-out and its ack write.
 jobs = _table(
     "jobs",
     _key("id", DIGEST),
@@ -70,16 +79,28 @@ jobs = _table(
     Column("result", document_type()),
     # `attempt >= 0` and `revision >= 0` are always true. Each kind of claim states only its own, so that no planner,
     # whatever its statistics, can serve it from the other's index.
-    _partial(
-        "jobs_ready", "state = 'ready' AND attempt >= 0", "tenant", "queue", "state", "neg_priority", "run_at", "id"
+    *_hashed(
+        "jobs_ready",
+        "state = 'ready' AND attempt >= 0",
+        plain=("tenant", "queue", "state"),
+        hashed=_QUEUE_HASH,
+        order=("neg_priority", "run_at", "id"),
     ),
-    _partial(
+    *_hashed(
         "jobs_ready_by_type",
         "state = 'ready' AND revision >= 0",
-        *("tenant", "queue", "type", "version", "state", "neg_priority", "run_at", "id"),
+        plain=("tenant", "queue", "type", "version", "state"),
+        hashed=f"hashtextextended(type, {_QUEUE_HASH} # version::bigint)",
+        order=("neg_priority", "run_at", "id"),
+    ),
+    *_hashed(
+        "jobs_finished",
+        "finished_at IS NOT NULL",
+        plain=("tenant", "queue", "state"),
+        hashed=f"hashtextextended(state, {_QUEUE_HASH})",
+        order=("finished_at",),
     ),
     _partial("jobs_due", "due_at IS NOT NULL", "state", "due_at"),
-    _partial("jobs_finished", "finished_at IS NOT NULL", "tenant", "queue", "state", "finished_at"),
     _partial(
         "jobs_set_aside",
         "state = 'delayed' OR state = 'blocked' OR state = 'failed' OR state = 'cancelled'",

@@ -72,12 +72,7 @@ def _in_id_order(tx: Tx, matching: JobFilter, after: str | None, limit: int, new
         walk = query.where(_of_tenant(matching), state_is(jobs.c.state, *states)).order_by(direction(jobs.c.id))
         return list(tx.rows(walk)) if states else []
     tx.dialect.begin_indexed_read(tx.connection)
-    if tx.dialect.name == "postgresql":
-        # Given one tenant, its planner may walk the primary key past every newer job. A list of one keeps the
-        # tenant in the order, which only the index provides.
-        query = query.where(among(jobs.c.tenant, "tenants", [matching.tenant])).order_by(direction(jobs.c.tenant))
-    else:
-        query = query.where(_of_tenant(matching))
+    query = tx.dialect.within_tenant(query, matching.tenant, direction)
     query = by_index(query.order_by(direction(jobs.c.id)), "set_aside")
     rows = [row for state in states for row in tx.rows(query.where(state_is(jobs.c.state, state)))]
     return sorted(rows, key=lambda row: row.id, reverse=newest)[:limit]

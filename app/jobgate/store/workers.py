@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, case, func, select, update
 
 from jobgate.rules.accepts import Accepts
 from jobgate.rules.presence import Sighting, WorkerKey
@@ -12,6 +12,11 @@ from jobgate.store.columns import among, state_is
 from jobgate.store.rows import by_index
 from jobgate.store.schema import jobs, workers
 from jobgate.store.transaction import Tx
+
+
+def _later(column: Any, moment: Any) -> Any:
+    return case((column > moment, column), else_=moment)
+
 
 _TIMES = ("called_at", "polled_at", "seen_at")
 _interests = msgspec.json.Decoder(tuple[tuple[str, ...], Accepts]).decode
@@ -24,6 +29,11 @@ _TOUCH = (
     update(workers)
     .where(*_THIS_WORKER, _THIS_INSTANCE, workers.c.seen_at < bindparam("at"))
     .values(seen_at=bindparam("at"))
+)
+_RENEW = (
+    update(workers)
+    .where(workers.c.tenant == bindparam("of_tenant"), among(workers.c.signature, "signatures"))
+    .values({name: _later(workers.c[name], bindparam("at")) for name in ("polled_at", "seen_at")})
 )
 _LEASES = by_index(
     select(jobs.c.worker_id, jobs.c.worker_instance, func.count())
@@ -41,6 +51,11 @@ def record(tx: Tx, sightings: Collection[Sighting], settled_at: Mapping[tuple[st
     if settled_at:
         names = ("of_tenant", "of_id", "of_instance")
         tx.run(_TOUCH, [dict(zip(names, key, strict=True), at=at) for key, at in sorted(settled_at.items())])
+
+
+def renew(tx: Tx, tenant: str, signatures: Collection[str], at: int) -> bool:
+    """Notes that these are still polling. False if any of them is not stored."""
+    return tx.run(_RENEW, {"of_tenant": tenant, "signatures": signatures, "at": at}).rowcount == len(signatures)
 
 
 def say_goodbye(tx: Tx, tenant: str, worker_id: str, instance: str | None, at: int) -> None:

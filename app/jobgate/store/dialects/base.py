@@ -12,7 +12,6 @@ from sqlalchemy import (
     Engine,
     Executable,
     FromClause,
-    Select,
     Table,
     bindparam,
     or_,
@@ -20,12 +19,13 @@ from sqlalchemy import (
     union_all,
 )
 
+from jobgate.store.columns import Query
 from jobgate.store.schema import jobs
 
 T = TypeVar("T")
 Columns = Mapping[str, Sequence[Any]]
 Names = tuple[str, ...]
-Keyed = Callable[..., Select[*tuple[Any, ...]]]
+Keyed = Callable[..., Query]
 Trouble = Literal["contention", "unavailable"]
 _MOST_BRANCHES = 32
 
@@ -112,11 +112,15 @@ class Dialect(ABC):
     def text_rows_parameters(self, names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, str]:
         raise NotImplementedError
 
-    def from_position(self, ready: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    def from_position(self, ready: Query) -> Query:
         """Skips the jobs of the priority `:neg_priority` that became ready before `:run_at`."""
         priority, wanted = jobs.c.neg_priority, bindparam("neg_priority", type_=jobs.c.neg_priority.type)
         same = (priority == wanted) & (jobs.c.run_at >= bindparam("run_at"))
         return ready.where(or_(priority < wanted, same, priority > wanted))
+
+    def within_tenant(self, query: Query, tenant: str, direction: Callable[[Any], Any]) -> Query:
+        """Narrows a query that is to follow an index that leads with the tenant, in that direction."""
+        return query.where(jobs.c.tenant == tenant)
 
     def for_each(self, connection: Connection, query: Keyed, keys: Columns, shared: Mapping[str, Any]) -> list[Any]:
         """Runs `query(dialect, **key)` for each row of `keys`, which are columns of jobs, in few statements."""

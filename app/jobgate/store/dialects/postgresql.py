@@ -1,6 +1,6 @@
 """PostgreSQL through asyncpg, directly or behind a pooler in transaction mode."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -16,7 +16,6 @@ from sqlalchemy import (
     Executable,
     FromClause,
     NullPool,
-    Select,
     Table,
     Text,
     bindparam,
@@ -34,7 +33,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from jobgate.rules.errors import StartupError
 from jobgate.rules.job import DOCUMENTS
-from jobgate.store.columns import Micros
+from jobgate.store.columns import Micros, Query, among
 from jobgate.store.dialects import postgresql_direct as direct
 from jobgate.store.dialects.base import Columns, Dialect, Keyed, Names, Trouble, merged
 from jobgate.store.dialects.server import ServerDialect
@@ -195,12 +194,19 @@ class PostgreSQL(ServerDialect):
         part = literal(msgspec.json.encode({key: value}).decode(), Text)
         return cast(jobs.c.metadata, JSONB).bool_op("@>")(cast(part, JSONB))
 
-    def from_position(self, ready: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    def from_position(self, ready: Query) -> Query:
         """PostgreSQL cannot walk several ranges of an index in order, but it runs these only as far as it must."""
         priority, wanted = jobs.c.neg_priority, bindparam("neg_priority", type_=jobs.c.neg_priority.type)
         ranges = (priority < wanted, (priority == wanted) & (jobs.c.run_at >= bindparam("run_at")), priority > wanted)
         joined = union_all(*(select(ready.where(within).subquery()) for within in ranges))
         return select(joined.subquery()).limit(bindparam("limit"))
+
+    def within_tenant(self, query: Query, tenant: str, direction: Callable[[Any], Any]) -> Query:
+        """Given one tenant, the planner may walk the primary key past every newer job.
+
+        A list of one keeps the tenant in the order, which only the index provides.
+        """
+        return query.where(among(jobs.c.tenant, "tenants", [tenant])).order_by(direction(jobs.c.tenant))
 
     def for_each(self, connection: Connection, query: Keyed, keys: Columns, shared: Mapping[str, Any]) -> list[Any]:
         values = {f"{name}_list": column for name, column in keys.items()}

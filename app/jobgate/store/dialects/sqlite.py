@@ -17,7 +17,6 @@ from sqlalchemy import (
     Executable,
     FromClause,
     QueuePool,
-    Select,
     Table,
     bindparam,
     create_engine,
@@ -29,7 +28,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from jobgate.rules.errors import StartupError
 from jobgate.rules.job import DOCUMENTS
-from jobgate.store.columns import Micros
+from jobgate.store.columns import Micros, Query
 from jobgate.store.dialects.base import Columns, Dialect, Names, T, Trouble, merged
 from jobgate.store.schema import jobs
 
@@ -171,7 +170,7 @@ class SQLite(Dialect):
             equal = members.c.type.in_(["integer", "real"]) & (members.c.atom == number)
         return exists().select_from(members).where(members.c["key"] == key, equal)
 
-    def from_position(self, ready: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    def from_position(self, ready: Query) -> Query:
         return ready
 
 
