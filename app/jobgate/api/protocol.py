@@ -21,7 +21,7 @@ from jobgate.api.replies import Reply
 from jobgate.api.request import CallerLeft, Request, ids
 from jobgate.rules.errors import Problem
 from jobgate.service.waiting import Peer
-from jobgate.wire.fields import KIB
+from jobgate.wire.fields import KIB, MIB
 
 Answer = Callable[[Request], Awaitable[Reply]]
 
@@ -30,6 +30,7 @@ MAX_HEAD_BYTES = 64 * KIB
 _KEEP_ALIVE_SECONDS = 620
 _WHOLE_BODY_PATIENCE = 8  # times the read timeout, so that a trickle cannot hold its share of memory for ever
 _UNASKED_BODY_BYTES = 64 * KIB  # reading pauses here, so that a caller who will be refused costs little memory
+_DROPPED_BYTES_A_SECOND = 256 * MIB  # by all connections together, or refusing a flood would take all the time
 _LINGER_SECONDS = 2
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus}
 _HEAD_TOO_LARGE = Problem("too_large", f"The request line and headers are over the limit of {MAX_HEAD_BYTES} bytes.")
@@ -49,6 +50,7 @@ class Connections:
         self.open: set[Connection] = set()
         self.answering: set[asyncio.Task[None]] = set()
         self.date = b""
+        self.dropping_until = 0.0
         self.tick()
 
     def tick(self) -> None:
@@ -90,6 +92,7 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self._ending:
+            self._rest_after_dropping(len(data))
             return
         self._heard = time.monotonic()
         self._unparsed += len(data)
@@ -105,6 +108,18 @@ class Connection(asyncio.Protocol):
                 self._refuse(Problem("malformed_http", "The request is not valid HTTP/1.1."))
         if self._unparsed > MAX_HEAD_BYTES:
             self._refuse(_HEAD_TOO_LARGE)
+        elif self._dropping_a_body():
+            self._rest_after_dropping(len(data))
+
+    def _dropping_a_body(self) -> bool:
+        """One that was refused unread. Many clients look for no reply until they have sent it all."""
+        return self._arriving is not None and not self._unanswered
+
+    def _rest_after_dropping(self, size: int) -> None:
+        shared, now = self._shared, time.monotonic()
+        shared.dropping_until = max(now, shared.dropping_until) + size / _DROPPED_BYTES_A_SECOND
+        self._pause_reading(True)
+        self._loop.call_later(shared.dropping_until - now, self._pause_reading, False)
 
     def on_message_begin(self) -> None:
         self._in_head, self._began, self._url, self._headers = True, self._heard, b"", {}
@@ -132,7 +147,7 @@ class Connection(asyncio.Protocol):
     def on_body(self, chunk: bytes) -> None:
         self._unparsed = 0
         request = self._arriving
-        if request and self._unanswered:  # the rest of a body that has been answered already is dropped
+        if request and self._unanswered:
             request.chunks.append(chunk)
             request.size += len(chunk)
             if not request.wake() and request.size > _UNASKED_BODY_BYTES:
@@ -244,7 +259,7 @@ class Connection(asyncio.Protocol):
         if self._blocked_since is not None:
             stalled = now - self._blocked_since > patience
         elif self._paused:  # it is the client that is waiting
-            stalled = False
+            stalled = self._dropping_a_body() and now - self._began > patience
         elif self._in_head:
             stalled = now - self._began > timeout
         elif self._arriving:
