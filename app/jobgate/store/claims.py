@@ -3,19 +3,21 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 
 from msgspec import Struct
 from sqlalchemy import select
 
-from jobgate.rules.accepts import Accepts, takes
+from jobgate.rules.accepts import Accepts
 from jobgate.rules.handout import Handout
 from jobgate.rules.job import QueueId
 from jobgate.rules.times import micros
-from jobgate.store import leases, limits, ready, tallies
+from jobgate.store import fronts, leases, limits, tallies
 from jobgate.store.columns import among
+from jobgate.store.fronts import Demand, Front
 from jobgate.store.leases import Share
-from jobgate.store.positions import HEAD, Positions
+from jobgate.store.positions import Positions
 from jobgate.store.ready import Ready
 from jobgate.store.schema import jobs as table
 from jobgate.store.transaction import Tx
@@ -66,40 +68,40 @@ def claim(tx: Tx, claims: Sequence[Claim], positions: Positions) -> list[Hand]:
     positions.pull_back(tx.effects)
     budget = _TRANSACTION_BYTES
     for (tenant, queues, accepts), sharing in alike.items():
-        stock = tallies.stock(tx, tenant, queues)
-        for queue in queues:
-            if budget > 0:
-                budget -= _serve(tx, (tenant, queue), accepts, stock[queue], sharing, positions, budget)
+        budget -= _serve_alike(tx, [(tenant, queue) for queue in queues], accepts, sharing, positions, budget)
     if budget <= 0:
         for hand in hands:
             hand.put_off = not hand.jobs
     return hands
 
 
-def _serve(
-    tx: Tx, queue: QueueId, accepts: Accepts, stock: tallies.Stock, hands: list[Hand], positions: Positions, budget: int
+def _serve_alike(
+    tx: Tx, queues: list[QueueId], accepts: Accepts, hands: list[Hand], positions: Positions, budget: int
 ) -> int:
-    """Deals from one queue, and returns the bytes dealt."""
-    kinds = [kind for kind, count in stock.ready.items() if count > 0 and takes(accepts, kind)]
-    wanted = min(sum(hand.room for hand in hands), sum(stock.ready[kind] for kind in kinds))
-    if wanted:
-        wanted = min(wanted, limits.allowance(tx, queue, stock.reserved).jobs)
-    if not wanted:
-        return 0
-    # Merging the fronts of several kinds reads each of them, and is needless where the worker takes all there is.
-    takes_all = accepts is None or 1 < len(kinds) == sum(count > 0 for count in stock.ready.values())
-    only = None if takes_all else kinds
-    start = HEAD if tx.careful else positions.start(queue, accepts)
-    found = ready.lock_front(tx, queue, only, start, wanted)
-    if len(found) < min(wanted, len(hands)) and start != HEAD:
-        start = HEAD
-        found = ready.lock_front(tx, queue, only, start, wanted)
-    if takes_all and accepts is not None:  # another kind may have arrived since the count
-        found = [job for job in found if takes(accepts, (job.type, job.version))]
-    dealt, size = _deal(found, hands, budget)
+    """Deals from the queues in turn, and returns the bytes dealt."""
+    counted: dict[str, tallies.Stock] | None = None
+
+    def count(queue: QueueId) -> tallies.Stock:
+        nonlocal counted
+        if counted is None:
+            counted = tallies.stock(tx, queue[0], [name for _, name in queues])
+        return counted[queue[1]]
+
+    size = 0
+    for queue in queues:
+        if size < budget and (room := sum(hand.room for hand in hands)):
+            demand = Demand(queue, accepts, room, len(hands))
+            front = fronts.lock(tx, demand, positions, partial(count, queue))
+            size += _serve(tx, demand, front, hands, positions, budget - size)
+    return size
+
+
+def _serve(tx: Tx, demand: Demand, front: Front, hands: list[Hand], positions: Positions, budget: int) -> int:
+    queue = demand.queue
+    dealt, size = _deal(front.jobs, hands, budget)
     if not dealt:
         return 0
-    taken = found[: sum(map(len, dealt.values()))]
+    taken = front.jobs[: sum(map(len, dealt.values()))]
     _load_large_payloads(tx, [job for job in taken if job.payload is None])
     settings, now = tx.catalog.queue(*queue), tx.now()
     shares = [_share(hand.claim, jobs, settings.lease_seconds) for hand, jobs in dealt.items()]
@@ -108,7 +110,8 @@ def _serve(
     if settings.rate_limit:
         limits.record_handouts(tx, queue, settings.rate_limit, len(taken), now)
     if not tx.dialect.single_writer:
-        positions.reached(queue, accepts, start, (taken[-1].neg_priority, taken[-1].run_at))
+        last = taken[-1].neg_priority, taken[-1].run_at
+        positions.reached(queue, demand.accepts, front.start, last, front.ready - len(taken))
     return size
 
 

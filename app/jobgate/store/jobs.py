@@ -32,7 +32,8 @@ def insert(tx: Tx, new: Sequence[Job]) -> None:
         new = sorted(new, key=lambda job: job.unique_lock or "")
     rows = list(map(astuple, new))
     columns = zip(FIELDS, zip(*rows, strict=True), strict=True)
-    tx.dialect.insert_rows(tx.connection, table, {name: c for name, c in columns if c.count(None) < len(c)})
+    given = {name: column for name, column in columns if column[0] is not None or column.count(None) < len(rows)}
+    tx.hold_back(lambda connection: tx.dialect.insert_rows(connection, table, given))
     for tally, count in Counter(map(_tally_of, rows)).items():
         tx.effects.entered[tally] += count
         tx.effects.activity[tally[:2]].enqueued += count

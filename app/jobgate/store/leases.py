@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Raw, Struct
+from sqlalchemy import Connection
 
 from jobgate.rules.handout import Handout
 from jobgate.rules.job import QueueId
@@ -72,8 +73,12 @@ def _write(tx: Tx, shares: Sequence[Share], jobs: list[Ready], tokens: list[str]
         **dict(zip(names, zip(*for_each_job, strict=True), strict=True)),
     }
     ids, revisions = [job.id for job in jobs], [job.revision for job in jobs]
-    if tx.dialect.update_jobs(tx.connection, ids, revisions, new) != len(jobs):
-        raise Conflict
+
+    def write(connection: Connection) -> None:
+        if tx.dialect.update_jobs(connection, ids, revisions, new) != len(jobs):
+            raise Conflict
+
+    tx.hold_back(write)
 
 
 def _count(tx: Tx, queue: QueueId, jobs: list[Ready], now: int) -> None:

@@ -22,6 +22,7 @@ _MOST_QUEUES, _MOST_PER_QUEUE = 10_000, 100
 class _Hint:
     position: Position
     trusted_until: float
+    left: int = 0  # of the ready jobs that were last counted
 
 
 class Positions:
@@ -33,7 +34,11 @@ class Positions:
         hint = self._hints.get(queue, {}).get(accepts)
         return hint.position if hint and time.monotonic() < hint.trusted_until else HEAD
 
-    def reached(self, queue: QueueId, accepts: Accepts, started: Position, position: Position) -> None:
+    def left(self, queue: QueueId, accepts: Accepts) -> int:
+        hint = self._hints.get(queue, {}).get(accepts)
+        return hint.left if hint else 0
+
+    def reached(self, queue: QueueId, accepts: Accepts, started: Position, position: Position, left: int) -> None:
         if len(self._hints) > _MOST_QUEUES or len(self._hints.get(queue, ())) > _MOST_PER_QUEUE:
             self._hints.clear()
         hints = self._hints.setdefault(queue, {})
@@ -41,6 +46,8 @@ class Positions:
             hints[accepts] = _Hint(position, time.monotonic() + self._trusted_seconds)
         elif (hint := hints.get(accepts)) and hint.position >= started:  # otherwise it was pulled back meanwhile
             hint.position = max(hint.position, position)
+        if accepts in hints:
+            hints[accepts].left = left
 
     def pull_back(self, effects: Effects) -> None:
         """Other priorities need nothing: a position skips only jobs of its own."""
