@@ -1,7 +1,7 @@
 """HTTP/1.1 connections, on the httptools parser, with bounds on the size of headers and on clients that stall.
 
-Every request here is read whole and every reply is written whole. A general ASGI server, which streams both, spent as
-long on a single enqueue as all the rest of the gateway did.
+Every request here is read whole and every reply is written whole, so there is no ASGI server in between: one costs a
+task, a timer and two writes for each call, and bounds neither headers nor stalls.
 """
 
 import asyncio

@@ -201,8 +201,9 @@ class Database:
 def _name(error: BaseException) -> str:
     """Names an error by its kind and code. A driver's own message may quote a row or an address."""
     cause = getattr(error, "orig", None) or error
-    code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
-    if code is None and cause.args and isinstance(cause.args[0], int):
-        code = cause.args[0]
+    number = (
+        cause.args[0] if cause.args and isinstance(cause.args[0], int) else None
+    )  # MySQL's says more than its state
+    code = number or getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
     kind = type(cause.__cause__ if getattr(cause, "sqlstate", None) and cause.__cause__ else cause).__name__
     return kind if code is None else f"{kind} {code}"
