@@ -155,6 +155,8 @@ def test_a_schedule_can_be_paused_but_not_resumed_while_its_job_would_be_refused
     assert put(api, paused=True)["paused"] and api.post("/v1/schedules/s/pause")["paused"]
     api.refused("version_closed", "POST", "/v1/schedules/s/resume")
     api.refused("version_closed", "PUT", "/v1/schedules/s", {"cron": YEARLY, "job": {"type": "t"}})
+    api.put("/v1/types/t/versions/1", {"schema": False})
+    api.refused("invalid_payload", "POST", "/v1/schedules/s/resume")
 
 
 @pytest.mark.engines("sqlite")

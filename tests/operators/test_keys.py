@@ -111,3 +111,11 @@ def test_a_narrowed_key_cannot_reach_another_queue_by_a_type_a_schedule_or_a_pro
     assert "theirs" not in json.dumps(
         [caller.get(f"/v1/{path}") for path in ("topology", "types", "workers", "events")]
     )
+
+
+def test_a_narrowed_key_cannot_send_the_heartbeat_of_a_worker_on_another_queue(api):
+    api.put("/v1/workers/w", {"queues": ["theirs"]})
+    narrowed = api.with_key("consume", queues=["mine"])
+    narrowed.refused("forbidden", "PUT", "/v1/workers/w", {"queues": ["mine"]})
+    narrowed.put("/v1/workers/own", {"queues": ["mine"]})
+    assert {w["id"]: w["queues"] for w in api.get("/v1/workers")["workers"]} == {"w": ["theirs"], "own": ["mine"]}

@@ -66,3 +66,10 @@ def test_a_job_migrated_to_a_sensitive_type_or_sent_through_a_sensitive_alias_is
     api.put("/v1/types/old", {"sensitive": True, "alias_of": "new"})
     api.enqueue("old", payload=SECRET)
     assert SECRET not in everything_shown(api)
+
+
+def test_a_type_that_is_renamed_twice_stays_sensitive_and_on_its_queue_under_its_first_name(api):
+    api.put("/v1/types/first", {"alias_of": "second"})
+    api.put("/v1/types/second", {"alias_of": "third", "sensitive": True, "queue": "private"})
+    job = api.job(api.enqueue("first", payload="secret"))
+    assert (job["type"], job["queue"], job["sensitive"], "payload" in job) == ("third", "private", True, False)

@@ -187,3 +187,10 @@ def test_a_paused_queue_is_a_warning_and_misses_no_worker(api):
     the_diagnostic(api, "queue_paused", "default")
     api.post("/v1/queues/default/resume")
     the_diagnostic(api, "missing_worker", "default")
+
+
+def test_a_queues_first_job_counts_at_once_although_counts_are_cached(api):
+    api.get("/v1/topology")
+    api.enqueue(queue="new")
+    api.put("/v1/workers/w", {"queues": ["new"]})
+    assert api.get("/v1/topology")["diagnostics"] == []

@@ -27,11 +27,16 @@ class Route(Struct, frozen=True):
         return astuple(self)[:4] == astuple(other)[:4] and str(self.refusal) == str(other.refusal)
 
 
+def _alias_chain(catalog: Catalog, tenant: str, name: str) -> list[str]:
+    """The name, then each that it stands for in turn. Aliases never loop: that is refused when one is saved."""
+    names = [name]
+    while (entry := catalog.job_type(tenant, names[-1])) and entry.alias_of:
+        names.append(entry.alias_of)
+    return names
+
+
 def resolve_alias(catalog: Catalog, tenant: str, name: str) -> str:
-    """Aliases never loop: that is refused when one is saved."""
-    while (entry := catalog.job_type(tenant, name)) and entry.alias_of:
-        name = entry.alias_of
-    return name
+    return _alias_chain(catalog, tenant, name)[-1]
 
 
 def routes(catalog: Catalog, tenant: str, jobs: Sequence[NewJob]) -> list[Route]:
@@ -50,12 +55,13 @@ def routes(catalog: Catalog, tenant: str, jobs: Sequence[NewJob]) -> list[Route]
 def route_of(
     catalog: Catalog, tenant: str, sent_type: str, version: int, sent_queue: str | None, grouped: bool
 ) -> Route:
-    name = resolve_alias(catalog, tenant, sent_type)
-    sent, entry = catalog.job_type(tenant, sent_type), catalog.job_type(tenant, name)
-    queue = sent_queue or (entry and entry.queue) or (sent and sent.queue) or "default"
+    name, *earlier = reversed(_alias_chain(catalog, tenant, sent_type))
+    entry = catalog.job_type(tenant, name)
+    known = [found for one in (name, *earlier) if (found := catalog.job_type(tenant, one))]
+    queue = sent_queue or next((found.queue for found in known if found.queue), "default")
     refusal = version_refusal(name, entry, version) or queue_refusal(catalog, tenant, queue, name, grouped)
     registered = entry.versions.get(version) if entry else None
-    sensitive = any(e is not None and e.sensitive for e in (sent, entry))
+    sensitive = any(found.sensitive for found in known)
     return Route(name, queue, sensitive, registered.schema if registered else None, refusal)
 
 

@@ -49,6 +49,11 @@ class Presence:
         self.storing = Ticker("store heartbeats", self.store, least_gap=0.02)
         self.sharing = Ticker("share heartbeats", self._share, least_gap=0.05)
 
+    def knows(self, claim: Claim) -> bool:
+        """Whether this instance has lately asked here for the very same things."""
+        signature = _signature(claim.worker_id, claim.instance, claim.queues, claim.accepts)
+        return signature in self._seen.get((claim.tenant, claim.worker_id, claim.instance), ())
+
     def arrive(self, claim: Claim, named: bool) -> Seen:
         """A poll or a heartbeat has begun. Each call is paired with `depart`."""
         now = self._database.now()

@@ -99,6 +99,11 @@ async def list_schedules(gateway: Gateway, caller: Caller, paging: Paging) -> vi
     return {"schedules": [_view(gateway, caller, schedule) for schedule in shown], "next_cursor": cursor}
 
 
+async def _try_job(gateway: Gateway, caller: Caller, job: NewJob) -> None:
+    trial = job.model_copy(update={"unique_key": None, "require_worker": False})
+    await producing.enqueue(gateway, caller, [trial], pointer="/job", dry_run=True)
+
+
 async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule) -> views.View:
     job, tenant = request.job, caller.tenant
     cron.first_tick(request.cron, request.timezone, gateway.db.now())
@@ -113,8 +118,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule)
         return request.paused and stored is not None and stored.job == template
 
     if not await gateway.db.read(only_pauses):
-        trial = job.model_copy(update={"unique_key": None, "require_worker": False})
-        await producing.enqueue(gateway, caller, [trial], pointer="/job", dry_run=True)
+        await _try_job(gateway, caller, job)
 
     def write(tx: Tx) -> Schedule:
         route = _route(tx.catalog, tenant, job)
@@ -149,6 +153,9 @@ async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule)
 
 async def set_paused(gateway: Gateway, caller: Caller, name: str, paused: bool) -> views.View:
     """Unlike `put`, this needs no copy of the job, whose payload may be hidden from every caller."""
+    if not paused:
+        stored, _ = await gateway.db.refresh_with(lambda tx: _find(tx, caller, name))
+        await _try_job(gateway, caller, _template(stored))
 
     def write(tx: Tx) -> Schedule:
         old, queue = _find(tx, caller, name)

@@ -29,7 +29,11 @@ async def survey(gateway: Gateway, tenant: str, fresh: bool = False) -> Survey:
     targets = await gateway.db.refresh_with(lambda tx: scheduling.targets(tx, tenant))
     counted, workers = await gateway.counts.of(tenant, fresh), await gateway.presence.workers(tenant)
     running = {target.name: target.queue for target in targets if not target.paused}
-    return Survey(picture(tenant, gateway.db.catalog, counted.census, running, workers), workers, counted)
+    queues = picture(tenant, gateway.db.catalog, counted.census, running, workers)
+    if not fresh and any(queue.workers and queue.exists and not queue.declared for queue in queues):
+        counted = await gateway.counts.of(tenant, fresh=True)  # its first job may be newer than the counts
+        queues = picture(tenant, gateway.db.catalog, counted.census, running, workers)
+    return Survey(queues, workers, counted)
 
 
 async def topology(gateway: Gateway, caller: Caller, fresh: bool) -> views.View:

@@ -93,8 +93,20 @@ def _watch_the_rate(gateway: Gateway, claim: Claim) -> None:
         gateway.lookout.tickers["work"].wake()
 
 
+async def _check_is_callers(gateway: Gateway, caller: Caller, worker_id: str, instance: str | None) -> None:
+    """A narrowed key may not speak for a worker on a queue beyond it. None stands for every instance."""
+    if caller.queues is not None:
+        for worker in await gateway.presence.workers(caller.tenant):
+            if worker.id == worker_id and instance in (None, worker.instance):
+                for queue in worker.queues:
+                    caller.check_job_queue(queue)
+
+
 async def heartbeat(gateway: Gateway, caller: Caller, worker_id: str, request: Heartbeat, peer: Peer) -> views.View:
-    seen = gateway.presence.arrive(_claim(caller, request, worker_id, 0, None, peer), named=True)
+    claim = _claim(caller, request, worker_id, 0, None, peer)
+    if not gateway.presence.knows(claim):
+        await _check_is_callers(gateway, caller, worker_id, claim.instance)
+    seen = gateway.presence.arrive(claim, named=True)
     gateway.presence.depart(seen)
     await gateway.presence.store_now(seen)
     held = await gateway.presence.leases(caller.tenant)
@@ -102,11 +114,7 @@ async def heartbeat(gateway: Gateway, caller: Caller, worker_id: str, request: H
 
 
 async def goodbye(gateway: Gateway, caller: Caller, worker_id: str, instance: str | None) -> None:
-    if caller.queues is not None:
-        for worker in await gateway.presence.workers(caller.tenant):
-            if worker.id == worker_id and instance in (None, worker.instance):
-                for queue in worker.queues:
-                    caller.check_job_queue(queue)
+    await _check_is_callers(gateway, caller, worker_id, instance)
     await gateway.presence.goodbye(caller.tenant, worker_id, instance)
 
 

@@ -8,6 +8,7 @@ from jobgate.wire.jobs import Enqueued
 from jobgate.wire.schedules import NewSchedule, Schedule, Schedules
 
 router = Router("Schedules")
+_JOB_REFUSED = [code for code in REFUSALS if code != "no_active_worker"]
 
 
 @router.add("GET /v1/schedules", READERS, Schedules)
@@ -22,9 +23,7 @@ async def get_schedule(call: Call, name: Name) -> View:
     return await scheduling.get(call.gateway, call.caller, name)
 
 
-@router.add(
-    "PUT /v1/schedules/{name}", ADMIN, Schedule, "invalid_payload", "unknown_type", "unknown_version", "version_closed"
-)
+@router.add("PUT /v1/schedules/{name}", ADMIN, Schedule, *_JOB_REFUSED)
 async def put_schedule(call: Call, name: Name, body: NewSchedule) -> View:
     """Make or replace a schedule."""
     return await scheduling.put(call.gateway, call.caller, name, body)
@@ -42,9 +41,7 @@ async def pause_schedule(call: Call, name: Name) -> View:
     return await scheduling.set_paused(call.gateway, call.caller, name, True)
 
 
-@router.add(
-    "POST /v1/schedules/{name}/resume", ("operate",), Schedule, "unknown_type", "unknown_version", "version_closed"
-)
+@router.add("POST /v1/schedules/{name}/resume", ("operate",), Schedule, *_JOB_REFUSED)
 async def resume_schedule(call: Call, name: Name) -> View:
     """Start a paused schedule's ticks again, from now."""
     return await scheduling.set_paused(call.gateway, call.caller, name, False)
