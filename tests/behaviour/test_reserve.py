@@ -89,3 +89,11 @@ def test_8_producers_and_8_workers_on_a_nearly_empty_queue_carry_each_job_once(a
     done = [job_id for worker in workers for job_id in worker.result()] + work(api)
     assert sorted(done) == sorted(job_id for producer in producers for job_id in producer.result())
     assert api.counts() == {"succeeded": 120}
+
+
+def test_a_reply_stops_at_about_8_mib_of_bytes_and_not_of_characters(api):
+    job = {"type": "t", "metadata": {"a": "漢" * 5400}}
+    api.post("/v1/jobs/batch", json.dumps({"jobs": [job] * 600}, ensure_ascii=False))
+    reply = api.send("POST", "/v1/reserve", {"queues": ["default"], "max_jobs": 600})
+    assert 7.5 * 2**20 < len(reply.content) <= 8 * 2**20
+    assert len(reply.json()["jobs"]) + len(api.reserve(max_jobs=600)) == 600

@@ -162,3 +162,12 @@ def test_a_reserved_job_is_asked_to_stop(api, verb, state):
     assert api.post(f"/v1/jobs/{job['id']}/cancel").items() >= {"state": "reserved", "cancel_requested": True}.items()
     assert api.settle("extend", job)["cancel_requested"]
     assert api.settle(verb, job)["state"] == state
+
+
+def test_an_extension_is_answered_as_it_was_granted_although_the_same_call_acks_the_job(api):
+    api.enqueue()
+    job = api.reserve_one()
+    item = {"id": job["id"], "lease_token": job["lease_token"]}
+    reply = api.post("/v1/settle", {"extend": [item | {"progress": 1}], "ack": [item]})
+    assert [reply[verb][0]["state"] for verb in ("extend", "ack")] == ["reserved", "succeeded"]
+    assert reply["extend"][0]["lease_expires_at"] and api.job(job["id"])["progress"] == 1

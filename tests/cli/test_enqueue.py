@@ -60,7 +60,7 @@ def test_with_a_type_the_file_holds_payloads(jobgate, api, tmp_path):
         (b'{"to": "a"}', "before --file"),
         (b'{"type": "t", "id": "1", "state": "failed"}', "without its payload"),
         (b'{"type": "u", "idempotency_key": "k"}', "line 1 has the same"),
-        pytest.param(b"[" * 5000, "deep", id="deep"),
+        pytest.param(b"[" * 200_000, "deep", id="deep"),
     ],
 )
 def test_a_bad_line_is_named_and_nothing_is_sent(jobgate, api, tmp_path, bad, cause):

@@ -1,6 +1,7 @@
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -85,5 +86,5 @@ ENDPOINT = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}
 def test_nothing_is_wrapped_unless_spans_can_be_exported(variables, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    with traced(front := object()) as served:
-        assert served is front
+    with traced(front := SimpleNamespace(answer=object())) as served:
+        assert served is front.answer

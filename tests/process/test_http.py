@@ -1,6 +1,7 @@
 """HTTP/1.1 itself, as clients and proxies speak it."""
 
 import contextlib
+import socket
 import uuid
 
 import pytest
@@ -139,3 +140,27 @@ def test_a_file_of_the_dashboard_is_not_sent_again_and_no_other_file_at_all(wire
 def test_an_address_with_no_path_is_the_root(wire):
     wire.sendall(b"GET http://localhost HTTP/1.1\r\n\r\n")
     assert wire.head()[0] == 307
+
+
+def test_a_job_that_was_stored_is_answered_before_the_garbage_that_follows_it_is_refused(wire):
+    wire.sendall(post("/v1/jobs", {"type": "t"}) + b"\x00garbage\r\n\r\n")
+    assert [wire.reply()[0], wire.reply()[0]] == [201, 400] and wire.was_closed()
+
+
+def test_a_huge_header_is_refused_behind_another_request_too(wire):
+    wire.sendall(HEALTH + b"GET /healthz HTTP/1.1\r\nX-Big: " + b"x" * 70_000 + b"\r\n\r\n")
+    assert [wire.reply()[0], wire.reply()[0]] == [200, 413]
+
+
+def test_a_client_that_has_closed_its_sending_half_is_still_answered(wire):
+    wire.sendall(post("/v1/jobs", {"type": "t"}) * 2 + b"POST /v1/jobs HTTP/1.1\r\nContent-Length: 9\r\n\r\n{")
+    wire.shutdown(socket.SHUT_WR)
+    assert [wire.reply()[0], wire.reply()[0]] == [201, 201] and wire.was_closed()
+
+
+def test_a_poll_with_a_request_behind_it_is_seen_to_go(gateway, wire):
+    api, queue = gateway.api("default"), uuid.uuid4().hex
+    wire.sendall(post("/v1/reserve", {"queues": [queue], "wait_seconds": 60, "worker_id": queue}) + HEALTH)
+    eventually(lambda: queue in api.worker_ids())
+    wire.shutdown(socket.SHUT_WR)
+    assert [wire.reply(), wire.reply()] == [(200, {"jobs": []}), HEALTHY]

@@ -56,7 +56,7 @@ def test_a_url_may_name_any_driver(engine, server):
     schemes = {"postgresql": ["postgres", "postgresql+psycopg"], "mysql": ["mysql+pymysql", "mariadb"]}[engine]
     for scheme in schemes:
         with Store(f"{scheme}://{address}") as store:
-            assert store.enqueue({})[0]["state"] == "ready"
+            assert store.enqueue({})[0].state == "ready"
 
 
 def with_certificate(server):

@@ -54,7 +54,8 @@ def json_argument(text: str, name: str) -> RawJson:
 def _not_json(source: object, error: json.JSONDecodeError) -> CommandError:
     found = error.doc[error.pos : error.pos + 1]
     hint = {"'": "JSON needs double quotes", "/": "JSON has no comments", "#": "JSON has no comments"}.get(found)
-    if found in ("}", "]") and error.doc[: error.pos].rstrip().endswith(","):
+    # Python points at such a comma from 3.13 on, and before that at the bracket after it.
+    if "trailing comma" in error.msg or (found in ("}", "]") and error.doc[: error.pos].rstrip().endswith(",")):
         hint = "JSON allows no comma after the last item"
     cause = hint or error.msg.removesuffix(" at").removesuffix(" starting")
     return CommandError(f"{source}, line {error.lineno}, column {error.colno}: not valid JSON ({cause}).")

@@ -117,7 +117,7 @@ def _serve(tx: Tx, demand: Demand, front: Front, hands: list[Hand], positions: P
 
 def _deal(found: list[Ready], hands: list[Hand], budget: int) -> tuple[dict[Hand, list[Ready]], int]:
     """Gives the hands in turn as many of the jobs as they have room for. Also returns the bytes dealt."""
-    sizes = [job.payload_size + len(job.metadata or "") + _ENVELOPE_BYTES for job in found]
+    sizes = [job.payload_size + len((job.metadata or "").encode()) + _ENVELOPE_BYTES for job in found]
     before = list(accumulate(sizes, initial=0))  # the bytes before each job
     within_budget = min(len(found), bisect_left(before, budget))
     dealt, first = {}, 0

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 
 from msgspec import Struct
 
@@ -66,7 +67,7 @@ def _settle(tx: Tx, visits: Sequence[Visit]) -> list[Outcome]:
             _apply(tx, job, request, room, now)
         except Problem as problem:
             return problem
-        return job
+        return copy(job) if isinstance(request, Extend) else job  # a later item may end the lease
 
     outcomes = []
     for visit in visits:
