@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from itertools import chain
 from typing import Any
 from urllib.parse import unquote
 
@@ -33,7 +34,6 @@ from jobgate.store.dialects.base import Columns, Dialect, Names, T, Trouble, mer
 from jobgate.store.schema import jobs
 
 _READERS = 4
-_MOST_PARAMETERS = 30_000
 _OUT_OF_SERVICE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY", "NOMEM", "NOTADB", "CORRUPT", "PROTOCOL")
 
 
@@ -124,23 +124,23 @@ class SQLite(Dialect):
         return "unavailable" if name.startswith(_OUT_OF_SERVICE) else None
 
     def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None:
-        head = f"INSERT INTO {table.name} ({', '.join(self.quoted(columns))}) VALUES "
-        for values, parameters in _values(list(columns.values())):
-            connection.exec_driver_sql(head + values, parameters)
+        head = f"INSERT INTO {table.name} ({', '.join(self.quoted(columns))})"
+        for values, source, parameters in _packed(list(columns.values()), listed=1):
+            connection.exec_driver_sql(f"{head} SELECT {', '.join(values)} FROM {source}", parameters)
 
     def update_jobs(self, connection: Connection, ids: Sequence[str], revisions: Sequence[int], new: Columns) -> int:
-        sets = ", ".join(
-            f"{name} = coalesce(v.column{n}, {name})" if name in DOCUMENTS else f"{name} = v.column{n}"
-            for n, name in enumerate(self.quoted(new), 3)
-        )
-        return sum(
-            connection.exec_driver_sql(
-                f"UPDATE jobgate_jobs SET revision = revision + 1, {sets} FROM (VALUES {values}) AS v "
-                "WHERE id = v.column1 AND revision = v.column2",
+        updated = 0
+        for (job_id, revision, *values), source, parameters in _packed([ids, revisions, *new.values()], listed=2):
+            sets = ", ".join(
+                f"{name} = coalesce({value}, {name})" if name in DOCUMENTS else f"{name} = {value}"
+                for name, value in zip(self.quoted(new), values, strict=True)
+            )
+            updated += connection.exec_driver_sql(
+                f"UPDATE jobgate_jobs SET revision = revision + 1, {sets} FROM {source} "
+                f"WHERE id = {job_id} AND revision = {revision}",
                 parameters,
             ).rowcount
-            for values, parameters in _values([ids, revisions, *new.values()])
-        )
+        return updated
 
     def text_rows(self, *names: str) -> FromClause:
         rows = func.json_each(bindparam("sent_rows")).table_valued("value")
@@ -174,15 +174,21 @@ class SQLite(Dialect):
         return ready
 
 
-def _values(columns: list[Sequence[Any]]) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    """Rows as VALUES lists. One statement is one step, where `executemany` would wait for the GIL after every row.
+def _packed(columns: list[Sequence[Any]], listed: int) -> Iterator[tuple[list[str], str, tuple[Any, ...]]]:
+    """Rows as a few VALUES lists: an expression for each column, the list that they read, and the parameters.
 
-    Lengths are powers of two, so that few statements have to be prepared.
+    One statement is one step, where `executemany` would wait for the GIL after every row. Lengths are powers of two,
+    so that few statements have to be prepared. After the first `listed`, a column with one value is bound once, and its
+    expression must stand before the list.
     """
-    rows = list(zip(*columns, strict=True))
-    one = "(" + ",".join("?" * len(columns)) + ")"
+    count = len(columns[0])
+    varying = [n for n, column in enumerate(columns) if n < listed or column.count(column[0]) < count]
+    fixed = [column[0] for n, column in enumerate(columns) if n not in varying]
+    values = [f"v.column{varying.index(n) + 1}" if n in varying else "?" for n in range(len(columns))]
+    rows = list(zip(*(columns[n] for n in varying), strict=True))
+    one = "(" + ",".join("?" * len(varying)) + ")"
     start = 0
-    while start < len(rows):
-        size = 1 << (min(len(rows) - start, _MOST_PARAMETERS // len(columns), 256).bit_length() - 1)
-        yield ",".join([one] * size), tuple(value for row in rows[start : start + size] for value in row)
+    while start < count:
+        size = 1 << (min(count - start, 256).bit_length() - 1)
+        yield values, f"(VALUES {','.join([one] * size)}) AS v", (*fixed, *chain(*rows[start : start + size]))
         start += size
