@@ -25,4 +25,4 @@ def upgrade() -> None:
         op.execute(f"CREATE INDEX jobgate_jobs_{name}_hashed ON jobgate_jobs {definition}")
         op.execute(f"DROP INDEX jobgate_jobs_{name}")
     op.execute("ALTER INDEX jobgate_jobs_pkey SET (fillfactor = 30)")
-    op.execute("ALTER TABLE jobgate_jobs SET (fillfactor = 40)")
+    op.execute("ALTER TABLE jobgate_jobs SET (fillfactor = 50)")

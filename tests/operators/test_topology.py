@@ -194,3 +194,16 @@ def test_a_queues_first_job_counts_at_once_although_counts_are_cached(api):
     api.enqueue(queue="new")
     api.put("/v1/workers/w", {"queues": ["new"]})
     assert api.get("/v1/topology")["diagnostics"] == []
+
+
+@pytest.mark.engines("sqlite")
+def test_a_new_worker_in_a_crowd_shows_at_once_with_fresh_and_otherwise_soon(api):
+    def listed(**query):
+        return len(api.get("/v1/topology", **query)["queues"][0]["workers"])
+
+    for n in range(100):
+        api.put(f"/v1/workers/w{n}", {"queues": ["q"]})
+    assert listed() == 100
+    api.put("/v1/workers/late", {"queues": ["q"]})
+    assert listed(fresh=True) == 101
+    eventually(lambda: listed() == 101)

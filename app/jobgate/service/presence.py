@@ -19,6 +19,7 @@ from jobgate.store.database import Database
 from jobgate.store.transaction import Tx
 
 _BATCH, _RENEWED_AT_ONCE = 500, 1000
+_A_CROWD, _CROWD_KEPT = 100, 2 * SECOND
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +46,7 @@ class Presence:
         self._unstored: set[Seen] = set()
         self._unshared: set[Seen] = set()
         self._settled_at: dict[Instance, int] = {}
+        self._crowds: dict[str, tuple[int, list[Worker]]] = {}
         self._next_round = self._next_store = 0
         self.storing = Ticker("store heartbeats", self.store, least_gap=0.02)
         self.sharing = Ticker("share heartbeats", self._share, least_gap=0.05)
@@ -99,6 +101,16 @@ class Presence:
 
     async def leases(self, tenant: str) -> dict[WorkerKey, int]:
         return await self._database.read(lambda tx: workers.leases(tx, tenant))
+
+    async def workers_lately(self, tenant: str) -> list[Worker]:
+        """A long list is costly to gather, so it is kept for a moment. A short one is always current."""
+        now = self._database.now()
+        self._crowds = {name: crowd for name, crowd in self._crowds.items() if crowd[0] > now}
+        if tenant in self._crowds:
+            return self._crowds[tenant][1]
+        if len(found := await self.workers(tenant)) >= _A_CROWD:
+            self._crowds[tenant] = now + _CROWD_KEPT, found
+        return found
 
     async def workers(self, tenant: str, busy_too: bool = True) -> list[Worker]:
         now = self._database.now()

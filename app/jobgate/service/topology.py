@@ -27,7 +27,8 @@ class Survey(NamedTuple):
 
 async def survey(gateway: Gateway, tenant: str, fresh: bool = False) -> Survey:
     targets = await gateway.db.refresh_with(lambda tx: scheduling.targets(tx, tenant))
-    counted, workers = await gateway.counts.of(tenant, fresh), await gateway.presence.workers(tenant)
+    counted = await gateway.counts.of(tenant, fresh)
+    workers = await (gateway.presence.workers if fresh else gateway.presence.workers_lately)(tenant)
     running = {target.name: target.queue for target in targets if not target.paused}
     queues = picture(tenant, gateway.db.catalog, counted.census, running, workers)
     if not fresh and any(queue.workers and queue.exists and not queue.declared for queue in queues):

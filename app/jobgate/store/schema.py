@@ -37,7 +37,7 @@ def _hashed(name: str, where: str, plain: tuple[str, ...], hashed: str, order: t
 _QUEUE_HASH = "hashtextextended(queue, hashtextextended(tenant, 0::bigint))"
 NAME, TYPE, WORD, DIGEST = name_type(128), name_type(200), name_type(16), name_type(40)
 
-# rules/job.py explains the columns. On PostgreSQL the table's pages are filled to 40% and the key's to 30%, which
+# rules/job.py explains the columns. On PostgreSQL the table's pages are filled to 50% and the key's to 30%, which
 # leaves room beside a job for the versions that its hand-out and its ack write.
 jobs = _table(
     "jobs",
