@@ -76,8 +76,9 @@ def _bulk(rig: Rig, deployment: Deployment, verb: str, queue: str, jobs: int, ra
 def _add_bulk(table: Targets, title: str, rounds: list[_Bulk]) -> None:
     seconds, before, during, replies = zip(*rounds, strict=True)
     table.add(title, figure(median(seconds), " s"))
-    detail = f"{spread(during)} against {spread(before)} ms"
-    table.hold("p99 of other calls, during against before", median(during) / median(before), "at most", 2, "x", detail)
+    # A stall of the disk in a stretch before would flatter the ratio, so the quietest of those is taken.
+    detail = f"{spread(during)} against {figure(min(before))} ms"
+    table.hold("p99 of other calls, during against before", median(during) / min(before), "at most", 2, "x", detail)
     failed = sum(not reply.ok for some in replies for reply in some)
     table.hold("Other calls that failed", failed, "exactly", 0, detail=f"of {sum(map(len, replies)):,}")
 

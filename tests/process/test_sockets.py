@@ -1,6 +1,8 @@
 """What shows only on a real socket."""
 
 import contextlib
+import os
+import resource
 import time
 
 import pytest
@@ -89,3 +91,15 @@ def test_sigterm_ends_parked_polls_empty_turns_new_calls_away_and_keeps_leases(s
     assert not [line for line in gateway.log_lines() if line["level"] == "error"]
     gateway.start()
     assert api.settle("ack", job)["state"] == "succeeded"
+
+
+def test_callers_beyond_the_limit_on_open_files_wait_their_turn(start_gateway, sqlite_url):
+    gateway = start_gateway(sqlite_url)
+    limit = len(os.listdir(f"/proc/{gateway.process.pid}/fd")) + 5
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_NOFILE, (limit, limit))
+    wires = [Wire(gateway) for _ in range(12)]
+    eventually(lambda: "No connection can be accepted" in gateway.log())
+    for wire in wires:
+        with wire:
+            wire.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+            assert wire.reply()[0] == 200

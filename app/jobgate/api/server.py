@@ -13,6 +13,7 @@ from typing import NamedTuple
 import structlog
 import uvloop
 
+from jobgate.api.accepting import Acceptor
 from jobgate.api.access import is_loopback
 from jobgate.api.front import Front
 from jobgate.api.protocol import Connection, Connections
@@ -67,11 +68,11 @@ async def _until_stopped(connections: Connections, parent: Supervisor | None) ->
             await asyncio.wait_for(stop.wait(), 1)
 
 
-async def _shut_down(gateway: Gateway, server: asyncio.Server, connections: Connections) -> None:
+async def _shut_down(gateway: Gateway, acceptor: Acceptor, connections: Connections) -> None:
     log.info("Shutting down")
     gateway.close_doors()
     await asyncio.sleep(_TURN_AWAY_SECONDS)  # a request already on its way gets an answer, not a reset
-    server.close()
+    await acceptor.close()
     for connection in list(connections.open):
         connection.shut_down()
     with contextlib.suppress(TimeoutError):
@@ -95,15 +96,14 @@ async def _serve(settings: Settings, listener: socket.socket, migrate: bool, par
             listener.listen(_BACKLOG)
         except OSError as error:
             raise StartupError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
-        loop = asyncio.get_running_loop()
-        server = await loop.create_server(lambda: Connection(connections), sock=listener, backlog=_BACKLOG)
+        acceptor = Acceptor(listener, lambda: Connection(connections))
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         log.info("Jobgate is ready", url=url, database=gateway.db.dialect.name, open_mode=open_mode)
         # What exists now lives for good, and a batch makes thousands of objects that are freed without a collection.
         gc.freeze()
         gc.set_threshold(50_000, 10, 20)
         await _until_stopped(connections, parent)
-        await _shut_down(gateway, server, connections)
+        await _shut_down(gateway, acceptor, connections)
 
 
 def serve(settings: Settings, listener: socket.socket, migrate: bool, parent: Supervisor | None = None) -> None:
