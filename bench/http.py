@@ -1,6 +1,7 @@
 """An HTTP/1.1 client that does as little as it can, so that the load generator is not what gets measured."""
 
 import asyncio
+import socket
 import time
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ class Reply(NamedTuple):
 class _Connection(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
+        # Or 200 large requests would each be copied megabytes at a time, for a second in all, before a reply is read.
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 128 * 1024)
         self._parser = httptools.HttpResponseParser(self)
         self._chunks: list[bytes] = []
         self._answer: asyncio.Future[tuple[int, bytes]] | None = None
