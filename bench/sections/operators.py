@@ -76,9 +76,10 @@ def _bulk(rig: Rig, deployment: Deployment, verb: str, queue: str, jobs: int, ra
 def _add_bulk(table: Targets, title: str, rounds: list[_Bulk]) -> None:
     seconds, before, during, replies = zip(*rounds, strict=True)
     table.add(title, figure(median(seconds), " s"))
-    # A stall of the disk in a stretch before would flatter the ratio, so the quietest of those is taken.
-    detail = f"{spread(during)} against {figure(min(before))} ms"
-    table.hold("p99 of other calls, during against before", median(during) / min(before), "at most", 2, "x", detail)
+    # A shared disk stalls commits now and then, with or without a bulk call, so like is set against like, both ways.
+    table.add("p99 of other calls: during; before", f"{spread(during)}; {spread(before)} ms")
+    for name, pick in (("Their medians", median), ("Their lowest", min)):
+        table.ratio(name, pick(during), pick(before), "at most", 2, " ms")
     failed = sum(not reply.ok for some in replies for reply in some)
     table.hold("Other calls that failed", failed, "exactly", 0, detail=f"of {sum(map(len, replies)):,}")
 

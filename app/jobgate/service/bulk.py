@@ -25,8 +25,6 @@ from jobgate.wire.operations import Bulk, BulkMigrate, BulkPurge, BulkRetry
 
 _CHUNK_JOBS, _CHUNK_BYTES = 200, 4 * MIB
 _BUSY_CHUNK_JOBS = 50  # another call may have to wait for one chunk
-# Times as long as a chunk took. Other calls' commits share the disk with its log, and a slow disk lengthens the rest.
-_BUSY_REST, _LONGEST_REST_SECONDS = 3, 0.5
 _FAILED: frozenset[State] = frozenset({"failed"})
 Act = Callable[[Tx, Sequence[Job]], Skipped]
 
@@ -168,8 +166,8 @@ async def _run(gateway: Gateway, caller: Caller, request: Bulk, operation: _Oper
         if last:
             more |= ids is not chunks[-1]
             break
-        if gateway.is_busy():
-            await asyncio.sleep(min(_BUSY_REST * (time.monotonic() - started), _LONGEST_REST_SECONDS))
+        if gateway.is_busy():  # producers and workers get half of the time
+            await asyncio.sleep(time.monotonic() - started)
     return {
         "affected": affected,
         "skipped": [{"id": job_id, "code": problem.code} for job_id, problem in skipped.items()],
