@@ -201,9 +201,8 @@ class Database:
 def _name(error: BaseException) -> str:
     """Names an error by its kind and code. A driver's own message may quote a row or an address."""
     cause = getattr(error, "orig", None) or error
-    number = (
-        cause.args[0] if cause.args and isinstance(cause.args[0], int) else None
-    )  # MySQL's says more than its state
+    # MySQL's own number says more than its SQLSTATE.
+    number = cause.args[0] if cause.args and isinstance(cause.args[0], int) else None
     code = number or getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
     kind = type(cause.__cause__ if getattr(cause, "sqlstate", None) and cause.__cause__ else cause).__name__
     return kind if code is None else f"{kind} {code}"
