@@ -29,10 +29,8 @@ def too_deep(pointer: str, name: str) -> Problem:
     return at(pointer, f"{name} is nested more than {MAX_DEPTH} deep. Flatten it, or send it as a string.")
 
 
-def check_depth(name: str, text: bytes) -> None:
+def _check_depth(name: str, text: bytes) -> None:
     """`text` must be valid JSON. Nothing is decoded, so this costs little memory however the text is shaped."""
-    if text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
-        return
     structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
     if max(accumulate(map(_STEP.__getitem__, brackets)), default=0) > MAX_DEPTH:
@@ -43,7 +41,7 @@ def as_text(name: str, text: bytes, limit: int) -> str:
     """A payload, a result or the like, which must be valid JSON."""
     if len(text) > limit or text.count(b"[") + text.count(b"{") > MAX_DEPTH:
         check_size(name, len(text), limit)
-        check_depth(name, text)
+        _check_depth(name, text)
     return text.decode()
 
 

@@ -8,7 +8,7 @@ import jsonpatch
 import jsonpointer
 import msgspec
 
-from jobgate.rules.documents import check_depth, check_size
+from jobgate.rules.documents import as_text, check_size
 from jobgate.rules.errors import Problem, at
 
 MOST_OPERATIONS = 100
@@ -76,6 +76,4 @@ def apply_patch(patch: str, payload: str, limit: int) -> str:
         raise Problem("invalid_payload", "The patch does not apply to this payload.") from None
     except RecursionError:
         raise Problem("invalid_payload", "The patch nests this payload too deeply.") from None
-    check_size("payload", len(patched), limit)
-    check_depth("payload", patched)
-    return patched.decode()
+    return as_text("payload", patched, limit)
