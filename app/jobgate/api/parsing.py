@@ -14,6 +14,7 @@ from jobgate.service.waiting import Peer
 from jobgate.wire.fields import KIB
 
 MAX_HEAD_BYTES = 64 * KIB
+_PUNCTUATION_BYTES = len(": \r\n")
 
 
 def _too_large() -> Problem:
@@ -38,7 +39,7 @@ class Parser:
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
         self._held = 0  # bytes that httptools may be holding, of a head or of a chunked body's trailer
-        self._may_be_large = False
+        self._counted = 0  # bytes that it has handed over, of this request's head and trailer
         self._now = 0.0
 
     @property
@@ -50,7 +51,6 @@ class Parser:
         """After it has raised a Problem, it must not be fed again."""
         self._now = now
         self._held += len(data)
-        self._may_be_large = self._held > MAX_HEAD_BYTES
         while data:
             try:
                 self._parser.feed_data(data)
@@ -68,18 +68,22 @@ class Parser:
         self._parser = None  # it refers back to this
 
     def on_message_begin(self) -> None:
-        self.in_head, self.began, self._url, self._headers = True, self._now, b"", {}
+        self.in_head, self.began, self._url, self._headers, self._counted = True, self._now, b"", {}, 0
 
     def on_url(self, part: bytes) -> None:
         self._url += part
+        self._counted += len(part)
+        if self._counted > MAX_HEAD_BYTES:
+            raise _too_large()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers[name.lower()] = value.rstrip(b" \t")
+        self._counted += len(name) + len(value) + _PUNCTUATION_BYTES
+        if self._counted > MAX_HEAD_BYTES:
+            raise _too_large()
 
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
-        if self._may_be_large and sum(map(len, (self._url, *headers, *headers.values()))) > MAX_HEAD_BYTES:
-            raise _too_large()
         self.in_head, self._held = False, 0
         if parser.should_upgrade():
             return
