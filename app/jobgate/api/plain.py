@@ -5,6 +5,8 @@ unusual or wrong fails here and is read the long way, which alone words the erro
 """
 
 from collections.abc import Callable
+from functools import lru_cache
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -20,6 +22,8 @@ _ABSENT = Raw()
 _Type = Annotated[str, Meta(max_length=200, pattern=TYPE_PATTERN[:-1] + r"\Z")]
 _Name = Annotated[str, Meta(max_length=128, pattern=NAME_PATTERN[:-1] + r"\Z")]
 _Key = Annotated[str, Meta(min_length=1, max_length=255, pattern=KEY_PATTERN[:-1] + r"\Z")]
+_Names = tuple[_Type, _Name | None]
+_names_of = attrgetter("type", "queue")
 _Version = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 
@@ -28,11 +32,11 @@ class _Plain(Struct, forbid_unknown_fields=True, gc=False):
 
 
 class _Job(_Plain):
-    type: _Type
+    type: str  # this and the queue are checked once for a batch
     version: _Version = 1
     payload: Raw = _ABSENT
     metadata: Raw = _ABSENT
-    queue: _Name | None = None
+    queue: str | None = None
     priority: Annotated[int, Meta(ge=-1000, le=1000)] = 0
     delay_seconds: Annotated[float, Meta(gt=0, le=TEN_YEARS)] | None = None
     run_at: None = None
@@ -81,7 +85,14 @@ class _Reserve(_Plain):
     settle: _Settle | None = None
 
 
+@lru_cache(maxsize=1024)
+def _check_names(names: tuple[str, str | None]) -> None:
+    msgspec.convert(names, _Names)
+
+
 def _check_jobs(jobs: list[Any], limit: int) -> None:
+    for names in set(map(_names_of, jobs)):
+        _check_names(names)
     last, metadata = _ABSENT, None
     for job in jobs:
         if job.metadata != last:

@@ -3,9 +3,10 @@
 It does to the row what `transitions.ack` does, and a test holds the two together. Whatever it leaves goes that way.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -35,6 +36,7 @@ class Acked(Struct, frozen=True, gc=False):
 
 
 _LEASE = jobs.c["id", *Acked.__struct_fields__[:-1]]
+_id_of, _lease_of = itemgetter(0), itemgetter(slice(1, len(_LEASE)))
 _USUAL = (
     jobs.c.tenant == bindparam("of_tenant"),
     state_is(jobs.c.state, "reserved"),
@@ -65,7 +67,7 @@ def _in_one_statement(tx: Tx, tenant: str, acks: list[Sent], now: int) -> Sequen
 
 
 def _in_two_statements(tx: Tx, tenant: str, acks: list[Sent], now: int) -> Sequence[Any]:
-    sent = {ack[0]: ack for ack in acks if ack[0].isascii()}
+    sent = {ack[0]: ack for ack in acks}
     rows = [row for row in tx.fetch(_HELD, of_tenant=tenant, ids=sent) if row[-2] == sent[row[0]][1]]
     if rows:
         new = {name: [value] * len(rows) for name, value in (_SUCCESS | {"finished_at": now}).items()}
@@ -76,20 +78,30 @@ def _in_two_statements(tx: Tx, tenant: str, acks: list[Sent], now: int) -> Seque
     return rows
 
 
+def _plain(acks: Sequence[Sent]) -> bool:
+    """Ids and tokens are letters and digits. Any other text might hold a separator, or be refused by an engine."""
+    text = "".join([ack[0] + ack[1] for ack in acks])
+    return text.isascii() and text.encode().isalnum()
+
+
 def ack_directly(tx: Tx, tenant: str, acks: Sequence[Sent]) -> dict[str, Acked]:
     """Each id may be sent once. Returns those that it could ack."""
+    if not _plain(acks):
+        return {}
     now, effects = tx.now(), tx.effects
     rows = (_in_one_statement if tx.dialect.updates_return else _in_two_statements)(tx, tenant, sorted(acks), now)
-    acked = {row[0]: Acked(*row[1:7]) for row in rows}
-    unkept = set()
-    for lease, count in Counter(acked.values()).items():
-        effects.left[tenant, lease.queue, lease.type, lease.version, "reserved"] += count
-        effects.entered[tenant, lease.queue, lease.type, lease.version, "succeeded"] += count
+    acked: dict[str, Acked] = {}
+    unkept: list[tuple[Any, ...]] = []
+    for fields, alike in groupby(rows, _lease_of):
+        lease, ids = Acked(*fields), list(map(_id_of, alike))
+        acked |= dict.fromkeys(ids, lease)
+        kind = tenant, lease.queue, lease.type, lease.version
+        effects.left[(*kind, "reserved")] += len(ids)
+        effects.entered[(*kind, "succeeded")] += len(ids)
         activity = effects.activity[tenant, lease.queue]
-        activity.succeeded += count
-        activity.runs += [now - lease.leased_at] * count
+        activity.succeeded += len(ids)
+        activity.runs += [now - lease.leased_at] * len(ids)
         if not tx.catalog.queue(tenant, lease.queue).keep_succeeded_seconds:
-            unkept.add(lease.queue)
-    if unkept:
-        delete_finished(tx, [(row[0], tenant, *row[1:4], "succeeded") for row in rows if row[1] in unkept])
+            unkept += [(job_id, *kind, "succeeded") for job_id in ids]
+    delete_finished(tx, unkept)
     return acked

@@ -2,6 +2,8 @@
 
 import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from msgspec import Struct
 from sqlalchemy import select
@@ -12,7 +14,8 @@ from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Problem, at
 from jobgate.rules.job import Job, digest, unique_lock
 from jobgate.rules.times import from_datetime
-from jobgate.store import catalog, idempotency, jobs
+from jobgate.store import arrivals, catalog, idempotency
+from jobgate.store.arrivals import Own, Run
 from jobgate.store.columns import among
 from jobgate.store.idempotency import KeyId, Record
 from jobgate.store.rows import by_index
@@ -28,6 +31,7 @@ _HOLDERS = by_index(
     "unique",
 )
 _STATES = select(table.c.id, table.c.state).where(among(table.c.id, "ids"))
+_envelope = attrgetter(*(name for name in NewJob.model_fields if name not in ("payload", "metadata")))
 
 
 class Outdated(Exception):
@@ -62,7 +66,7 @@ class _Plan(Struct):
     ids: Iterator[str]
     records: dict[KeyId, Record]
     holders: dict[str, str]
-    new: list[Job] = []
+    new: list[Run] = []
 
     def mark(self) -> tuple[int, int, int]:
         return len(self.records), len(self.holders), len(self.new)
@@ -101,11 +105,12 @@ def enqueue(tx: Tx, submissions: Sequence[Submission]) -> list[list[Receipt] | E
             outcomes.append(refusal)
         if submission.dry_run or isinstance(outcomes[-1], Exception):
             plan.undo(mark)
-    for tenant, queue in {(job.tenant, job.queue) for job in plan.new}:
+    for tenant, queue in {(run.first.tenant, run.first.queue) for run in plan.new}:
         catalog.ensure_queue(tx, tenant, queue)
     idempotency.insert(tx, {key: record for key, record in plan.records.items() if key not in records})
-    jobs.insert(tx, plan.new)
-    _fill_in_states(tx, [r for outcome in outcomes if isinstance(outcome, list) for r in outcome], plan.new)
+    arrivals.insert(tx, plan.new)
+    if unknown := [r for outcome in outcomes if isinstance(outcome, list) for r in outcome if r.state is None]:
+        _fill_in_states(tx, unknown, plan.new)
     return outcomes
 
 
@@ -135,8 +140,8 @@ def _plan_call(tx: Tx, call: Submission, plan: _Plan) -> list[Receipt]:
             return earlier
     receipts: list[Receipt] = []
     try:
-        for index, job in enumerate(call.jobs):
-            receipts.append(_plan_job(call, job, call.routes[index], call.refusals.get(index), plan))
+        for alike in _runs(call):
+            receipts += _plan_run(call, alike, call.routes[len(receipts)], call.refusals.get(len(receipts)), plan)
     except Problem as problem:
         raise problem.under(call.pointer.format(len(receipts))) from None
     if call.key:
@@ -149,36 +154,57 @@ def _check_routes(tx: Tx, call: Submission) -> None:
         raise Outdated
 
 
-def _plan_job(call: Submission, sent: NewJob, route: Route, refusal: Problem | None, plan: _Plan) -> Receipt:
+def _runs(call: Submission) -> Iterator[Sequence[NewJob]]:
+    """Neighbours with the same envelope meet the same fate, so the rules need to be applied to only one of them."""
+    if len(call.jobs) == 1 or call.refusals:
+        yield from zip(call.jobs, strict=True)
+        return
+    for _, neighbours in groupby(call.jobs, _envelope):
+        alike = list(neighbours)
+        if alike[0].idempotency_key or alike[0].unique_key or alike[0].group:
+            yield from zip(alike, strict=True)
+        else:
+            yield alike
+
+
+def _plan_run(
+    call: Submission, alike: Sequence[NewJob], route: Route, refusal: Problem | None, plan: _Plan
+) -> list[Receipt]:
+    sent = alike[0]
     run_at = admission.start_time(sent, plan.now)
     if sent.idempotency_key:
         key, asked = (call.tenant, digest(sent.idempotency_key)), _fingerprints(sent, route)
         if earlier := _repeat(plan, key, asked):
-            return earlier[0]
+            return earlier[:1]
     lock = unique_lock(call.tenant, route.queue, sent.unique_key) if sent.unique_key else None
     if lock and lock in plan.holders:
-        receipt = Receipt(plan.holders[lock], route.queue, duplicate=True)
+        receipts = [Receipt(plan.holders[lock], route.queue, duplicate=True)]
     elif refusal := route.refusal or refusal:
         raise refusal
     else:
-        job = _new_job(call, sent, route, next(plan.ids), plan.now)
+        own = list(map(_own, alike, plan.ids))
+        job = _new_job(call, sent, route, own[0][0], plan.now)
         transitions.wait_until(job, run_at, plan.now)
         if lock:
             job.unique_key, job.unique_while, job.unique_lock = sent.unique_key, sent.unique_while, lock
             plan.holders[lock] = job.id
-        plan.new.append(job)
-        receipt = Receipt(job.id, route.queue)
+        plan.new.append(Run(job, own))
+        state = None if sent.group else job.state  # its group may yet block it
+        receipts = [Receipt(fields[0], route.queue, state) for fields in own]
     if sent.idempotency_key:
-        plan.records[key] = Record(*asked, [(receipt.id, route.queue)])
-    return receipt
+        plan.records[key] = Record(*asked, [(receipts[0].id, route.queue)])
+    return receipts
+
+
+def _own(sent: NewJob, job_id: str) -> Own:
+    payload = sent.payload or "null"
+    return job_id, payload, len(payload) if payload.isascii() else len(payload.encode()), sent.metadata
 
 
 def _new_job(call: Submission, sent: NewJob, route: Route, job_id: str, now: int) -> Job:
-    payload = sent.payload or "null"
-    size = len(payload) if payload.isascii() else len(payload.encode())
-    job = Job(job_id, call.tenant, route.queue, route.type, sent.version, "ready", -sent.priority, now, now, size)
+    job = Job(job_id, call.tenant, route.queue, route.type, sent.version, "ready", -sent.priority, now, now, 0)
     job.max_attempts, job.traceparent, job.sensitive = sent.max_attempts, call.traceparent, route.sensitive
-    job.payload, job.metadata, job.group_key = payload, sent.metadata, sent.group
+    job.group_key = sent.group
     if sent.expires_at:
         job.expires_at = from_datetime(sent.expires_at)
     return job
@@ -203,9 +229,9 @@ def _repeat(plan: _Plan, key: KeyId, asked: tuple[str, str]) -> list[Receipt] | 
     return [Receipt(job_id, queue, duplicate=True) for job_id, queue in record.jobs]
 
 
-def _fill_in_states(tx: Tx, receipts: list[Receipt], new: list[Job]) -> None:
-    states = {job.id: job.state for job in new}
-    if earlier := {receipt.id for receipt in receipts if receipt.duplicate}.difference(states):
-        states.update(map(tuple, tx.rows(_STATES, ids=earlier)))
+def _fill_in_states(tx: Tx, receipts: list[Receipt], new: list[Run]) -> None:
+    states = {run.first.id: run.first.state for run in new}
+    if others := {receipt.id for receipt in receipts if receipt.duplicate}.difference(states):
+        states.update(map(tuple, tx.rows(_STATES, ids=others)))
     for receipt in receipts:
         receipt.state = states.get(receipt.id)

@@ -1,6 +1,8 @@
-"""Writing jobs, and counting what is written. Only hand-outs (leases.py) and the usual acks (acks.py) go round this."""
+"""Writing jobs, and counting what is written.
 
-from collections import Counter
+Only inserts (arrivals.py), hand-outs (leases.py) and the usual acks (acks.py) go round this.
+"""
+
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -18,33 +20,12 @@ from jobgate.store.transaction import Conflict, Tx
 
 _REVISION, _STATE = map(FIELDS.index, ("revision", "state"))
 _tally_of = itemgetter(slice(1, 6))  # tenant, queue, type, version, state
-_timing_of = itemgetter(*map(FIELDS.index, ("tenant", "queue", "state", "neg_priority", "run_at", "due_at")))
-_lock_of = attrgetter("unique_lock")
 _DELETE = delete(table).where(among(table.c.id, "ids"))
-
-
-def insert(tx: Tx, new: Sequence[Job]) -> None:
-    if not new:
-        return
-    grouped = [job for job in new if job.group_key is not None]
-    neighbours = [job for job in groups.arrange(tx, grouped) if job.id in tx.stored]
-    if any(map(_lock_of, new)):  # in the order of their keys, so that two batches with the same ones cannot deadlock
-        new = sorted(new, key=lambda job: job.unique_lock or "")
-    rows = list(map(astuple, new))
-    columns = zip(FIELDS, zip(*rows, strict=True), strict=True)
-    given = {name: column for name, column in columns if column[0] is not None or column.count(None) < len(rows)}
-    tx.hold_back(lambda connection: tx.dialect.insert_rows(connection, table, given))
-    for tally, count in Counter(map(_tally_of, rows)).items():
-        tx.effects.entered[tally] += count
-        tx.effects.activity[tally[:2]].enqueued += count
-    for job in dict(zip(map(_timing_of, rows), new, strict=True)).values():  # a batch's jobs are mostly alike in this
-        _note_timing(tx, job)
-    _write(tx, neighbours)
 
 
 def save(tx: Tx, changed: Collection[Job]) -> None:
     """Writes jobs that were loaded in this transaction, with all that follows for their groups and for retention."""
-    written = _write(tx, groups.arrange(tx, changed))
+    written = write(tx, groups.arrange(tx, changed))
     queue = tx.catalog.queue
     _delete(
         tx,
@@ -61,7 +42,7 @@ def remove(tx: Tx, doomed: Collection[Job]) -> None:
     for job in doomed:
         if job.state in UNFINISHED:
             transitions.finish(job, "cancelled", tx.now())
-    _write(tx, groups.arrange(tx, doomed))
+    write(tx, groups.arrange(tx, doomed))
     _delete(tx, doomed)
 
 
@@ -76,7 +57,8 @@ def _delete(tx: Tx, doomed: Collection[Job]) -> None:
     delete_finished(tx, list(map(astuple, doomed)))
 
 
-def _write(tx: Tx, jobs: Iterable[Job]) -> list[Job]:
+def write(tx: Tx, jobs: Iterable[Job]) -> list[Job]:
+    """The rows alone, for jobs whose groups are arranged already. Returns those that had changed."""
     stored = tx.stored
     written = sorted((job for job in jobs if astuple(job) != stored[job.id]), key=attrgetter("id"))
     if not written:
@@ -91,13 +73,13 @@ def _write(tx: Tx, jobs: Iterable[Job]) -> list[Job]:
     for job, row in zip(written, before, strict=True):
         job.revision += 1
         stored[job.id] = astuple(job)
-        _note_timing(tx, job)
+        note_timing(tx, job)
         if job.state != row[_STATE]:
             _note_activity(tx, job, row[_STATE])
     return written
 
 
-def _note_timing(tx: Tx, job: Job) -> None:
+def note_timing(tx: Tx, job: Job) -> None:
     effects = tx.effects
     if job.due_at is not None and job.due_at < effects.next_due:
         effects.next_due = job.due_at

@@ -73,7 +73,8 @@ def _settle(tx: Tx, visits: Sequence[Visit]) -> list[Outcome]:
     for visit in visits:
         caller = visit.caller
         settled = [acked.get(job_id) or settle(caller, job_id, request) for job_id, request in visit.settlements]
-        done = [job for job in settled if not isinstance(job, Problem)]
+        # The jobs of one hand-out share their Acked.
+        done = [job for job in {id(job): job for job in settled}.values() if not isinstance(job, Problem)]
         if caller.queues is not None and not all(caller.sees(job.queue) for job in done):
             raise Conflict  # acked directly, so it is undone; the next try reads the job first, and refuses
         outcomes.append(Outcome(settled, {(caller.tenant, j.worker_id or "", j.worker_instance or "") for j in done}))
@@ -88,11 +89,11 @@ def _ack_directly(tx: Tx, visits: Sequence[Visit]) -> dict[str, Acked]:
         by_tenant[visit.caller.tenant] += [
             (job_id, request.lease_token, request.result or "")
             for job_id, request in visit.settlements
-            if hasattr(request, "result") and (job_id + request.lease_token).isalnum()
+            if hasattr(request, "result")
         ]
     acked: dict[str, Acked] = {}
     for tenant, acks in by_tenant.items():
-        acked |= ack_directly(tx, tenant, acks) if acks else {}
+        acked |= ack_directly(tx, tenant, acks)
     return acked
 
 

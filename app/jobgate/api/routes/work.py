@@ -1,5 +1,7 @@
 from typing import Any
 
+from msgspec import Struct
+
 from jobgate.api.operation import Call, Needs, Router
 from jobgate.api.reading import RefusedItem
 from jobgate.rules.errors import Problem, at
@@ -32,6 +34,12 @@ _WORKERS: Needs = ("consume",)
 _VERBS = ("extend", "ack", "fail", "release")
 
 
+class _Done(Struct, gc=False):
+    id: str
+    state: str
+    ok: bool = True
+
+
 def _settlements(body: Settle | None, pointer: str) -> list[tuple[str, Any]]:
     items = [item for verb in _VERBS for item in getattr(body, verb)] if body else []
     if len(items) > MAX_JOBS:
@@ -55,7 +63,7 @@ def _settled_lists(body: Settle, outcomes: list[Outcome]) -> View:
             elif verb == "extend" and isinstance(outcome, Job):
                 lists[verb].append(_extended(outcome) | {"ok": True})
             else:
-                lists[verb].append({"id": item.id, "state": outcome.state, "ok": True})
+                lists[verb].append(_Done(item.id, outcome.state))
     return lists
 
 

@@ -1,0 +1,56 @@
+"""Inserting new jobs, a run of like ones at a time."""
+
+from collections.abc import Sequence
+from itertools import chain, repeat
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from jobgate.rules.job import Job
+from jobgate.store import groups, jobs
+from jobgate.store.dialects.base import Columns
+from jobgate.store.rows import FIELDS
+from jobgate.store.schema import jobs as table
+from jobgate.store.transaction import Tx
+
+Own = tuple[str, str, int, str | None]
+_OWN = ("id", "payload", "payload_size", "metadata")
+
+
+class Run(Struct, gc=False):
+    """Jobs that are all as `first` is, but for the fields in `_OWN`. A job with a key or a group is a run of one."""
+
+    first: Job
+    own: list[Own]
+
+
+def insert(tx: Tx, runs: Sequence[Run]) -> None:
+    if not runs:
+        return
+    grouped = [run.first for run in runs if run.first.group_key is not None]
+    neighbours = [job for job in groups.arrange(tx, grouped) if job.id in tx.stored]
+    # In the order of their keys, so that two batches with the same ones cannot deadlock.
+    columns = _columns(sorted(runs, key=lambda run: run.first.unique_lock or ""))
+    tx.hold_back(lambda connection: tx.dialect.insert_rows(connection, table, columns))
+    effects = tx.effects
+    for run in runs:
+        job = run.first
+        effects.entered[job.tenant, job.queue, job.type, job.version, job.state] += len(run.own)
+        effects.activity[job.tenant, job.queue].enqueued += len(run.own)
+        jobs.note_timing(tx, job)
+    jobs.write(tx, neighbours)
+
+
+def _columns(runs: Sequence[Run]) -> Columns:
+    """Leaves out those that are NULL throughout."""
+    lengths = [len(run.own) for run in runs]
+    total = sum(lengths)
+    columns: dict[str, Sequence[Any]] = {}
+    for name, values in zip(FIELDS, zip(*[astuple(run.first) for run in runs], strict=True), strict=True):
+        if values.count(values[0]) < len(values):
+            columns[name] = list(chain.from_iterable(map(repeat, values, lengths)))
+        elif values[0] is not None:
+            columns[name] = values[:1] * total
+    own = zip(*chain.from_iterable([run.own for run in runs]), strict=True)
+    return columns | dict(zip(_OWN, own, strict=True))
