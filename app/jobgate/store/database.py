@@ -159,8 +159,12 @@ class Database:
         raise Unavailable("too many transactions are contending for the same rows")
 
     async def _read(self, work: Work[T]) -> T:
+        def read(connection: Connection) -> T:
+            self.dialect.begin_read(connection)
+            return work(Tx(connection, self.dialect, self.catalog, self.now()))
+
         def run() -> T:
-            return self._on_a_connection(lambda c: work(Tx(c, self.dialect, self.catalog, self.now())), writes=False)
+            return self._on_a_connection(read, writes=False)
 
         try:
             return await self.dialect.run(run, writes=False)

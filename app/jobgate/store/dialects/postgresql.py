@@ -36,25 +36,13 @@ from jobgate.rules.job import DOCUMENTS
 from jobgate.store.columns import Micros, Query, among
 from jobgate.store.dialects import postgresql_direct as direct
 from jobgate.store.dialects.base import Columns, Dialect, Keyed, Names, Rider, Trouble, Write, merged
+from jobgate.store.dialects.postgresql_begin import CLOCK, PLANNER, Beginnings
 from jobgate.store.dialects.server import ServerDialect
 from jobgate.store.schema import jobs
 
 log = structlog.get_logger()
 
-_CATALOG_LOCK, _MIGRATION_LOCK = 0x6A6F626761746501, 0x6A6F626761746502
-_CLOCK = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
-# A queue's statistics are always out of date: a table that was empty when analysed holds a burst a second later,
-# and the planner would sort all of it. Every statement under these settings is written to walk one index in order.
-_PLANNER = {
-    "enable_seqscan": "off",
-    "enable_bitmapscan": "off",
-    "enable_sort": "off",
-    "enable_hashjoin": "off",
-    "enable_mergejoin": "off",
-    "enable_material": "off",
-    "jit": "off",
-    "plan_cache_mode": "force_generic_plan",
-}
+_MIGRATION_LOCK = 0x6A6F626761746502
 # Options of libpq and of other drivers, which asyncpg would send to the server as settings.
 _NOT_FOR_THE_SERVER = {
     *("channel_binding", "connect_timeout", "gssencmode", "sslsni", "sslcompression", "pgbouncer", "schema", "supa"),
@@ -71,7 +59,7 @@ def _set_config(settings: Mapping[str, str]) -> str:
 
 class PostgreSQL(ServerDialect):
     name = "postgresql"
-    clock = literal_column(_CLOCK, Micros)
+    clock = literal_column(CLOCK, Micros)
 
     def __init__(self, address: str, pool_size: int, timeout: float) -> None:
         super().__init__(pool_size)
@@ -93,21 +81,7 @@ class PostgreSQL(ServerDialect):
         self._connect_timeout = timeout * 0.6
         self.engine = create_async_engine("postgresql+asyncpg://", poolclass=NullPool, hide_parameters=True).sync_engine
         event.listen(self.engine, "do_connect", self._set_arguments)
-        # A gateway that freezes in a transaction must not hold its locks for ever.
-        patience = {
-            "idle_in_transaction_session_timeout": f"{timeout * 2000:.0f}",
-            "lock_timeout": f"{timeout * 900:.0f}",
-        }
-        begin = (
-            f"BEGIN; {''.join(f'SET LOCAL {name} = {value}; ' for name, value in (_PLANNER | patience).items())}"
-            "SELECT CASE current_setting('synchronous_commit') "
-            "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END, "
-        )
-        # An advisory lock queues fairly. A row's share lock would let writers starve a change of the catalog.
-        self._begin = {
-            False: f"{begin} pg_advisory_xact_lock_shared({_CATALOG_LOCK})",
-            True: f"{begin} pg_advisory_xact_lock({_CATALOG_LOCK})",
-        }
+        self._beginnings = Beginnings(timeout)
 
     def _set_arguments(self, dialect: object, record: object, args: list[Any], options: dict[str, Any]) -> None:
         options.update(dsn=self._dsn, timeout=self._connect_timeout, prepared_statement_cache_size=256)
@@ -133,13 +107,15 @@ class PostgreSQL(ServerDialect):
             raise StartupError(f"The database's encoding is {encoding}. Create it with ENCODING 'UTF8'.")
 
     def begin_write(self, connection: Connection, exclusive: bool) -> tuple[int, int]:
-        direct.begin(connection, self._begin[exclusive])
-        # A statement of its own, so that its snapshot is taken after the wait for the lock.
-        [(now, revision)] = direct.fetch(connection, f"SELECT {_CLOCK}, revision FROM jobgate_catalog_revision")
-        return now, revision
+        if exclusive or self._pooled:
+            return self._beginnings.without_session(connection, exclusive)
+        return self._beginnings.with_session(connection)
+
+    def begin_read(self, connection: Connection) -> None:
+        self._beginnings.forget(connection)
 
     def begin_indexed_read(self, connection: Connection) -> None:
-        connection.exec_driver_sql(_set_config(_PLANNER))
+        connection.exec_driver_sql(_set_config(PLANNER))
 
     def commit(self, connection: Connection) -> None:
         direct.end(connection, "COMMIT")

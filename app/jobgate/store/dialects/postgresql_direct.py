@@ -32,11 +32,21 @@ def bound(dialect: Dialect, statement: Any, parameters: Mapping[str, Any]) -> tu
     return sql, [convert(given(name, fixed)) if convert else given(name, fixed) for name, fixed, convert in slots]
 
 
-def begin(connection: Connection, script: str) -> None:
-    """Several statements, the first of them BEGIN, in one round trip. Until `end`, SQLAlchemy begins nothing itself."""
+def script(connection: Connection, statements: str) -> str:
+    """Several statements in one round trip. Returns the answer to the last, such as "UPDATE 3"."""
+    answer: str = _send(connection, asyncpg.Connection.execute, statements, ())
+    return answer
+
+
+def row_count(answer: str) -> int:
+    return int(answer.rpartition(" ")[2])
+
+
+def begin(connection: Connection, statements: str) -> str:
+    """A script that starts with BEGIN. Until `end`, SQLAlchemy begins nothing itself."""
     adapter: Any = connection.connection.dbapi_connection
     adapter.autocommit = True
-    _send(connection, asyncpg.Connection.execute, script, ())
+    return script(connection, statements)
 
 
 def end(connection: Connection, verb: Literal["COMMIT", "ROLLBACK"]) -> None:
@@ -44,7 +54,7 @@ def end(connection: Connection, verb: Literal["COMMIT", "ROLLBACK"]) -> None:
     adapter: Any = None if connection.invalidated else connection.connection.dbapi_connection
     if adapter and adapter.autocommit:
         adapter.autocommit = False
-        if (done := _send(connection, asyncpg.Connection.execute, verb, ())) != verb:
+        if (done := script(connection, verb)) != verb:
             raise RuntimeError(f"The answer to {verb} was {done}.")
     elif not adapter and verb == "COMMIT":
         raise RuntimeError("The connection was lost before the commit.")
@@ -77,7 +87,7 @@ def change(connection: Connection, sql: str, parameters: Sequence[Any]) -> int:
     """Returns the number of rows changed."""
     if rider := connection.info.get("rider"):
         sql, parameters = _together(sql, len(parameters), rider[0]), (*parameters, *rider[1])
-    return int(_send(connection, asyncpg.Connection.execute, sql, parameters).rpartition(" ")[2])
+    return row_count(_send(connection, asyncpg.Connection.execute, sql, parameters))
 
 
 def _send(connection: Connection, method: Callable[..., Any], sql: str, parameters: Sequence[Any]) -> Any:

@@ -14,14 +14,18 @@ class ServerDialect(Dialect):
 
     def __init__(self, pool_size: int) -> None:
         self._places = asyncio.Semaphore(pool_size)
-        self._idle: list[Connection] = []
+        # By whether they last served a write, since changing over may cost a round trip.
+        self._idle: dict[bool, list[Connection]] = {False: [], True: []}
 
     async def run(self, work: Callable[[], T], writes: bool) -> T:
         async with self._places:
             return await greenlet_spawn(work)
 
     def connect(self, writes: bool) -> Connection:
-        return self._idle.pop() if self._idle else self.engine.connect()
+        idle = self._idle[writes] or self._idle[not writes]
+        connection = idle.pop() if idle else self.engine.connect()
+        connection.info["writes"] = writes
+        return connection
 
     def release(self, connection: Connection) -> None:
         try:
@@ -34,13 +38,13 @@ class ServerDialect(Dialect):
                 self._drop_idle()
                 connection.close()
             else:
-                self._idle.append(connection)
+                self._idle[connection.info["writes"]].append(connection)
 
     def _roll_back(self, connection: Connection) -> None:
         connection.rollback()
 
     def _drop_idle(self) -> None:
-        dropped, self._idle = self._idle, []
+        dropped, self._idle = [*self._idle[False], *self._idle[True]], {False: [], True: []}
         for connection in dropped:
             connection.invalidate()
             connection.close()
