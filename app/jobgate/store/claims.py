@@ -110,7 +110,7 @@ def _serve(tx: Tx, demand: Demand, front: Front, hands: list[Hand], positions: P
     if settings.rate_limit:
         limits.record_handouts(tx, queue, settings.rate_limit, len(taken), now)
     if not tx.dialect.single_writer:
-        last = taken[-1].neg_priority, taken[-1].run_at
+        last = taken[-1].neg_priority, taken[-1].run_at, taken[-1].id
         positions.reached(queue, demand.accepts, front.start, last, front.ready - len(taken))
     return size
 

@@ -74,7 +74,8 @@ def _peek(dialect: Dialect, type: Any, version: Any) -> Query:
 
 def lock_front(tx: Tx, queue: QueueId, kinds: Sequence[Kind] | None, start: Position, limit: int) -> list[Ready]:
     """Up to `limit` jobs of those kinds, in order of hand-out, passing over any that another claim holds."""
-    where = {"tenant": queue[0], "queue": queue[1], "now": tx.now(), "neg_priority": start[0], "run_at": start[1]}
+    where = {"tenant": queue[0], "queue": queue[1], "now": tx.now()}
+    where["neg_priority"], where["run_at"], where["id"] = start
     if kinds is None:
         rows = tx.fetch(_lock_front(tx.dialect, False), limit=limit, **where)
     elif len(kinds) == 1:

@@ -26,6 +26,7 @@ from sqlalchemy import (
     literal_column,
     select,
     true,
+    tuple_,
     union_all,
 )
 from sqlalchemy.dialects.postgresql import JSONB, insert
@@ -33,7 +34,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from jobgate.rules.errors import StartupError
 from jobgate.rules.job import DOCUMENTS
-from jobgate.store.columns import Micros, Query, among
+from jobgate.store.columns import Micros, Query, among, parameter
 from jobgate.store.dialects import postgresql_direct as direct
 from jobgate.store.dialects.base import Columns, Dialect, Keyed, Names, Rider, Trouble, Write, merged
 from jobgate.store.dialects.postgresql_begin import CLOCK, PLANNER, Beginnings
@@ -176,8 +177,9 @@ class PostgreSQL(ServerDialect):
 
     def from_position(self, ready: Query) -> Query:
         """PostgreSQL cannot walk several ranges of an index in order, but it runs these only as far as it must."""
-        priority, wanted = jobs.c.neg_priority, bindparam("neg_priority", type_=jobs.c.neg_priority.type)
-        ranges = (priority < wanted, (priority == wanted) & (jobs.c.run_at >= bindparam("run_at")), priority > wanted)
+        place = jobs.c["neg_priority", "run_at", "id"]
+        start = [parameter(column) for column in place]
+        ranges = (place[0] < start[0], tuple_(*place) >= tuple_(*start))
         joined = union_all(*(select(ready.where(within).subquery()) for within in ranges))
         return select(joined.subquery()).limit(bindparam("limit"))
 
