@@ -57,7 +57,7 @@ def test_a_late_ack_that_is_overtaken_by_a_redelivery_is_refused(store, monkeypa
 def test_calls_share_a_transaction_and_one_that_the_database_refuses_fails_alone(store):
     store.configure()
     good, bad = store.submission([{}]), store.submission([{}])
-    bad.jobs[0].version = None
+    bad.runs[0].jobs[0].version = None
     batches = []
 
     async def together(*submissions):

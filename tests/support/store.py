@@ -49,7 +49,7 @@ class Store:
 
     def submission(self, jobs):
         new, known = [NewJob(**{"type": "t"} | job) for job in jobs], self.db.catalog
-        return enqueue.Submission(self.tenant, new, admission.routes(known, self.tenant, new), known)
+        return enqueue.Submission(self.tenant, admission.runs(known, self.tenant, new), known)
 
     def enqueue(self, *jobs):
         """Returns the receipts."""

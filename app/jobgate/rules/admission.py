@@ -1,6 +1,8 @@
 """Where a new job goes, and whether the registry lets it in."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -12,6 +14,7 @@ from jobgate.wire.fields import TEN_YEARS
 from jobgate.wire.jobs import NewJob
 
 _MOST_REMEMBERED = 10_000
+_envelope = attrgetter(*(name for name in NewJob.model_fields if name not in ("payload", "metadata")))
 
 
 class Route(Struct, frozen=True):
@@ -27,6 +30,16 @@ class Route(Struct, frozen=True):
         return astuple(self)[:4] == astuple(other)[:4] and str(self.refusal) == str(other.refusal)
 
 
+class Run(Struct):
+    """Neighbours that differ only in payload and metadata, so that the rules need be applied to only the first."""
+
+    jobs: Sequence[NewJob]
+    route: Route
+
+    def apart(self) -> list["Run"]:
+        return [Run([job], self.route) for job in self.jobs]
+
+
 def _alias_chain(catalog: Catalog, tenant: str, name: str) -> list[str]:
     """The name, then each that it stands for in turn. Aliases never loop: that is refused when one is saved."""
     names = [name]
@@ -39,16 +52,27 @@ def resolve_alias(catalog: Catalog, tenant: str, name: str) -> str:
     return _alias_chain(catalog, tenant, name)[-1]
 
 
-def routes(catalog: Catalog, tenant: str, jobs: Sequence[NewJob]) -> list[Route]:
-    """Routes with no refusal are remembered for as long as the catalog lasts."""
-    found: list[Route] = []
-    last = None
-    for job in jobs:
-        if (key := (tenant, job.type, job.version, job.queue, job.group is not None)) != last:
-            last, route = key, catalog.routes.get(key) or route_of(catalog, *key)
-            if route.refusal is None and len(catalog.routes) < _MOST_REMEMBERED:
-                catalog.routes[key] = route
-        found.append(route)
+def runs(catalog: Catalog, tenant: str, jobs: Sequence[NewJob]) -> list[Run]:
+    """A job with a key or a group is a run of one, since its fate depends on the jobs before it."""
+    found: list[Run] = []
+    for _, neighbours in groupby(jobs, _envelope):
+        first = (alike := list(neighbours))[0]
+        run = Run(alike, route(catalog, tenant, first))
+        if len(alike) > 1 and (first.idempotency_key or first.unique_key or first.group):
+            found += run.apart()
+        else:
+            found.append(run)
+    return found
+
+
+def route(catalog: Catalog, tenant: str, job: NewJob) -> Route:
+    """A route with no refusal is remembered for as long as the catalog lasts."""
+    key = tenant, job.type, job.version, job.queue, job.group is not None
+    found: Route | None = catalog.routes.get(key)
+    if found is None:
+        found = route_of(catalog, *key)
+        if found.refusal is None and len(catalog.routes) < _MOST_REMEMBERED:
+            catalog.routes[key] = found
     return found
 
 

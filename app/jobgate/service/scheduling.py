@@ -6,7 +6,6 @@ import msgspec
 
 from jobgate.rules import admission, cron
 from jobgate.rules.access import Caller
-from jobgate.rules.admission import Route
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.cron import Schedule
 from jobgate.rules.cursors import page
@@ -41,10 +40,6 @@ def _template(schedule: Schedule) -> NewJob:
     return NewJob.model_validate_json(schedule.job)
 
 
-def _route(catalog: Catalog, tenant: str, job: NewJob) -> Route:
-    return admission.routes(catalog, tenant, [job])[0]
-
-
 def job_for(schedule: Schedule, moment: int) -> NewJob:
     job = _template(schedule)
     job.metadata = with_metadata(job.metadata, {"schedule": schedule.name, "scheduled_for": rfc3339(moment)})
@@ -57,7 +52,7 @@ def targets(tx: Tx, tenant: str) -> list[Target]:
 
 
 def target(catalog: Catalog, schedule: Schedule) -> Target:
-    route = _route(catalog, schedule.tenant, job := _template(schedule))
+    route = admission.route(catalog, schedule.tenant, job := _template(schedule))
     return Target(schedule.name, route.queue, (route.type, job.version), schedule.paused)
 
 
@@ -67,7 +62,7 @@ def _view(gateway: Gateway, caller: Caller, schedule: Schedule) -> views.View:
         "version": job.version
     }
     shown["metadata"] = msgspec.Raw(job.metadata or "{}")
-    if caller.has("operate") and not _route(gateway.db.catalog, caller.tenant, job).sensitive:
+    if caller.has("operate") and not admission.route(gateway.db.catalog, caller.tenant, job).sensitive:
         shown["payload"] = msgspec.Raw(job.payload or "null")
     return {
         "name": schedule.name,
@@ -84,7 +79,7 @@ def _view(gateway: Gateway, caller: Caller, schedule: Schedule) -> views.View:
 def _find(tx: Tx, caller: Caller, name: str) -> tuple[Schedule, str]:
     if (schedule := schedules.get(tx, caller.tenant, name)) is None:
         raise no_such("schedule", name)
-    caller.check_job_queue(queue := _route(tx.catalog, caller.tenant, _template(schedule)).queue)
+    caller.check_job_queue(queue := admission.route(tx.catalog, caller.tenant, _template(schedule)).queue)
     return schedule, queue
 
 
@@ -94,7 +89,7 @@ async def get(gateway: Gateway, caller: Caller, name: str) -> views.View:
 
 async def list_schedules(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
     every = await gateway.db.refresh_with(lambda tx: schedules.of_tenant(tx, caller.tenant))
-    visible = (s for s in every if caller.sees(_route(gateway.db.catalog, caller.tenant, _template(s)).queue))
+    visible = (s for s in every if caller.sees(admission.route(gateway.db.catalog, caller.tenant, _template(s)).queue))
     shown, cursor = page(visible, lambda schedule: schedule.name, paging)
     return {"schedules": [_view(gateway, caller, schedule) for schedule in shown], "next_cursor": cursor}
 
@@ -121,7 +116,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule)
         await _try_job(gateway, caller, job)
 
     def write(tx: Tx) -> Schedule:
-        route = _route(tx.catalog, tenant, job)
+        route = admission.route(tx.catalog, tenant, job)
         caller.check_queue(route.queue)
         if route.refusal and not only_pauses(tx):
             raise route.refusal.under("/job")
@@ -161,7 +156,7 @@ async def set_paused(gateway: Gateway, caller: Caller, name: str, paused: bool) 
         old, queue = _find(tx, caller, name)
         if old.paused == paused:
             return old
-        if not paused and (refusal := _route(tx.catalog, caller.tenant, _template(old)).refusal):
+        if not paused and (refusal := admission.route(tx.catalog, caller.tenant, _template(old)).refusal):
             raise refusal.under("/job")
         next_run = None if paused else cron.first_tick(old.cron, old.timezone, tx.now())
         new = msgspec.structs.replace(old, paused=paused, next_run_at=next_run, revision=old.revision + 1)

@@ -40,6 +40,10 @@ class SchemaChecker:
         failed: dict[int, bool] = {}
         costly: list[int] = []
         longest = _CHECK_IN_PLACE // schema.weight if schema.weight else -1
+        if sum(map(len, payloads)) <= longest:  # the usual batch is cheap as a whole, and passes
+            with contextlib.suppress(ValueError):
+                if all(map(schemas.validator(schema.text).is_valid, map(_decode, payloads))):
+                    return failed
         turn_ends = time.monotonic() + _TURN_SECONDS
         for index, payload in enumerate(payloads):
             try:

@@ -13,19 +13,18 @@ from jobgate.store.dialects.base import Columns
 from jobgate.store.rows import FIELDS
 from jobgate.store.schema import jobs as table
 from jobgate.store.transaction import Tx
-
-Own = tuple[str, str, int, str | None]
-_OWN = ("id", "payload", "payload_size", "metadata")
+from jobgate.wire.jobs import NewJob
 
 
-class Run(Struct, gc=False):
-    """Jobs that are all as `first` is, but for the fields in `_OWN`. A job with a key or a group is a run of one."""
+class Arrivals(Struct, gc=False):
+    """The jobs of a run. Each is as `first` is, but for its id, payload and metadata."""
 
     first: Job
-    own: list[Own]
+    ids: list[str]
+    sent: Sequence[NewJob]
 
 
-def insert(tx: Tx, runs: Sequence[Run]) -> None:
+def insert(tx: Tx, runs: Sequence[Arrivals]) -> None:
     if not runs:
         return
     grouped = [run.first for run in runs if run.first.group_key is not None]
@@ -36,15 +35,14 @@ def insert(tx: Tx, runs: Sequence[Run]) -> None:
     effects = tx.effects
     for run in runs:
         job = run.first
-        effects.entered[job.tenant, job.queue, job.type, job.version, job.state] += len(run.own)
-        effects.activity[job.tenant, job.queue].enqueued += len(run.own)
+        effects.entered[job.tenant, job.queue, job.type, job.version, job.state] += len(run.ids)
+        effects.activity[job.tenant, job.queue].enqueued += len(run.ids)
         jobs.note_timing(tx, job)
     jobs.write(tx, neighbours)
 
 
-def _columns(runs: Sequence[Run]) -> Columns:
-    """Leaves out those that are NULL throughout."""
-    lengths = [len(run.own) for run in runs]
+def _columns(runs: Sequence[Arrivals]) -> Columns:
+    lengths = [len(run.ids) for run in runs]
     total = sum(lengths)
     columns: dict[str, Sequence[Any]] = {}
     for name, values in zip(FIELDS, zip(*[astuple(run.first) for run in runs], strict=True), strict=True):
@@ -52,5 +50,9 @@ def _columns(runs: Sequence[Run]) -> Columns:
             columns[name] = list(chain.from_iterable(map(repeat, values, lengths)))
         elif values[0] is not None:
             columns[name] = values[:1] * total
-    own = zip(*chain.from_iterable([run.own for run in runs]), strict=True)
-    return columns | dict(zip(_OWN, own, strict=True))
+    sent = list(chain.from_iterable([run.sent for run in runs]))
+    columns["id"] = list(chain.from_iterable([run.ids for run in runs]))
+    columns["payload"] = payloads = [job.payload or "null" for job in sent]
+    columns["payload_size"] = list(map(len, map(str.encode, payloads)))
+    columns["metadata"] = [job.metadata for job in sent]
+    return columns

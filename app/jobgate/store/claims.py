@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from msgspec import Struct
 from sqlalchemy import select
@@ -97,29 +97,36 @@ def _serve_alike(
 
 
 def _serve(tx: Tx, demand: Demand, front: Front, hands: list[Hand], positions: Positions, budget: int) -> int:
-    queue = demand.queue
-    dealt, size = _deal(front.jobs, hands, budget)
-    if not dealt:
+    if not front.jobs:
         return 0
-    taken = front.jobs[: sum(map(len, dealt.values()))]
-    _load_large_payloads(tx, [job for job in taken if job.payload is None])
+    queue, jobs = demand.queue, Ready.of(front.jobs)
+    dealt, size = _deal(jobs, hands, budget)
+    if not (taken := sum(dealt.values())):
+        return 0
+    if taken < len(front.jobs):
+        jobs = Ready.of(front.jobs[:taken])
+    _load_large_payloads(tx, jobs)
     settings, now = tx.catalog.queue(*queue), tx.now()
-    shares = [_share(hand.claim, jobs, settings.lease_seconds) for hand, jobs in dealt.items()]
-    for hand, handouts in zip(dealt, leases.grant(tx, queue, shares, now), strict=True):
-        hand.jobs += handouts
+    shares = [_share(hand.claim, count, settings.lease_seconds) for hand, count in dealt.items()]
+    handouts = iter(leases.grant(tx, queue, jobs, shares, now))
+    for hand, count in dealt.items():
+        hand.jobs += islice(handouts, count)
     if settings.rate_limit:
-        limits.record_handouts(tx, queue, settings.rate_limit, len(taken), now)
+        limits.record_handouts(tx, queue, settings.rate_limit, taken, now)
     if not tx.dialect.single_writer:
-        last = taken[-1].neg_priority, taken[-1].run_at, taken[-1].id
-        positions.reached(queue, demand.accepts, front.start, last, front.ready - len(taken))
+        last = jobs.neg_priority[-1], jobs.run_at[-1], jobs.id[-1]
+        positions.reached(queue, demand.accepts, front.start, last, front.ready - taken)
     return size
 
 
-def _deal(found: list[Ready], hands: list[Hand], budget: int) -> tuple[dict[Hand, list[Ready]], int]:
-    """Gives the hands in turn as many of the jobs as they have room for. Also returns the bytes dealt."""
-    sizes = [job.payload_size + len((job.metadata or "").encode()) + _ENVELOPE_BYTES for job in found]
+def _deal(jobs: Ready, hands: list[Hand], budget: int) -> tuple[dict[Hand, int], int]:
+    """How many of the jobs each hand in turn has room for, and the bytes of them all."""
+    sizes = [
+        size + _ENVELOPE_BYTES + (len(metadata.encode()) if metadata else 0)
+        for size, metadata in zip(jobs.payload_size, jobs.metadata, strict=True)
+    ]
     before = list(accumulate(sizes, initial=0))  # the bytes before each job
-    within_budget = min(len(found), bisect_left(before, budget))
+    within_budget = min(len(sizes), bisect_left(before, budget))
     dealt, first = {}, 0
     for hand in hands:
         end = min(first + hand.room, within_budget)
@@ -128,19 +135,19 @@ def _deal(found: list[Ready], hands: list[Hand], budget: int) -> tuple[dict[Hand
             end = max(fitting, first if hand.jobs else first + 1)  # a reply's first job always fits
             hand.room = end - first
         if end > first:
-            dealt[hand] = found[first:end]
+            dealt[hand] = end - first
             hand.room -= end - first
             hand.size += before[end] - before[first]
             first = end
     return dealt, before[first]
 
 
-def _share(claim: Claim, jobs: list[Ready], lease_seconds: float) -> Share:
+def _share(claim: Claim, jobs: int, lease_seconds: float) -> Share:
     return Share(jobs, micros(claim.lease_seconds or lease_seconds), claim.worker_id, claim.instance)
 
 
-def _load_large_payloads(tx: Tx, lacking: list[Ready]) -> None:
-    if lacking:
-        payloads = dict(map(tuple, tx.rows(_PAYLOADS, ids=[job.id for job in lacking])))
-        for job in lacking:
-            job.payload = payloads[job.id]
+def _load_large_payloads(tx: Tx, jobs: Ready) -> None:
+    if not all(jobs.payload):
+        payloads = dict(zip(jobs.id, jobs.payload, strict=True))
+        payloads.update(map(tuple, tx.rows(_PAYLOADS, ids=[key for key, text in payloads.items() if not text])))
+        jobs.payload = list(payloads.values())

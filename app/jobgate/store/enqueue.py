@@ -2,20 +2,19 @@
 
 import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import groupby
-from operator import attrgetter
+from itertools import islice, repeat
 
 from msgspec import Struct
 from sqlalchemy import select
 
 from jobgate.rules import admission, transitions
-from jobgate.rules.admission import Route
+from jobgate.rules.admission import Route, Run
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Problem, at
 from jobgate.rules.job import Job, digest, unique_lock
 from jobgate.rules.times import from_datetime
 from jobgate.store import arrivals, catalog, idempotency
-from jobgate.store.arrivals import Own, Run
+from jobgate.store.arrivals import Arrivals
 from jobgate.store.columns import among
 from jobgate.store.idempotency import KeyId, Record
 from jobgate.store.rows import by_index
@@ -31,7 +30,6 @@ _HOLDERS = by_index(
     "unique",
 )
 _STATES = select(table.c.id, table.c.state).where(among(table.c.id, "ids"))
-_envelope = attrgetter(*(name for name in NewJob.model_fields if name not in ("payload", "metadata")))
 
 
 class Outdated(Exception):
@@ -39,11 +37,13 @@ class Outdated(Exception):
 
 
 class Submission(Struct):
-    """One call's jobs, routed under `catalog`. `refusals` are by index, and hold unless that job is a repeat."""
+    """One call's jobs, routed under `catalog`.
+
+    `refusals` are by index, and hold unless that job is a repeat. Where there are any, each job is a run of its own.
+    """
 
     tenant: str
-    jobs: Sequence[NewJob]
-    routes: Sequence[Route]
+    runs: Sequence[Run]
     catalog: Catalog
     refusals: Mapping[int, Problem] = {}
     key: str | None = None  # an idempotency key for the whole call
@@ -66,7 +66,7 @@ class _Plan(Struct):
     ids: Iterator[str]
     records: dict[KeyId, Record]
     holders: dict[str, str]
-    new: list[Run] = []
+    new: list[Arrivals] = []
 
     def mark(self) -> tuple[int, int, int]:
         return len(self.records), len(self.holders), len(self.new)
@@ -85,17 +85,14 @@ def holders_of(tx: Tx, locks: Collection[str]) -> dict[str, str]:
 
 
 def enqueue(tx: Tx, submissions: Sequence[Submission]) -> list[list[Receipt] | Exception]:
-    keys = {(s.tenant, digest(job.idempotency_key)) for s in submissions for job in s.jobs if job.idempotency_key}
+    firsts = [(s.tenant, run.route.queue, run.jobs[0]) for s in submissions for run in s.runs]
+    keys = {(tenant, digest(job.idempotency_key)) for tenant, _, job in firsts if job.idempotency_key}
     keys |= {(s.tenant, digest(s.key)) for s in submissions if s.key}
-    locks = {
-        unique_lock(s.tenant, route.queue, job.unique_key)
-        for s in submissions
-        for job, route in zip(s.jobs, s.routes, strict=True)
-        if job.unique_key
-    }
+    locks = {unique_lock(tenant, queue, job.unique_key) for tenant, queue, job in firsts if job.unique_key}
     records, holders = idempotency.find(tx, keys), holders_of(tx, locks)
     now = tx.now()
-    plan = _Plan(now, _IDS.take(now, sum(len(s.jobs) for s in submissions)), dict(records), holders)
+    ids = _IDS.take(now, sum(len(run.jobs) for s in submissions for run in s.runs))
+    plan = _Plan(now, ids, dict(records), holders)
     outcomes: list[list[Receipt] | Exception] = []
     for submission in submissions:
         mark = plan.mark()
@@ -105,7 +102,7 @@ def enqueue(tx: Tx, submissions: Sequence[Submission]) -> list[list[Receipt] | E
             outcomes.append(refusal)
         if submission.dry_run or isinstance(outcomes[-1], Exception):
             plan.undo(mark)
-    for tenant, queue in {(run.first.tenant, run.first.queue) for run in plan.new}:
+    for tenant, queue in {(new.first.tenant, new.first.queue) for new in plan.new}:
         catalog.ensure_queue(tx, tenant, queue)
     idempotency.insert(tx, {key: record for key, record in plan.records.items() if key not in records})
     arrivals.insert(tx, plan.new)
@@ -134,14 +131,15 @@ def _plan_call(tx: Tx, call: Submission, plan: _Plan) -> list[Receipt]:
     if call.catalog.revision != tx.catalog.revision:
         _check_routes(tx, call)
     if call.key:
-        key, prints = (call.tenant, digest(call.key)), list(map(_fingerprints, call.jobs, call.routes))
+        key = call.tenant, digest(call.key)
+        prints = [_fingerprints(job, run.route) for run in call.runs for job in run.jobs]
         asked = digest(*(p[0] for p in prints)), digest(*(p[1] for p in prints))
         if (earlier := _repeat(plan, key, asked)) is not None:
             return earlier
     receipts: list[Receipt] = []
     try:
-        for alike in _runs(call):
-            receipts += _plan_run(call, alike, call.routes[len(receipts)], call.refusals.get(len(receipts)), plan)
+        for index, run in enumerate(call.runs):
+            receipts += _plan_run(call, run, call.refusals.get(index), plan)
     except Problem as problem:
         raise problem.under(call.pointer.format(len(receipts))) from None
     if call.key:
@@ -150,27 +148,12 @@ def _plan_call(tx: Tx, call: Submission, plan: _Plan) -> list[Receipt]:
 
 
 def _check_routes(tx: Tx, call: Submission) -> None:
-    if not all(map(Route.same_as, admission.routes(tx.catalog, call.tenant, call.jobs), call.routes)):
+    if not all(run.route.same_as(admission.route(tx.catalog, call.tenant, run.jobs[0])) for run in call.runs):
         raise Outdated
 
 
-def _runs(call: Submission) -> Iterator[Sequence[NewJob]]:
-    """Neighbours with the same envelope meet the same fate, so the rules need to be applied to only one of them."""
-    if len(call.jobs) == 1 or call.refusals:
-        yield from zip(call.jobs, strict=True)
-        return
-    for _, neighbours in groupby(call.jobs, _envelope):
-        alike = list(neighbours)
-        if alike[0].idempotency_key or alike[0].unique_key or alike[0].group:
-            yield from zip(alike, strict=True)
-        else:
-            yield alike
-
-
-def _plan_run(
-    call: Submission, alike: Sequence[NewJob], route: Route, refusal: Problem | None, plan: _Plan
-) -> list[Receipt]:
-    sent = alike[0]
+def _plan_run(call: Submission, run: Run, refusal: Problem | None, plan: _Plan) -> list[Receipt]:
+    sent, route = run.jobs[0], run.route
     run_at = admission.start_time(sent, plan.now)
     if sent.idempotency_key:
         key, asked = (call.tenant, digest(sent.idempotency_key)), _fingerprints(sent, route)
@@ -182,23 +165,18 @@ def _plan_run(
     elif refusal := route.refusal or refusal:
         raise refusal
     else:
-        own = list(map(_own, alike, plan.ids))
-        job = _new_job(call, sent, route, own[0][0], plan.now)
+        ids = list(islice(plan.ids, len(run.jobs)))
+        job = _new_job(call, sent, route, ids[0], plan.now)
         transitions.wait_until(job, run_at, plan.now)
         if lock:
             job.unique_key, job.unique_while, job.unique_lock = sent.unique_key, sent.unique_while, lock
             plan.holders[lock] = job.id
-        plan.new.append(Run(job, own))
+        plan.new.append(Arrivals(job, ids, run.jobs))
         state = None if sent.group else job.state  # its group may yet block it
-        receipts = [Receipt(fields[0], route.queue, state) for fields in own]
+        receipts = list(map(Receipt, ids, repeat(route.queue), repeat(state)))
     if sent.idempotency_key:
         plan.records[key] = Record(*asked, [(receipts[0].id, route.queue)])
     return receipts
-
-
-def _own(sent: NewJob, job_id: str) -> Own:
-    payload = sent.payload or "null"
-    return job_id, payload, len(payload) if payload.isascii() else len(payload.encode()), sent.metadata
 
 
 def _new_job(call: Submission, sent: NewJob, route: Route, job_id: str, now: int) -> Job:
@@ -229,8 +207,8 @@ def _repeat(plan: _Plan, key: KeyId, asked: tuple[str, str]) -> list[Receipt] | 
     return [Receipt(job_id, queue, duplicate=True) for job_id, queue in record.jobs]
 
 
-def _fill_in_states(tx: Tx, receipts: list[Receipt], new: list[Run]) -> None:
-    states = {run.first.id: run.first.state for run in new}
+def _fill_in_states(tx: Tx, receipts: list[Receipt], planned: list[Arrivals]) -> None:
+    states = {new.first.id: new.first.state for new in planned}
     if others := {receipt.id for receipt in receipts if receipt.duplicate}.difference(states):
         states.update(map(tuple, tx.rows(_STATES, ids=others)))
     for receipt in receipts:

@@ -8,7 +8,7 @@ from jobgate.rules.accepts import Accepts, takes
 from jobgate.rules.job import QueueId
 from jobgate.store import limits, ready
 from jobgate.store.positions import HEAD, Position, Positions
-from jobgate.store.ready import Ready
+from jobgate.store.ready import Row
 from jobgate.store.tallies import Stock
 from jobgate.store.transaction import Tx
 
@@ -21,7 +21,7 @@ class Demand(Struct):
 
 
 class Front(Struct):
-    jobs: list[Ready]  # locked
+    jobs: list[Row]  # locked
     start: Position
     ready: int  # about how many there are in all
 
@@ -52,5 +52,5 @@ def _lock_counted(tx: Tx, demand: Demand, start: Position, stock: Stock) -> Fron
         start = HEAD
         found = ready.lock_front(tx, queue, only, start, wanted)
     if only is None and accepts is not None:  # another kind may have arrived since the count
-        found = [job for job in found if takes(accepts, (job.type, job.version))]
+        found = [job for job in found if takes(accepts, ready.kind_of(job))]
     return Front(found, start, available)

@@ -2,8 +2,9 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import chain, repeat
+from typing import Any, TypeVar
 
 from msgspec import Raw, Struct
 from sqlalchemy import Connection
@@ -14,76 +15,72 @@ from jobgate.rules.times import as_seconds, rfc3339
 from jobgate.store.ready import Ready
 from jobgate.store.transaction import Conflict, Tx
 
+T = TypeVar("T")
+
 
 class Share(Struct):
-    """The jobs that go to one worker, which are locked and have their payloads."""
+    """How many of the jobs go to one worker, and on what terms."""
 
-    jobs: Sequence[Ready]
+    jobs: int
     length: int
     worker_id: str
     instance: str
 
 
-def grant(tx: Tx, queue: QueueId, shares: Sequence[Share], now: int) -> list[list[Handout]]:
-    """Each job uses an attempt and gets a new token. Returns the hand-outs of each share."""
-    jobs = [job for share in shares for job in share.jobs]
-    tokens = secrets.token_bytes(16 * len(jobs)).hex(" ", 16).split()
-    _write(tx, shares, jobs, tokens, now)
-    _count(tx, queue, jobs, now)
-    tx.effects.next_due = min(tx.effects.next_due, now + min(share.length for share in shares))
-    name, most_attempts, unused = queue[1], tx.catalog.queue(*queue).max_attempts, iter(tokens)
-    granted = []
-    for share in shares:
-        seconds, ends = as_seconds(share.length), rfc3339(now + share.length)
-        granted.append(
-            [
-                Handout(
-                    job.id,
-                    name,
-                    job.type,
-                    job.version,
-                    Raw(job.payload or "null"),
-                    Raw(job.metadata or "{}"),
-                    job.attempt + 1,
-                    job.max_attempts or most_attempts,
-                    job.group_key,
-                    job.traceparent,
-                    rfc3339(job.created_at),
-                    token,
-                    seconds,
-                    ends,
-                )
-                for job, token in zip(share.jobs, unused, strict=False)
-            ]
-        )
-    return granted
+def grant(tx: Tx, queue: QueueId, jobs: Ready, shares: Sequence[Share], now: int) -> list[Handout]:
+    """The jobs are locked and have their payloads, and go to the shares in turn. Each uses an attempt."""
+    count, counts = len(jobs.id), [share.jobs for share in shares]
 
+    def for_each_job(term: Callable[[Share], T]) -> list[T]:
+        return list(chain.from_iterable(map(repeat, map(term, shares), counts)))
 
-def _write(tx: Tx, shares: Sequence[Share], jobs: list[Ready], tokens: list[str], now: int) -> None:
-    terms = [(share.length, now + share.length, share.worker_id, share.instance) for share in shares]
-    for_each_job = [term for share, term in zip(shares, terms, strict=True) for _ in share.jobs]
-    names = ("lease_length", "due_at", "worker_id", "worker_instance")
+    tokens = secrets.token_bytes(16 * count).hex(" ", 16).split()
+    attempts = [attempt + 1 for attempt in jobs.attempt]
     new: dict[str, Sequence[Any]] = {
-        "state": ["reserved"] * len(jobs),
-        "attempt": [job.attempt + 1 for job in jobs],
+        "state": ["reserved"] * count,
+        "attempt": attempts,
         "lease_token": tokens,
-        "lease_ended_by": [None] * len(jobs),
-        "leased_at": [now] * len(jobs),
-        "unique_lock": [job.lasting_lock for job in jobs],
-        **dict(zip(names, zip(*for_each_job, strict=True), strict=True)),
+        "lease_ended_by": [None] * count,
+        "leased_at": [now] * count,
+        "unique_lock": jobs.lasting_lock,
+        "lease_length": for_each_job(lambda share: share.length),
+        "due_at": for_each_job(lambda share: now + share.length),
+        "worker_id": for_each_job(lambda share: share.worker_id),
+        "worker_instance": for_each_job(lambda share: share.instance),
     }
-    ids, revisions = [job.id for job in jobs], [job.revision for job in jobs]
 
     def write(connection: Connection) -> None:
-        if tx.dialect.update_jobs(connection, ids, revisions, new) != len(jobs):
+        if tx.dialect.update_jobs(connection, jobs.id, jobs.revision, new) != count:
             raise Conflict
 
     tx.hold_back(write)
+    _count(tx, queue, jobs, now)
+    tx.effects.next_due = min(tx.effects.next_due, now + min(share.length for share in shares))
+    most_attempts = tx.catalog.queue(*queue).max_attempts
+    return list(
+        map(
+            Handout,
+            jobs.id,
+            repeat(queue[1]),
+            jobs.type,
+            jobs.version,
+            [Raw(payload or "null") for payload in jobs.payload],
+            [Raw(metadata or "{}") for metadata in jobs.metadata],
+            attempts,
+            [own or most_attempts for own in jobs.max_attempts],
+            jobs.group_key,
+            jobs.traceparent,
+            map(rfc3339, jobs.created_at),
+            tokens,
+            for_each_job(lambda share: as_seconds(share.length)),
+            for_each_job(lambda share: rfc3339(now + share.length)),
+        )
+    )
 
 
-def _count(tx: Tx, queue: QueueId, jobs: list[Ready], now: int) -> None:
+def _count(tx: Tx, queue: QueueId, jobs: Ready, now: int) -> None:
     effects = tx.effects
-    for kind, count in Counter([(job.type, job.version) for job in jobs]).items():
+    for kind, count in Counter(zip(jobs.type, jobs.version, strict=True)).items():
         effects.left[(*queue, *kind, "ready")] += count
         effects.entered[(*queue, *kind, "reserved")] += count
-    effects.activity[queue].waits += [max(0, now - job.run_at) for job in jobs]
+    effects.activity[queue].waits += [now - run_at if run_at < now else 0 for run_at in jobs.run_at]

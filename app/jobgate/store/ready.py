@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import starmap
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -16,27 +16,35 @@ from jobgate.store.rows import by_index
 from jobgate.store.schema import jobs
 from jobgate.store.transaction import Tx
 
-
-class Ready(Struct, gc=False, order=True):
-    """As much of a ready job as a hand-out needs. These sort in the order of hand-out."""
-
-    neg_priority: int
-    run_at: int
-    id: str
-    revision: int
-    type: str
-    version: int
-    created_at: int
-    attempt: int
-    max_attempts: int | None
-    group_key: str | None
-    traceparent: str | None
-    lasting_lock: str | None  # its unique lock, unless it holds that only while waiting
-    payload_size: int
-    payload: str | None  # a large one is read once it is known to fit the reply
-    metadata: str | None
+Row = Sequence[Any]  # the fields of `Ready` for one job
 
 
+class Ready(Struct):
+    """As much of some ready jobs as a hand-out needs, a column at a time."""
+
+    neg_priority: Sequence[int]
+    run_at: Sequence[int]
+    id: Sequence[str]
+    revision: Sequence[int]
+    type: Sequence[str]
+    version: Sequence[int]
+    created_at: Sequence[int]
+    attempt: Sequence[int]
+    max_attempts: Sequence[int | None]
+    group_key: Sequence[str | None]
+    traceparent: Sequence[str | None]
+    lasting_lock: Sequence[str | None]  # the unique lock, unless the job holds that only while waiting
+    payload_size: Sequence[int]
+    payload: Sequence[str | None]  # a large one is read once it is known to fit the reply
+    metadata: Sequence[str | None]
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Ready":
+        return cls(*zip(*rows, strict=True))
+
+
+kind_of = itemgetter(*map(Ready.__struct_fields__.index, ("type", "version")))
+_place_of = itemgetter(slice(3))
 _ZERO: Any = literal_column("0")
 _OF_QUEUE = [(jobs.c[name], parameter(jobs.c[name])) for name in ("tenant", "queue")]
 _DERIVED = {
@@ -72,7 +80,7 @@ def _peek(dialect: Dialect, type: Any, version: Any) -> Query:
     return dialect.from_position(_front(select(jobs.c.neg_priority, jobs.c.run_at, jobs.c.id), type, version))
 
 
-def lock_front(tx: Tx, queue: QueueId, kinds: Sequence[Kind] | None, start: Position, limit: int) -> list[Ready]:
+def lock_front(tx: Tx, queue: QueueId, kinds: Sequence[Kind] | None, start: Position, limit: int) -> list[Row]:
     """Up to `limit` jobs of those kinds, in order of hand-out, passing over any that another claim holds."""
     where = {"tenant": queue[0], "queue": queue[1], "now": tx.now()}
     where["neg_priority"], where["run_at"], where["id"] = start
@@ -82,14 +90,14 @@ def lock_front(tx: Tx, queue: QueueId, kinds: Sequence[Kind] | None, start: Posi
         [(name, version)] = kinds
         rows = tx.fetch(_lock_front(tx.dialect, True), limit=limit, type=name, version=version, **where)
     else:
-        return sorted(_lock_merged(tx, kinds, where, limit))
-    return sorted(starmap(Ready, rows))
+        rows = _lock_merged(tx, kinds, where, limit)
+    return sorted(rows, key=_place_of)
 
 
-def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], limit: int) -> list[Ready]:
+def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], limit: int) -> list[Row]:
     """Peeks at each kind's front without locks, so that no job is held back from other claims and then not taken."""
     keys: dict[str, list[Any]] = {"type": [kind[0] for kind in kinds], "version": [kind[1] for kind in kinds]}
-    taken: list[Ready] = []
+    taken: list[Row] = []
     tried: set[str] = set()
     while len(taken) < limit:
         wanted = limit - len(taken)
@@ -100,8 +108,8 @@ def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], limit: in
         if not ids:
             break
         tried.update(ids)
-        locked = starmap(Ready, tx.fetch(_LOCK_BY_IDS, ids=ids, queue=where["queue"]))
-        taken += [job for job in locked if (job.type, job.version) in kinds]
+        locked = tx.fetch(_LOCK_BY_IDS, ids=ids, queue=where["queue"])
+        taken += [job for job in locked if kind_of(job) in kinds]
         if len(ids) < wanted:
             break
     return taken

@@ -56,7 +56,7 @@ async def tick(gateway: Gateway, schedule: Schedule) -> None:
             tx.emit(
                 schedule.tenant,
                 "schedule.failed",
-                submission.routes[0].queue,
+                submission.runs[0].route.queue,
                 schedule=schedule.name,
                 scheduled_for=rfc3339(ticks[-1]),
                 count=len(ticks),

@@ -123,7 +123,7 @@ class Dialect(ABC):
         raise NotImplementedError
 
     def from_position(self, ready: Query) -> Query:
-        """Skips the jobs of the priority `:neg_priority` that became ready before `:run_at`, and may skip up to `:id`."""
+        """Skips the jobs of the priority `:neg_priority` ready before `:run_at`, and may skip up to `:id`."""
         priority, wanted = jobs.c.neg_priority, bindparam("neg_priority", type_=jobs.c.neg_priority.type)
         same = (priority == wanted) & (jobs.c.run_at >= bindparam("run_at"))
         return ready.where(or_(priority < wanted, same, priority > wanted))
