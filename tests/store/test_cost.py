@@ -111,6 +111,18 @@ def test_a_claim_does_not_step_over_jobs_that_passed_under_an_old_snapshot(store
     assert len(jobs) == 1 and rows < BACKLOG / 10
 
 
+@pytest.mark.engines("postgresql")
+def test_a_claim_does_not_step_over_the_jobs_of_its_own_batch_that_have_left(store):
+    store.enqueue(*[{}] * BACKLOG)  # all ready since the same moment
+    with asyncio.Runner() as runner:
+        old = runner.run(asyncpg.connect(store.url))
+        runner.run(old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM jobgate_jobs"))
+        ack(store, store.reserve(BACKLOG // 2))
+        jobs, rows = measured(store, store.reserve_work())
+        runner.run(old.close())
+    assert len(jobs) == 1 and 0 < rows < BACKLOG / 10
+
+
 def test_a_page_of_failed_jobs_does_not_read_the_jobs_that_came_after_them(store, server, engine):
     store.enqueue(*[{}] * BACKLOG)
     failed = store.reserve(BACKLOG)

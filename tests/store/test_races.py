@@ -70,6 +70,16 @@ def test_calls_share_a_transaction_and_one_that_the_database_refuses_fails_alone
     assert len(store.reserve(99)) == 5
 
 
+def test_a_call_that_is_repeated_within_one_transaction_gets_the_first_ones_jobs(store):
+    store.configure()
+    call = store.submission([{"payload": "1"}, {"payload": "2"}, {"delay_seconds": 3600}])
+    call.key = "k"
+    first, again = store.write(lambda tx: enqueue.enqueue(tx, [call, call]))
+    assert [job.state for job in first] == ["ready", "ready", "delayed"]
+    assert [(job.id, job.state, job.duplicate) for job in again] == [(job.id, job.state, True) for job in first]
+    assert len(store.reserve(99)) == 2
+
+
 @pytest.mark.engines("sqlite")
 def test_a_full_line_turns_calls_away_and_finishes_those_it_took(store):
     async def flood():
