@@ -1,39 +1,13 @@
 """Reserves when the planner's statistics are stale, and when an old snapshot keeps dead rows in the indexes."""
 
-import contextlib
-import sqlite3
 from collections.abc import Iterator
 from statistics import median
 
-import asyncmy
-import asyncpg
-
 from bench.report import Table, Targets, figure, latencies
-from bench.rig import LABELS, Deployment, Rig
+from bench.rig import LABELS, Rig
 from bench.turns import run_cycle
 
-_READ = "SELECT count(*) FROM jobgate_jobs"
 _FIRST = 20
-
-
-@contextlib.contextmanager
-def _old_snapshot(rig: Rig, deployment: Deployment) -> Iterator[None]:
-    url = deployment.url
-    with contextlib.ExitStack() as stack:
-        if deployment.engine == "postgresql":
-            connection = rig.run(asyncpg.connect(url))
-            stack.callback(lambda: rig.run(connection.close()))
-            rig.run(connection.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ; {_READ}"))
-        elif deployment.engine == "mysql":
-            place = {"host": "127.0.0.1", "port": deployment.server.port, "database": url.rpartition("/")[2]}
-            connection = rig.run(asyncmy.connect(user="root", autocommit=False, **place))
-            stack.callback(lambda: rig.run(connection.ensure_closed()))
-            rig.run(connection.query(_READ))
-        else:
-            connection = stack.enter_context(contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:///"))))
-            connection.execute("BEGIN")
-            connection.execute(_READ).fetchall()
-        yield
 
 
 def _after_burst(rig: Rig, engine: str, jobs: int, samples: int) -> tuple[list[float], list[float]]:
@@ -58,7 +32,7 @@ def measure(rig: Rig, engine: str) -> Iterator[Table]:
     with rig.deployment(engine) as deployment:
         driver = deployment.driver("mail")
         usual = rig.run(driver.probe(samples * options.rounds))
-        with _old_snapshot(rig, deployment):
+        with deployment.server.old_snapshot(deployment.url):
             rate = run_cycle(rig, deployment, driver, passing).rate()
             after = rig.run(driver.probe(samples * options.rounds))
     name = f"Median after {passing:,} jobs pass under an old snapshot"

@@ -1,13 +1,12 @@
 """What a claim costs, in rows read and never in time."""
 
-import asyncio
 from functools import partial
 
-import asyncpg
 import pytest
 
 from jobgate.rules.filters import JobFilter
 from jobgate.store import retention, search, timers
+from jobgate.store.positions import Positions
 from jobgate.wire.operations import Conditions
 from jobgate.wire.work import Ack, Fail
 from tests.support.store import Store
@@ -97,30 +96,46 @@ def test_pruning_does_not_read_the_finished_jobs_that_it_keeps(store):
 
 
 @pytest.mark.engines("postgresql")
-def test_a_claim_does_not_step_over_jobs_that_passed_under_an_old_snapshot(store):
-    with asyncio.Runner() as runner:
-        old = runner.run(asyncpg.connect(store.url))
-        runner.run(old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM jobgate_jobs"))
+def test_a_claim_does_not_step_over_jobs_that_passed_under_an_old_snapshot(store, server):
+    with server.old_snapshot(store.url):
         for _ in range(BACKLOG // 100):
             store.enqueue(*[{}] * 100)
             ack(store, store.reserve(100))
         assert measured(store, store.reserve_work()) == ([], 0)
         store.enqueue({})
         jobs, rows = measured(store, store.reserve_work())
-        runner.run(old.close())
     assert len(jobs) == 1 and rows < BACKLOG / 10
 
 
 @pytest.mark.engines("postgresql")
-def test_a_claim_does_not_step_over_the_jobs_of_its_own_batch_that_have_left(store):
+def test_a_claim_does_not_step_over_the_jobs_of_its_own_batch_that_have_left(store, server):
     store.enqueue(*[{}] * BACKLOG)  # all ready since the same moment
-    with asyncio.Runner() as runner:
-        old = runner.run(asyncpg.connect(store.url))
-        runner.run(old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM jobgate_jobs"))
+    with server.old_snapshot(store.url):
         ack(store, store.reserve(BACKLOG // 2))
         jobs, rows = measured(store, store.reserve_work())
-        runner.run(old.close())
     assert len(jobs) == 1 and 0 < rows < BACKLOG / 10
+
+
+@pytest.mark.engines("mysql")
+@pytest.mark.parametrize("accepts", [None, frozenset({("t", 1)})])
+def test_on_innodb_a_claim_does_not_read_the_pages_of_jobs_that_left_under_an_old_snapshot(store, server, accepts):
+    """No counter of rows includes the dead. That of pages is the whole server's, hence the least of several."""
+
+    def pages_read():
+        return int(server.sql("SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_read_requests'")[0][1])
+
+    def cost():
+        before = pages_read()
+        assert len(store.reserve(accepts=accepts)) == 1
+        return pages_read() - before
+
+    with server.old_snapshot(store.url):
+        store.enqueue(*[{}] * 5 * BACKLOG)
+        usual = min(cost() for _ in range(10))
+        store.reserve(5 * BACKLOG - 25, accepts=accepts)
+        assert 0 < min(cost() for _ in range(10)) < 2 * usual
+        store.positions = Positions(trusted_seconds=0)  # from the head, it reads their entries and not their rows
+        assert min(cost() for _ in range(5)) < BACKLOG / 3
 
 
 def test_a_page_of_failed_jobs_does_not_read_the_jobs_that_came_after_them(store, server, engine):

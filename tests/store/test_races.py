@@ -54,6 +54,41 @@ def test_a_late_ack_that_is_overtaken_by_a_redelivery_is_refused(store, monkeypa
     assert (outcome.code, again.attempt) == ("lease_lost", 2)
 
 
+@pytest.mark.engines("postgresql", "mysql")
+def test_a_claim_of_several_kinds_that_keeps_losing_looks_no_further_each_time(store, monkeypatch):
+    accepts = frozenset({("a", 1), ("b", 1)})
+    store.enqueue({"type": "unwanted"})
+    ids = [receipt.id for receipt in store.enqueue(*[{"type": "a"}, {"type": "b"}] * 60)]
+    peek, limits, rivals = store.db.dialect.for_each, [], []
+
+    def peek_and_lose(connection, query, keys, shared):
+        found = peek(connection, query, keys, shared)
+        limits.append(shared["limit"])
+        if len(limits) <= 10:
+            with monkeypatch.context() as plain:
+                plain.setattr(store.db.dialect, "for_each", peek)
+                rivals.extend(await_(store.db.write(store.reserve_work(10, accepts=accepts))))
+        return found
+
+    monkeypatch.setattr(store.db.dialect, "for_each", peek_and_lose)
+    mine = store.reserve(10, accepts=accepts)
+    assert [job.id for job in rivals + mine] == ids[:110]
+    assert limits == [10] + [11] * 10
+
+
+@pytest.mark.engines("postgresql", "mysql")
+def test_a_claim_of_several_kinds_passes_over_held_jobs_of_every_priority(store):
+    accepts = frozenset({("a", 1), ("b", 1)})
+    store.enqueue({"type": "unwanted"})
+    ids = [receipt.id for receipt in store.enqueue(*({"type": "ab"[n % 2], "priority": -(n // 4)} for n in range(20)))]
+
+    def hold_and_let_another_claim(tx):
+        return store.reserve_work(11, accepts=accepts)(tx), await_(store.db.write(store.reserve_work(3, 60, accepts)))
+
+    held, other = store.write(hold_and_let_another_claim)
+    assert [job.id for job in held + other] == ids[:14]
+
+
 def test_calls_share_a_transaction_and_one_that_the_database_refuses_fails_alone(store):
     store.configure()
     good, bad = store.submission([{}]), store.submission([{}])

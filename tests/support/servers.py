@@ -13,6 +13,8 @@ import asyncpg
 
 from tests.support.processes import Server, program
 
+_READ_JOBS = "SELECT count(*) FROM jobgate_jobs"
+
 
 class SQLite(Server):
     """No process: only a folder for the files."""
@@ -26,6 +28,13 @@ class SQLite(Server):
     def sql(self, statement, url):
         with contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout=10)) as connection, connection:
             return connection.execute(statement).fetchall()
+
+    @contextlib.contextmanager
+    def old_snapshot(self, url):
+        with contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
+            connection.execute("BEGIN")
+            connection.execute(_READ_JOBS).fetchall()
+            yield
 
 
 class PostgreSQL(Server):
@@ -64,6 +73,16 @@ class PostgreSQL(Server):
 
         return asyncio.run(run())
 
+    @contextlib.contextmanager
+    def old_snapshot(self, url):
+        with asyncio.Runner() as runner:
+            connection = runner.run(asyncpg.connect(url))
+            try:
+                runner.run(connection.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ; {_READ_JOBS}"))
+                yield
+            finally:
+                runner.run(connection.close())
+
 
 class MariaDB(Server):
     stop_signal = signal.SIGKILL  # its files are about to be deleted, and a clean stop takes seconds
@@ -92,10 +111,13 @@ class MariaDB(Server):
         self.sql(f"CREATE DATABASE {name}")
         return f"mysql://root@127.0.0.1:{self.port}/{name}"
 
+    async def _connect(self, url, autocommit):
+        place = {"host": "127.0.0.1", "port": self.port, "database": url and url.rpartition("/")[2]}
+        return await asyncmy.connect(user="root", autocommit=autocommit, **place)
+
     def sql(self, statement, url=None):
         async def run():
-            place = {"host": "127.0.0.1", "port": self.port, "database": url and url.rpartition("/")[2]}
-            connection = await asyncmy.connect(user="root", autocommit=True, **place)
+            connection = await self._connect(url, autocommit=True)
             try:
                 async with connection.cursor() as cursor:
                     await cursor.execute(statement)
@@ -104,6 +126,16 @@ class MariaDB(Server):
                 await connection.ensure_closed()
 
         return asyncio.run(run())
+
+    @contextlib.contextmanager
+    def old_snapshot(self, url):
+        with asyncio.Runner() as runner:
+            connection = runner.run(self._connect(url, autocommit=False))
+            try:
+                runner.run(connection.query(_READ_JOBS))
+                yield
+            finally:
+                runner.run(connection.ensure_closed())
 
 
 class MySQL(MariaDB):

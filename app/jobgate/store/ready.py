@@ -11,7 +11,7 @@ from sqlalchemy import Executable, bindparam, case, literal_column, or_, select
 from jobgate.rules.job import Kind, QueueId
 from jobgate.store.columns import Query, all_equal, among, parameter, state_is
 from jobgate.store.dialects import Dialect
-from jobgate.store.positions import Position
+from jobgate.store.positions import HEAD, Position
 from jobgate.store.rows import by_index
 from jobgate.store.schema import jobs
 from jobgate.store.transaction import Tx
@@ -44,7 +44,9 @@ class Ready(Struct):
 
 
 kind_of = itemgetter(*map(Ready.__struct_fields__.index, ("type", "version")))
-_place_of = itemgetter(slice(3))
+_place_of, _id_of = itemgetter(slice(3)), itemgetter(2)
+_PLACE = select(jobs.c.neg_priority, jobs.c.run_at, jobs.c.id)
+_KIND = parameter(jobs.c.type), parameter(jobs.c.version)
 _ZERO: Any = literal_column("0")
 _OF_QUEUE = [(jobs.c[name], parameter(jobs.c[name])) for name in ("tenant", "queue")]
 _DERIVED = {
@@ -56,6 +58,14 @@ _LOCK_BY_IDS = by_index(
     _FOR_A_WORKER.where(among(jobs.c.id, "ids"), state_is(jobs.c.state, "ready"), jobs.c.queue == bindparam("queue")),
     "PRIMARY",
 ).with_for_update(skip_locked=True)
+# Read backwards, away from the dead entries at the front of the position's own priority.
+_HIGHER_PRIORITY = by_index(
+    select(jobs.c.neg_priority)
+    .where(*all_equal(*_OF_QUEUE), state_is(jobs.c.state, "ready"), jobs.c.neg_priority < bindparam("than"))
+    .order_by(jobs.c.neg_priority.desc())
+    .limit(1),
+    "ready",
+)
 
 
 def _front(columns: Query, type: Any = None, version: Any = None) -> Query:
@@ -70,49 +80,60 @@ def _front(columns: Query, type: Any = None, version: Any = None) -> Query:
     return query.order_by(jobs.c.neg_priority, jobs.c.run_at, jobs.c.id).limit(bindparam("limit"))
 
 
+_FIRST = {False: _front(_PLACE), True: _front(_PLACE, *_KIND)}  # of any kind, or of one
+
+
 @lru_cache(maxsize=16)
 def _lock_front(dialect: Dialect, of_one_kind: bool) -> Executable:
-    kind = (parameter(jobs.c.type), parameter(jobs.c.version)) if of_one_kind else ()
+    kind = _KIND if of_one_kind else ()
     return dialect.from_position(_front(_FOR_A_WORKER, *kind).with_for_update(skip_locked=True))
 
 
 def _peek(dialect: Dialect, type: Any, version: Any) -> Query:
-    return dialect.from_position(_front(select(jobs.c.neg_priority, jobs.c.run_at, jobs.c.id), type, version))
+    return dialect.from_position(_front(_PLACE, type, version))
+
+
+def _at(start: Sequence[Any]) -> dict[str, Any]:
+    return dict(zip(("neg_priority", "run_at", "id"), start, strict=True))
 
 
 def lock_front(tx: Tx, queue: QueueId, kinds: Sequence[Kind] | None, start: Position, limit: int) -> list[Row]:
     """Up to `limit` jobs of those kinds, in order of hand-out, passing over any that another claim holds."""
-    where = {"tenant": queue[0], "queue": queue[1], "now": tx.now()}
-    where["neg_priority"], where["run_at"], where["id"] = start
-    if kinds is None:
-        rows = tx.fetch(_lock_front(tx.dialect, False), limit=limit, **where)
-    elif len(kinds) == 1:
-        [(name, version)] = kinds
-        rows = tx.fetch(_lock_front(tx.dialect, True), limit=limit, type=name, version=version, **where)
-    else:
-        rows = _lock_merged(tx, kinds, where, limit)
-    return sorted(rows, key=_place_of)
+    where: dict[str, Any] = {"tenant": queue[0], "queue": queue[1]}
+    if tx.dialect.scans_dearly and start != HEAD and tx.fetch(_HIGHER_PRIORITY, than=start[0], **where):
+        start = HEAD
+    where["now"] = tx.now()
+    if kinds and len(kinds) > 1:
+        return sorted(_lock_merged(tx, kinds, where, start, limit), key=_place_of)
+    if kinds:
+        where["type"], where["version"] = kinds[0]
+    if tx.dialect.scans_dearly and start == HEAD:  # without locks, the dead at the head are passed far quicker
+        if not (first := tx.fetch(_FIRST[bool(kinds)], limit=1, **where)):
+            return []
+        [start] = first
+    return sorted(tx.fetch(_lock_front(tx.dialect, bool(kinds)), limit=limit, **where, **_at(start)), key=_place_of)
 
 
-def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], limit: int) -> list[Row]:
-    """Peeks at each kind's front without locks, so that no job is held back from other claims and then not taken."""
+def _lock_merged(tx: Tx, kinds: Sequence[Kind], where: dict[str, Any], start: Position, limit: int) -> list[Row]:
+    """Peeks at each kind's front without locks, so that no job is held back from other claims and then not taken.
+
+    Each peek goes on from the last. Were it to grow with each race that it lost, it would lose all the rest.
+    """
     keys: dict[str, list[Any]] = {"type": [kind[0] for kind in kinds], "version": [kind[1] for kind in kinds]}
-    taken: list[Row] = []
-    tried: set[str] = set()
-    while len(taken) < limit:
-        wanted = limit - len(taken)
-        fronts = sorted(
-            map(tuple, tx.dialect.for_each(tx.connection, _peek, keys, where | {"limit": wanted + len(tried)}))
-        )
-        ids = [job_id for *_, job_id in fronts if job_id not in tried][:wanted]
-        if not ids:
+    taken: dict[str, Row] = {}
+    tried: set[Position] = set()  # those that a peek from `start` may see again
+    while wanted := limit - len(taken):
+        peeked = tx.dialect.for_each(tx.connection, _peek, keys, where | _at(start) | {"limit": wanted + len(tried)})
+        fronts = sorted(map(_place_of, peeked))
+        if not (untried := [place for place in fronts if place not in tried][:wanted]):
             break
-        tried.update(ids)
-        locked = tx.fetch(_LOCK_BY_IDS, ids=ids, queue=where["queue"])
-        taken += [job for job in locked if kind_of(job) in kinds]
-        if len(ids) < wanted:
+        locked = tx.fetch(_LOCK_BY_IDS, ids=list(map(_id_of, untried)), queue=where["queue"])
+        taken |= {_id_of(job): job for job in locked if kind_of(job) in kinds}
+        if len(untried) < wanted:
             break
-    return taken
+        start = untried[-1]
+        tried = {start, *(place for place in fronts if place[0] < start[0])}
+    return list(taken.values())
 
 
 _OLDEST = by_index(

@@ -14,7 +14,6 @@ from sqlalchemy import (
     FromClause,
     Table,
     bindparam,
-    or_,
     select,
     union_all,
 )
@@ -37,6 +36,9 @@ class Dialect(ABC):
     # True where a write transaction has the database to itself, so that no row needs a lock and none lingers dead.
     single_writer: ClassVar[bool] = False
     updates_return: ClassVar[bool] = True  # whether there is UPDATE ... FROM ... RETURNING
+    # True where a scan reads on through dead entries beyond the end of its range, and one that locks looks up the row
+    # of each.
+    scans_dearly: ClassVar[bool] = False
     engine: Engine
     clock: ColumnElement[int]
     place: str  # where the database is, for messages; never a password
@@ -122,11 +124,12 @@ class Dialect(ABC):
     def text_rows_parameters(self, names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, str]:
         raise NotImplementedError
 
+    @abstractmethod
     def from_position(self, ready: Query) -> Query:
-        """Skips the jobs of the priority `:neg_priority` ready before `:run_at`, and may skip up to `:id`."""
-        priority, wanted = jobs.c.neg_priority, bindparam("neg_priority", type_=jobs.c.neg_priority.type)
-        same = (priority == wanted) & (jobs.c.run_at >= bindparam("run_at"))
-        return ready.where(or_(priority < wanted, same, priority > wanted))
+        """May skip the jobs of the priority `:neg_priority` that come before `:run_at` and `:id`.
+
+        Where `scans_dearly`, it skips those of higher priorities too.
+        """
 
     def within_tenant(self, query: Query, tenant: str, direction: Callable[[Any], Any]) -> Query:
         """Narrows a query that is to follow an index that leads with the tenant, in that direction."""

@@ -28,7 +28,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from jobgate.rules.errors import StartupError
 from jobgate.rules.job import DOCUMENTS
-from jobgate.store.columns import Micros
+from jobgate.store.columns import Micros, Query, parameter
 from jobgate.store.dialects.base import Columns, Names, Trouble, merged
 from jobgate.store.dialects.server import ServerDialect
 from jobgate.store.schema import jobs
@@ -51,6 +51,7 @@ _ROWS_PER_UPDATE = 200
 class MySQL(ServerDialect):
     name = "mysql"
     updates_return = False
+    scans_dearly = True
     clock = literal_column(_CLOCK, Micros)
 
     def __init__(self, address: str, pool_size: int, timeout: float) -> None:
@@ -171,6 +172,13 @@ class MySQL(ServerDialect):
             exact: DECIMAL[Any] = DECIMAL(65, 30)
             return equal & (func.json_unquote(member, type_=Text).cast(exact) == cast(_json(value), Text).cast(exact))
         return equal
+
+    def from_position(self, ready: Query) -> Query:
+        """Spelt out, because a comparison of rows would not be read as a range."""
+        priority, run_at, job_id = place = jobs.c["neg_priority", "run_at", "id"]
+        its_priority, its_run_at, its_id = map(parameter, place)
+        later = (run_at > its_run_at) | ((run_at == its_run_at) & (job_id >= its_id))
+        return ready.where((priority > its_priority) | ((priority == its_priority) & later))
 
 
 def _json(value: object) -> str:
