@@ -14,7 +14,8 @@ from jobgate.rules.effects import Effects
 from jobgate.rules.errors import Unavailable
 from jobgate.store import catalog, events, tallies
 from jobgate.store.dialects import Dialect
-from jobgate.store.transaction import Conflict, NeedsCatalog, Tx, steady_micros
+from jobgate.store.dialects.base import steady_micros
+from jobgate.store.transaction import Conflict, NeedsCatalog, Tx
 
 log = structlog.get_logger()
 T = TypeVar("T")

@@ -1,6 +1,5 @@
 """The handle that every store operation takes."""
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ from sqlalchemy import Connection, CursorResult, Executable
 
 from jobgate.rules.catalog import Catalog, Entry
 from jobgate.rules.effects import Effects
-from jobgate.store.dialects.base import Dialect, Rider, Write
+from jobgate.store.dialects.base import Dialect, Rider, Write, steady_micros
 
 
 class Conflict(Exception):
@@ -24,10 +23,6 @@ class NewEvent(NamedTuple):
     kind: str
     queue: str | None
     details: Mapping[str, Any]
-
-
-def steady_micros() -> int:
-    return time.monotonic_ns() // 1000
 
 
 class Tx:

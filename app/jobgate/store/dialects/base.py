@@ -1,5 +1,6 @@
 """What the store needs from an engine, with the answers that most engines share."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,10 @@ Write = Callable[[Connection], None]  # makes one call of insert_rows or update_
 Rider = tuple[Executable, Mapping[str, Any]]  # a small write to make after it, and its parameters
 Trouble = Literal["contention", "unavailable"]
 _MOST_BRANCHES = 32
+
+
+def steady_micros() -> int:
+    return time.monotonic_ns() // 1000
 
 
 class Dialect(ABC):

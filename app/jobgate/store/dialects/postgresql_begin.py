@@ -1,11 +1,11 @@
 """Beginning a write on PostgreSQL: its settings, the catalog's lock, and then the clock and the catalog's revision."""
 
-import time
 from collections.abc import Mapping
 
 from sqlalchemy import Connection
 
 from jobgate.store.dialects import postgresql_direct as direct
+from jobgate.store.dialects.base import steady_micros
 
 CLOCK = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 # A queue's statistics are always out of date: a table that was empty when analysed holds a burst a second later,
@@ -39,10 +39,6 @@ _COUNT_TICKS = (
 _PREPARE = f"PREPARE jobgate_ticks (bigint, bigint) AS {_COUNT_TICKS}; PREPARE jobgate_lock AS {_LOCK[False]}"
 
 
-def _steady() -> int:
-    return time.monotonic_ns() // 1000
-
-
 def _set(scope: str, settings: Mapping[str, str]) -> str:
     return "".join(f"SET {scope} {name} = {value}; " for name, value in settings.items())
 
@@ -68,7 +64,7 @@ class Beginnings:
         if not notes.get("set"):
             direct.script(connection, self._for_session + ("" if notes.get("prepared") else _PREPARE))
             notes["set"] = notes["prepared"] = True
-        revision, since = self._revision, self._clock_offset + _steady() - _HEAD_START
+        revision, since = self._revision, self._clock_offset + steady_micros() - _HEAD_START
         answer = direct.begin(connection, f"BEGIN; EXECUTE jobgate_lock; EXECUTE jobgate_ticks({revision}, {since})")
         if 0 < (ticks := direct.row_count(answer)) < _MOST_TICKS:
             return self._note(since + ticks * _TICK, revision)
@@ -84,5 +80,5 @@ class Beginnings:
         return self._note(now, revision)
 
     def _note(self, now: int, revision: int) -> tuple[int, int]:
-        self._revision, self._clock_offset = revision, now - _steady()
+        self._revision, self._clock_offset = revision, now - steady_micros()
         return now, revision
