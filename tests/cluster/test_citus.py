@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from jobgate.store.db import migrate, tables
+from jobgate.store.db import migrate
 from jobgate.store.jobs import idempotency
+from jobgate.store.schema import tables
 from tests.support.citus import BINARIES, Citus, distribute
 from tests.support.store import Store
 

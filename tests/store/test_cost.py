@@ -7,9 +7,9 @@ import pytest
 from bench.seeding import Stock, insert_statement
 from jobgate.rules.catalog import Rate
 from jobgate.rules.jobs.filters import JobFilter
+from jobgate.store.calls.hints import Hints
 from jobgate.store.jobs import enqueue, search
 from jobgate.store.maintenance import retention, timers
-from jobgate.store.reserve.hints import Hints
 from jobgate.wire.operations import Conditions
 from jobgate.wire.work import Ack, Fail
 from tests.support.store import Store

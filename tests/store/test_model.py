@@ -17,10 +17,10 @@ from hypothesis.stateful import (
 from jobgate.rules.catalog import Backoff, Rate
 from jobgate.rules.errors import Problem
 from jobgate.rules.times import HOUR, to_datetime
-from jobgate.store import counts
-from jobgate.store.jobs import operations
+from jobgate.store.calls import operations
 from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import backfills
+from jobgate.store.records import counts
 from jobgate.wire.operations import BulkRetry
 from jobgate.wire.work import Ack, Extend, Fail, Release
 from tests.store.model import Job, Model

@@ -12,11 +12,11 @@ from jobgate.rules.errors import Problem
 from jobgate.service import audit
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
 from jobgate.service.maintenance.due_jobs import DueJobs
-from jobgate.store import catalog
 from jobgate.store.db.database import Locked
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import enqueue
 from jobgate.store.maintenance import timers
+from jobgate.store.records import catalog
+from jobgate.store.transaction import Tx
 from jobgate.wire.work import Ack
 from tests.support.store import Store
 
@@ -61,7 +61,7 @@ def test_a_change_of_the_catalog_stops_only_its_own_tenant(store):
         change(own, 7)(tx)
         await_(store.db.write(change(other, 9), other, exclusive=True))
         with pytest.raises(Locked):
-            await_(store.db.write(Tx.now, own, patient=False))
+            await_(store.db.write(Tx.now, own, waits_for_locks=False))
 
     store.run(store.db.write(slow_change, own, exclusive=True))
     with Store(store.url) as second:
@@ -83,7 +83,7 @@ def test_a_change_of_the_catalog_that_waits_for_a_locked_row_holds_up_no_other_t
     async def meanwhile(sent):
         waiting = asyncio.ensure_future(store.db.write(pause(own), own, exclusive=True))
         await until(lambda: any("jobgate_event_counters" in statement for statement in sent))
-        await store.db.write(pause(other), other, exclusive=True, patient=False)
+        await store.db.write(pause(other), other, exclusive=True, waits_for_locks=False)
         return waiting
 
     store.write(pause(own))

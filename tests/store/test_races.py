@@ -7,8 +7,8 @@ from sqlalchemy.util import await_
 
 from jobgate.rules.errors import Problem
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
-from jobgate.store import counts
 from jobgate.store.jobs import changes, enqueue
+from jobgate.store.records import counts
 from jobgate.wire.work import Ack, Extend
 
 

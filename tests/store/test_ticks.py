@@ -9,7 +9,7 @@ from jobgate.rules import cron
 from jobgate.rules.errors import Unavailable
 from jobgate.rules.times import DAY, HOUR, MINUTE, SECOND
 from jobgate.service.maintenance.ticks import Ticks
-from jobgate.store import events, schedules
+from jobgate.store.records import events, schedules
 from tests.support.store import Store
 
 

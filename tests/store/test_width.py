@@ -10,19 +10,19 @@ import pytest
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Rate
-from jobgate.service import reuse, topology
+from jobgate.service import timed_cache, topology
 from jobgate.service.catalog import queues, types
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import operating
 from jobgate.service.maintenance.missing_workers import MissingWorkers
 from jobgate.service.maintenance.retention import Retention
 from jobgate.settings import Settings
-from jobgate.store import checkpoints, counts, oldest
+from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.db.migrate import open_database
-from jobgate.store.jobs import changes, enqueue
+from jobgate.store.jobs import changes, enqueue, oldest
 from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import leftovers, shortages
-from jobgate.store.reserve.lease import ReserveRequest
+from jobgate.store.records import counts, memos
 from jobgate.telemetry.exposition import exposition
 from jobgate.telemetry.metrics import Metrics
 from jobgate.wire.fields import Paging
@@ -50,7 +50,7 @@ def gateway(store):
 @pytest.fixture
 def frozen(monkeypatch):
     """An answer that is kept does not lapse, however slow the test."""
-    monkeypatch.setattr(reuse, "time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(timed_cache, "time", SimpleNamespace(monotonic=lambda: 0))
 
 
 def finish(store, receipts, state):
@@ -149,14 +149,14 @@ def test_rows_that_count_for_nothing_are_pruned_and_a_reserve_never_sees_empty_k
     store.enqueue({"type": "waiting"})
     for name, seconds in (("lapsed", -1), ("current", 3600)):
         until = store.db.now() + seconds * 1_000_000
-        store.write(partial(checkpoints.put, kind="no_worker", tenant=store.tenant, name=name, until=until))
+        store.write(partial(memos.put, kind="no_worker", tenant=store.tenant, name=name, until=until))
     assert list(store.read(lambda tx: counts.ready_in(tx, store.tenant, ["default"]))["default"].ready) == [
         ("waiting", 1)
     ]
     store.run(Retention(store.db).prune())
     assert len(store.read(partial(counts.rows_of_tenant, tenant=store.tenant))) == leftovers.EMPTY_KINDS_KEPT + 1
     assert store.counts() == {("waiting", "ready"): 1}
-    assert list(store.read(partial(checkpoints.every, kind="no_worker"))) == [(store.tenant, "current")]
+    assert list(store.read(partial(memos.every, kind="no_worker"))) == [(store.tenant, "current")]
     assert server.sql("SELECT 1 FROM jobgate_handouts", store.url)
     store.configure()
     store.run(Retention(store.db).prune())

@@ -9,14 +9,15 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Queue
 from jobgate.rules.jobs import admission
 from jobgate.rules.times import micros
-from jobgate.store import catalog, counts
+from jobgate.store.calls import worker_calls
+from jobgate.store.calls.hints import Hints
+from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.db.database import Database
-from jobgate.store.db.dialects import dialect_for
 from jobgate.store.db.migrate import open_database
-from jobgate.store.jobs import enqueue, search, worker_calls
+from jobgate.store.dialects import dialect_for
+from jobgate.store.jobs import enqueue, search
 from jobgate.store.maintenance import timers
-from jobgate.store.reserve.hints import Hints
-from jobgate.store.reserve.lease import ReserveRequest
+from jobgate.store.records import catalog, counts
 from jobgate.wire.jobs import NewJob
 
 

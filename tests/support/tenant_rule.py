@@ -6,7 +6,7 @@ The server itself keeps the statements, so the rule is held for whatever any tes
 import contextlib
 import re
 
-from jobgate.store.db.tables import metadata
+from jobgate.store.schema.tables import metadata
 
 SETTINGS = ("shared_preload_libraries=pg_stat_statements", "pg_stat_statements.max=100000")
 _OF_TENANTS = {name for name, table in metadata.tables.items() if "tenant" in table.c}

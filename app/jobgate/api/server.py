@@ -31,8 +31,8 @@ from jobgate.redis.url import connector
 from jobgate.rules.errors import StartupError
 from jobgate.service.database_commands import prepare_database
 from jobgate.settings import Settings
-from jobgate.store.db.connecting.urls import read_url
-from jobgate.store.db.server_checks import check_sqlite_for_processes
+from jobgate.store.connecting.server_checks import check_sqlite_for_processes
+from jobgate.store.connecting.urls import read_url
 
 log = structlog.get_logger()
 _BACKLOG = 4096

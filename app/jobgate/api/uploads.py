@@ -5,7 +5,7 @@ from typing import Any
 from starlette.requests import Request
 
 from jobgate.rules.errors import Problem
-from jobgate.rules.shares import Shares
+from jobgate.rules.shared_limit import SharedLimit
 from jobgate.wire.fields import KIB, MAX_BODY_BYTES, MIB
 
 # Reading a body makes several copies of it, so this stands for a few times as much memory.
@@ -21,7 +21,7 @@ def declared_length(request: Request) -> int:
 
 class Uploads:
     def __init__(self) -> None:
-        self._held = Shares(_SHARED_BYTES)
+        self._held = SharedLimit(_SHARED_BYTES)
 
     async def receive(self, request: Request, tenant: str) -> bytes:
         """The request holds its share of the bound until `release`."""

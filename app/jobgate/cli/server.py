@@ -83,4 +83,4 @@ def recount() -> None:
     from jobgate.service import database_commands
 
     with configured() as settings:
-        typer.echo(f"Corrected {asyncio.run(database_commands.recount(settings))} counts.")
+        typer.echo(f"Corrected {asyncio.run(database_commands.correct_counts(settings))} counts.")

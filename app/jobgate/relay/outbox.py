@@ -13,7 +13,7 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 
 from jobgate.relay.table import outbox_table
 from jobgate.rules.errors import StartupError
-from jobgate.store.db.dialects import dialect_for
+from jobgate.store.dialects import dialect_for
 from jobgate.transport.errors import JobgateError
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from jobgate.rules import cron_dialects
-from jobgate.rules.errors import at, nearest, quoted
+from jobgate.rules.errors import invalid_field, nearest, quoted
 from jobgate.rules.times import HOUR, MINUTE, SECOND, from_datetime, to_datetime
 from jobgate.wire.schedules import Missed
 
@@ -67,21 +67,23 @@ def _zones() -> frozenset[str]:
 def check_meaning(cron: str) -> None:
     """For a new expression. One that is already stored goes on as it has been read so far."""
     for objection in cron_dialects.objections(cron):
-        raise at("/cron", f"cron is not valid: {objection}.")
+        raise invalid_field("/cron", f"cron is not valid: {objection}.")
 
 
 def first_tick(cron: str, timezone: str, now: int) -> int:
     """Refuses an expression or a zone that could never tick."""
     if timezone not in _zones():
         close = nearest(timezone, _zones(), cutoff=0.6)
-        raise at("/timezone", f"{quoted(timezone)} is no IANA time zone. Use a name such as {close or 'Europe/Paris'}.")
+        raise invalid_field(
+            "/timezone", f"{quoted(timezone)} is no IANA time zone. Use a name such as {close or 'Europe/Paris'}."
+        )
     try:
         return next(ticks_after(cron, timezone, now))
     except (CronSimError, ValueError) as error:
         cause = str(error).lower() if isinstance(error, CronSimError) else "bad number"
     except StopIteration:
         cause = "no date matches it"
-    raise at("/cron", f"cron is not valid: {cause}. {cron_dialects.FORMS}.")
+    raise invalid_field("/cron", f"cron is not valid: {cause}. {cron_dialects.FORMS}.")
 
 
 def ticks_after(cron: str, timezone: str, moment: int) -> Iterator[int]:

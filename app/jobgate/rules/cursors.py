@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from jobgate.rules.errors import at
+from jobgate.rules.errors import invalid_field
 from jobgate.wire.fields import MIB, Paging
 
 T = TypeVar("T")
@@ -24,7 +24,9 @@ def read_cursor(cursor: str, shape: Any) -> Any:
     try:
         return msgspec.json.decode(urlsafe_b64decode(cursor + "=="), type=shape)
     except (ValueError, msgspec.DecodeError):
-        raise at("/cursor", "cursor is not one that this call gave out. Send a next_cursor unchanged.") from None
+        raise invalid_field(
+            "/cursor", "cursor is not one that this call gave out. Send a next_cursor unchanged."
+        ) from None
 
 
 def page(items: Iterable[T], key: Callable[[T], str], paging: Paging) -> tuple[list[T], str | None]:

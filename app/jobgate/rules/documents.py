@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.wire.fields import KIB
 
 MAX_DEPTH = 64
@@ -22,11 +22,11 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 def check_size(name: str, size: int, limit: int) -> None:
     if size > limit:
         detail = f"{name} is {size} bytes, and the limit is {limit}. Store large data elsewhere and send a reference."
-        raise at(f"/{name}", detail, "too_large")
+        raise invalid_field(f"/{name}", detail, "too_large")
 
 
 def too_deep(pointer: str, name: str) -> Problem:
-    return at(pointer, f"{name} is nested more than {MAX_DEPTH} deep. Flatten it, or send it as a string.")
+    return invalid_field(pointer, f"{name} is nested more than {MAX_DEPTH} deep. Flatten it, or send it as a string.")
 
 
 def _check_depth(name: str, text: bytes) -> None:
@@ -48,7 +48,9 @@ def as_text(name: str, text: bytes, limit: int) -> str:
 def _keep_digits(number: str) -> msgspec.Raw:
     # PostgreSQL cannot search a document that holds a number beyond its numeric type.
     if len(number) > 1000 or len(number.lower().partition("e")[2].lstrip("+-0")) > 3:
-        raise at("/metadata", "metadata holds a number with too many digits or too large an exponent; send a string.")
+        raise invalid_field(
+            "/metadata", "metadata holds a number with too many digits or too large an exponent; send a string."
+        )
     return msgspec.Raw(number.encode())
 
 
@@ -64,12 +66,12 @@ def metadata_text(text: bytes) -> str | None:
     if not metadata and metadata is not False:
         return None
     if not isinstance(metadata, dict):
-        raise at("/metadata", 'metadata must be an object, such as {"tags": ["finance"]}.')
+        raise invalid_field("/metadata", 'metadata must be an object, such as {"tags": ["finance"]}.')
     if _MAY_BE_UNSTORABLE.search(text):
         _check_storable(metadata)
     if (tags := metadata.get("tags")) is not None:
         if type(tags) is not list or not {str, int}.issuperset(map(type, tags)):
-            raise at("/metadata/tags", "metadata.tags must be a list of strings.")
+            raise invalid_field("/metadata/tags", "metadata.tags must be a list of strings.")
         metadata["tags"] = list(map(str, tags))
     return msgspec.json.encode(metadata).decode()
 
@@ -79,12 +81,12 @@ def with_metadata(text: str | None, added: dict[str, str]) -> str:
 
 
 def _wide_integer() -> Problem:
-    return at("/metadata", "metadata holds an integer beyond 64 bits; send it as a string.")
+    return invalid_field("/metadata", "metadata holds an integer beyond 64 bits; send it as a string.")
 
 
 def _check_storable(value: Any) -> None:
     if isinstance(value, str) and "\x00" in value:
-        raise at("/metadata", "metadata holds a NUL character; remove it, or put that value in the payload.")
+        raise invalid_field("/metadata", "metadata holds a NUL character; remove it, or put that value in the payload.")
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise _wide_integer()
     if isinstance(value, dict):

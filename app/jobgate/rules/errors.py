@@ -68,7 +68,7 @@ class StartupError(Exception):
     """The gateway cannot start. The message is one line that says why, and what to do."""
 
 
-def at(pointer: str, detail: str, code: Code = "invalid_request") -> Problem:
+def invalid_field(pointer: str, detail: str, code: Code = "invalid_request") -> Problem:
     return Problem(code, detail, [(pointer, detail)])
 
 

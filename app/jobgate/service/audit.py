@@ -3,7 +3,7 @@
 from typing import Any
 
 from jobgate.rules.access import Caller
-from jobgate.store.db.transaction import Tx
+from jobgate.store.transaction import Tx
 
 
 def record(tx: Tx, caller: Caller, kind: str, queue: str | None, **details: Any) -> None:

@@ -9,10 +9,10 @@ from jobgate.redis.shared_cache import SharedCache
 from jobgate.rules.counts import TenantCounts
 from jobgate.rules.times import SECOND
 from jobgate.rules.topology.queues import LongRunning
-from jobgate.store import counts, oldest
 from jobgate.store.db.database import Database
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs import search
+from jobgate.store.jobs import oldest, search
+from jobgate.store.records import counts
+from jobgate.store.transaction import Tx
 
 _Shared = tuple[list[tuple[str, str, int, list[int]]], dict[str, int], dict[str, LongRunning]]
 

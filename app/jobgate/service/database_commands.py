@@ -7,9 +7,9 @@ from functools import partial
 from jobgate.service.gateway import database_for
 from jobgate.service.lifecycle import outage_stops
 from jobgate.settings import Settings
-from jobgate.store import counts
 from jobgate.store.db.database import Database
 from jobgate.store.db.migrate import distribute_database, open_database
+from jobgate.store.maintenance import recount
 
 
 @contextlib.asynccontextmanager
@@ -35,10 +35,10 @@ async def distribute(settings: Settings, shards: int) -> list[str]:
         return await distribute_database(database, shards)
 
 
-async def recount(settings: Settings) -> int:
-    patient = settings.model_copy(update={"database_timeout_seconds": 600})
-    async with _database(patient, migrate=False) as database:
+async def correct_counts(settings: Settings) -> int:
+    unhurried = settings.model_copy(update={"database_timeout_seconds": 600})
+    async with _database(unhurried, migrate=False) as database:
         wrong = 0
-        for tenant in await database.scan(counts.tenants_to_recount, ""):
-            wrong += await database.write(partial(counts.recount, tenant=tenant), tenant, exclusive=True)
+        for tenant in await database.scan(recount.tenants_to_recount, ""):
+            wrong += await database.write(partial(recount.recount, tenant=tenant), tenant, exclusive=True)
         return wrong

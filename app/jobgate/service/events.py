@@ -5,13 +5,13 @@ from typing import Any
 
 from jobgate.rules import cursors
 from jobgate.rules.access import Caller
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.times import NEVER
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting.waiters import Peer, Waiter
-from jobgate.store import events
-from jobgate.store.events import Place
+from jobgate.store.records import events
+from jobgate.store.records.events import Place
 from jobgate.wire.operations import EventsQuery
 
 _MOST_PASSED_OVER = 20_000  # events that a filter or a narrowed key leaves out, before the page is cut short
@@ -48,7 +48,9 @@ async def _resume(gateway: Gateway, caller: Caller, place: Place) -> Place:
     """After a restore from a backup, the reader goes back to where the two histories part."""
     seen = await gateway.db.read(partial(events.last_seen, tenant=caller.tenant, place=place))
     if place.at == NEVER and 0 < seen.position < place.position:
-        raise at("/cursor", "cursor is beyond the last event, so the database was restored. Read again without it.")
+        raise invalid_field(
+            "/cursor", "cursor is beyond the last event, so the database was restored. Read again without it."
+        )
     return seen
 
 

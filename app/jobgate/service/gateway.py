@@ -14,17 +14,18 @@ from jobgate.service.catalog.schema_checks import SchemaChecker
 from jobgate.service.count_cache import CountCache
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
 from jobgate.service.readiness import Readiness
-from jobgate.service.reuse import Reuse
 from jobgate.service.stats import StatsWriter
+from jobgate.service.timed_cache import TimedCache
 from jobgate.service.views import View
 from jobgate.service.waiting.wakeups import Wakeups
 from jobgate.service.workers.presence import Presence
 from jobgate.settings import Settings
+from jobgate.store.calls import worker_calls
+from jobgate.store.calls.hints import Hints
 from jobgate.store.db.database import Database
-from jobgate.store.db.dialects import dialect_for
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs import enqueue, worker_calls
-from jobgate.store.reserve.hints import Hints
+from jobgate.store.dialects import dialect_for
+from jobgate.store.jobs import enqueue
+from jobgate.store.transaction import Tx
 from jobgate.store.workflows import adding
 from jobgate.wire.fields import MIB
 
@@ -48,20 +49,20 @@ class Gateway:
         self.presence = Presence(db, redis, settings.worker_timeout_seconds)
         self.counts = CountCache(db, redis)
         self.readiness = Readiness(db)
-        self.topologies: Reuse[Raw] = Reuse(rows_per_second=2000)
-        self.failures: Reuse[tuple[int, list[View]]] = Reuse(rows_per_second=20_000)
+        self.topologies: TimedCache[Raw] = TimedCache(rows_per_second=2000)
+        self.failures: TimedCache[tuple[int, list[View]]] = TimedCache(rows_per_second=20_000)
         self.stats = StatsWriter(db)
         self.schemas = SchemaChecker()
         self.hints = Hints()
         # Workers have a group commit of their own, so that acks get through when producers are being turned away.
         self.enqueues = GroupCommit(
-            db, enqueue.enqueue, Parallelism(most=4, worth=16), Bounds(calls=2000, jobs=10_000, size=64 * MIB)
+            db, enqueue.enqueue, Parallelism(most=4, min_jobs=16), Bounds(calls=2000, jobs=10_000, size=64 * MIB)
         )
         self.new_workflows = GroupCommit(
-            db, adding.create, Parallelism(most=2, worth=64), Bounds(calls=2000, jobs=10_000, size=64 * MIB)
+            db, adding.create, Parallelism(most=2, min_jobs=64), Bounds(calls=2000, jobs=10_000, size=64 * MIB)
         )
         self.worker_calls = GroupCommit(
-            db, self._work, Parallelism(most=4, worth=64), Bounds(calls=50_000, jobs=50_000_000, size=64 * MIB)
+            db, self._work, Parallelism(most=4, min_jobs=64), Bounds(calls=50_000, jobs=50_000_000, size=64 * MIB)
         )
 
         db.on_commit += [self.hints.pull_back, self._announce, self.stats.note]

@@ -13,9 +13,9 @@ from typing import Generic, NamedTuple, TypeVar
 from msgspec import Struct
 
 from jobgate.rules.errors import Problem, Unavailable
-from jobgate.rules.shares import Shares
+from jobgate.rules.shared_limit import SharedLimit
 from jobgate.store.db.database import Database, Locked, after_commit
-from jobgate.store.db.transaction import Tx
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import MIB
 
 Item = TypeVar("Item")
@@ -34,10 +34,10 @@ class _Entry(Struct, Generic[Item, Result]):
 
 
 class Parallelism(NamedTuple):
-    """A transaction has a fixed cost, so one starts beside those in flight only once `worth` jobs are waiting."""
+    """A transaction has a fixed cost, so one starts beside those in flight only once `min_jobs` jobs are waiting."""
 
     most: int
-    worth: int
+    min_jobs: int
 
 
 class Bounds(NamedTuple):
@@ -60,9 +60,9 @@ class _Line(Generic[Item, Result]):
         self._waiting.setdefault(entry.tenant, deque()).append(entry)
         self._jobs += entry.jobs
 
-    def is_worth_a_transaction(self) -> bool:
-        most, worth = self._parallelism
-        beside_others = self.in_flight < most and self._jobs >= worth
+    def needs_a_transaction(self) -> bool:
+        most, min_jobs = self._parallelism
+        beside_others = self.in_flight < most and self._jobs >= min_jobs
         return bool(self._waiting) and not self.starting and (not self.in_flight or beside_others)
 
     def take(self) -> list[_Entry[Item, Result]]:
@@ -92,7 +92,7 @@ class GroupCommit(Generic[Item, Result]):
         self.on_batch: Callable[[int], None] = lambda calls: None
         self.last_used = 0.0
         self._database, self._work = database, work
-        self._calls, self._jobs, self._size = map(Shares, bounds)
+        self._calls, self._jobs, self._size = map(SharedLimit, bounds)
         self._tasks: set[asyncio.Task[None]] = set()
         self._shared = _Line[Item, Result](Parallelism(1, 0) if database.dialect.single_writer else parallelism)
         # While a tenant has calls that are trying alone, its new ones may meet the same lock, and share with no other.
@@ -138,7 +138,7 @@ class GroupCommit(Generic[Item, Result]):
             line.in_flight -= 1
             self._start_another(line)
 
-        if line.is_worth_a_transaction():
+        if line.needs_a_transaction():
             line.starting = True
             line.in_flight += 1
             self._start(self._run_batch(line)).add_done_callback(ended)
@@ -154,7 +154,7 @@ class GroupCommit(Generic[Item, Result]):
     async def _commit_together(self, batch: list[_Entry[Item, Result]]) -> Unavailable | None:
         """Returns the outage that failed the calls, if one did."""
         try:
-            await self._commit(batch, patient=False)
+            await self._commit(batch, waits_for_locks=False)
         except Locked:
             self._split(batch)
         except Unavailable as outage:  # the outcome may be unknown, so nothing is replayed
@@ -187,13 +187,13 @@ class GroupCommit(Generic[Item, Result]):
 
     async def _commit_alone(self, entry: _Entry[Item, Result]) -> None:
         try:
-            await self._commit([entry], patient=True)
+            await self._commit([entry], waits_for_locks=True)
         except Exception as error:
             _fail([entry], error)
 
-    async def _commit(self, batch: list[_Entry[Item, Result]], patient: bool) -> None:
+    async def _commit(self, batch: list[_Entry[Item, Result]], waits_for_locks: bool) -> None:
         items, tenants = [entry.item for entry in batch], {entry.tenant for entry in batch}
-        results = await self._database.write(lambda tx: self._work(tx, items), tenants, patient=patient)
+        results = await self._database.write(lambda tx: self._work(tx, items), tenants, waits_for_locks=waits_for_locks)
         after_commit(self.on_batch, len(batch))
         for entry, result in zip(batch, results, strict=True):
             if not entry.answer.done():

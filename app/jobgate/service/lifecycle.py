@@ -18,10 +18,10 @@ from jobgate.service.maintenance.stuck_groups import StuckGroups
 from jobgate.service.maintenance.timers import Timers
 from jobgate.service.workflows.resolving import Resolving
 from jobgate.settings import Settings
-from jobgate.store import catalog
 from jobgate.store.db.database import Database
 from jobgate.store.db.migrate import open_database
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records import catalog
+from jobgate.store.transaction import Tx
 
 _REDIS_HEAD_START_SECONDS = 0.5
 

@@ -8,17 +8,17 @@ from jobgate.rules.catalog import Catalog
 from jobgate.rules.cron import Schedule
 from jobgate.rules.cursors import page
 from jobgate.rules.documents import with_metadata
-from jobgate.rules.errors import at, no_such
+from jobgate.rules.errors import invalid_field, no_such
 from jobgate.rules.jobs import admission
 from jobgate.rules.times import rfc3339, rfc3339_or_none
 from jobgate.rules.topology.queues import Target
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
-from jobgate.store import schedules
 from jobgate.store.db.database import Work
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs.enqueue import EnqueueCall, Receipt
+from jobgate.store.records import schedules
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 from jobgate.wire.jobs import NewJob
 from jobgate.wire.schedules import NewSchedule, TickError
@@ -146,7 +146,9 @@ async def prepare_put(
     cron.first_tick(request.cron, request.timezone, gateway.db.now())
     for field, advice in _ONLY_ONCE.items():
         if getattr(job, field) is not None:
-            raise at(f"/job/{field}", f"A schedule's job cannot have {field}, which suits only one tick; {advice}.")
+            raise invalid_field(
+                f"/job/{field}", f"A schedule's job cannot have {field}, which suits only one tick; {advice}."
+            )
     unsaved = _unsaved(tenant, name, request)
     template = unsaved.job
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from jobgate.rules.jobs.effects import Effects
 from jobgate.rules.times import MINUTE
-from jobgate.store import stats
 from jobgate.store.db.database import Database
+from jobgate.store.records import stats
 
 _EVERY_SECONDS = 2
 

@@ -21,9 +21,9 @@ from jobgate.rules.topology.queues import LongRunning, QueueTopology, queue_topo
 from jobgate.service import scheduling, views
 from jobgate.service.count_cache import RecentCounts
 from jobgate.service.gateway import Gateway
-from jobgate.store import counts, oldest, schedules
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs import search
+from jobgate.store.jobs import oldest, search
+from jobgate.store.records import counts, schedules
+from jobgate.store.transaction import Tx
 
 
 class TenantTopology(NamedTuple):

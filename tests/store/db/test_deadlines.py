@@ -26,7 +26,7 @@ def slowly(store, monkeypatch):
             patched.setattr(store.db, "_timeout", USUAL_SECONDS)
             return store.write(slow)
 
-    monkeypatch.setattr("jobgate.store.db.transaction._BYTES_PER_TIMEOUT", 1000)
+    monkeypatch.setattr("jobgate.store.transaction._BYTES_PER_TIMEOUT", 1000)
     store.configure()
     return write
 

@@ -9,7 +9,7 @@ from alembic import command
 from sqlalchemy import Engine, event
 
 from jobgate.store.db import migrate
-from jobgate.store.db.dialects import dialect_for
+from jobgate.store.dialects import dialect_for
 from tests.support.api import in_background
 from tests.support.citus import Citus
 

@@ -5,9 +5,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import delete, inspect
 
-from jobgate.store import counts
-from jobgate.store.db import tables
 from jobgate.store.db.migrate import VERSION_TABLE
+from jobgate.store.maintenance import recount
+from jobgate.store.records import counts
+from jobgate.store.schema import tables
 
 
 @pytest.mark.filterwarnings("ignore:autogenerate skipping metadata-specified expression")  # only PostgreSQL has those
@@ -41,5 +42,5 @@ def test_a_recount_mends_the_counts_after_jobs_were_deleted_by_hand(store):
     first, _ = store.enqueue({}, {})
     by_hand = delete(tables.jobs).where(tables.jobs.c.tenant == store.tenant, tables.jobs.c.id == first.id)
     store.write(lambda tx: tx.run(by_hand))
-    assert [store.write(lambda tx: counts.recount(tx, store.tenant)) for _ in range(2)] == [1, 0]
+    assert [store.write(lambda tx: recount.recount(tx, store.tenant)) for _ in range(2)] == [1, 0]
     assert store.read(lambda tx: counts.of_tenant(tx, store.tenant)).total()["ready"] == 1

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import delete, select
 
-from jobgate.store.db import tables
+from jobgate.store.schema import tables
 from jobgate.wire.work import Ack, Fail
 from tests.support import tenant_rule
 from tests.support.store import Store

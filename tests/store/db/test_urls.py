@@ -8,8 +8,8 @@ from urllib.parse import quote
 import pytest
 
 from jobgate.rules.errors import StartupError
-from jobgate.store.db.connecting.urls import read_url
-from jobgate.store.db.dialects import dialect_for
+from jobgate.store.connecting.urls import read_url
+from jobgate.store.dialects import dialect_for
 from tests.support.api import ROOT
 from tests.support.processes import program
 from tests.support.servers import MariaDB, PgBouncer, PostgreSQL

@@ -9,8 +9,9 @@ from sqlalchemy import event
 from jobgate.rules.access import Caller
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.job import DOCUMENTS
-from jobgate.store.jobs import search, worker_calls
-from jobgate.store.reserve.lease import ReserveRequest
+from jobgate.store.calls import worker_calls
+from jobgate.store.calls.reserve import ReserveRequest
+from jobgate.store.jobs import search
 from jobgate.wire.work import Ack
 
 # A narrowed key's acks are never made in one statement.

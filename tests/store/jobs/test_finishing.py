@@ -3,7 +3,7 @@
 import pytest
 
 from jobgate.rules.times import SECOND, to_datetime
-from jobgate.store.jobs import operations
+from jobgate.store.calls import operations
 from jobgate.store.jobs.rows import load
 from jobgate.wire.work import Ack, Fail
 

@@ -7,10 +7,11 @@ import pytest
 from jobgate.rules.catalog import Rate
 from jobgate.rules.jobs.gates import Gate
 from jobgate.rules.times import SECOND
-from jobgate.store.db import tables
-from jobgate.store.jobs import gates, operations
+from jobgate.store.calls import operations
+from jobgate.store.jobs import gates
 from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import backfills, retention
+from jobgate.store.schema import tables
 from jobgate.wire.work import Ack, Fail, Release
 
 HOUR, LEASE = 3600, 10**7

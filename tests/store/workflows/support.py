@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from jobgate.rules.access import Caller
-from jobgate.store.jobs import operations, worker_calls
+from jobgate.store.calls import operations, worker_calls
+from jobgate.store.calls.follow_ups import FollowUps
 from jobgate.store.jobs.rows import load
-from jobgate.store.workflows import adding, counts, resolver, rows
-from jobgate.store.workflows.follow_ups import FollowUps
+from jobgate.store.records import step_counts
+from jobgate.store.workflows import adding, resolver, rows
 from jobgate.wire.operations import BulkRetry
 from jobgate.wire.work import Ack
 from jobgate.wire.workflows import NewWorkflow
@@ -29,7 +30,7 @@ class StoredWorkflow:
 
     def counts(self):
         """By step and state, without the zeros."""
-        found = self.store.read(lambda tx: counts.read(tx, self.tenant, [self.id]))[self.id]
+        found = self.store.read(lambda tx: step_counts.read(tx, self.tenant, [self.id]))[self.id]
         return {(step, state): n for step, each in found.items() for state, n in each.items() if n}
 
     def resolve_work(self, tx):
@@ -37,7 +38,9 @@ class StoredWorkflow:
 
     def sweep(self):
         """Does what a gateway's sweep would, knowing only what the tables say."""
-        while (self.tenant, self.id) in self.store.read(lambda tx: counts.marked(tx, 9999) + rows.due(tx, 9999)):
+        while (self.tenant, self.id) in self.store.read(
+            lambda tx: step_counts.with_unseen_finishes(tx, 9999) + rows.due(tx, 9999)
+        ):
             self.store.write(self.resolve_work)
 
     def change(self, change):

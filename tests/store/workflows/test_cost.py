@@ -5,7 +5,8 @@ from functools import partial
 import pytest
 
 from jobgate.store.maintenance import retention
-from jobgate.store.workflows import counts, members, resolver
+from jobgate.store.records import step_counts
+from jobgate.store.workflows import members, resolver
 from tests.store.test_cost import ack, measured
 from tests.store.workflows.support import StoredWorkflow
 from tests.support.store import Store
@@ -29,7 +30,7 @@ def test_no_work_on_a_large_workflow_reads_all_of_its_jobs(store, monkeypatch):
     store.pass_time(7200)
     middle = flow.jobs[SIZE // 2][0]
     works = {
-        "counts": lambda tx: counts.read(tx, store.tenant, [flow.id]),
+        "counts": lambda tx: step_counts.read(tx, store.tenant, [flow.id]),
         "results": lambda tx: members.listed(tx, store.tenant, flow.id, ("a", middle), False, 10),
         "starting": flow.resolve_work,
         "going on": flow.resolve_work,

@@ -7,7 +7,7 @@ from collections import Counter
 from jobgate.rules.errors import Problem
 from jobgate.rules.times import NEVER
 from jobgate.rules.workflows import decisions
-from jobgate.store import events
+from jobgate.store.records import events
 from jobgate.store.workflows import resolver
 from jobgate.wire.work import Fail
 from tests.store.workflows.model import Model, Step

@@ -2,9 +2,8 @@
 
 from sqlalchemy import delete, update
 
-from jobgate.store import counts
-from jobgate.store.db.tables import jobs, step_counts
-from jobgate.store.workflows import recount
+from jobgate.store.maintenance import recount
+from jobgate.store.schema.tables import jobs, step_counts
 from tests.store.workflows.support import StoredWorkflow
 
 
@@ -13,7 +12,7 @@ def by_hand(store, statement, job_id):
 
 
 def recounted(store):
-    return store.write(lambda tx: counts.recount(tx, store.tenant))
+    return store.write(lambda tx: recount.recount(tx, store.tenant))
 
 
 def test_a_deleted_job_counts_as_cancelled_and_its_step_ends(store, monkeypatch):

@@ -18,7 +18,7 @@ from jobgate.api.parsing.fields import Field, is_zero, plan_of
 from jobgate.api.parsing.messages import invalid, unknown_name
 from jobgate.api.parsing.steps import split_by_step
 from jobgate.rules import documents
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.wire.fields import KIB, MAX_JOBS, Request
 from jobgate.wire.jobs import NewJob
 from jobgate.wire.work import ErrorReport, Fail, Reserve, Settle
@@ -165,18 +165,20 @@ class _Reader:
 
     def _list(self, name: str, field: Field, raw: Raw) -> list[Any]:
         if len(raw) > _LARGE and getattr(_first_items(raw), f"n{MAX_JOBS}") is not None:
-            raise at(f"/{name}", f"{name} must have at most {MAX_JOBS} items.")
+            raise invalid_field(f"/{name}", f"{name} must have at most {MAX_JOBS} items.")
         items = _items(raw)
         if field.model is NewJob:
             self._new_jobs += min(len(items), MAX_JOBS)
             if self._new_jobs > _MOST_NEW_JOBS:
-                raise at(f"/{name}", f"One call carries at most {_MOST_NEW_JOBS} new jobs in all.", "too_large")
+                raise invalid_field(
+                    f"/{name}", f"One call carries at most {_MOST_NEW_JOBS} new jobs in all.", "too_large"
+                )
         return [self._item(name, index, field, item) for index, item in enumerate(items)]
 
     def _item(self, name: str, index: int, field: Field, raw: Raw) -> Any:
         assert field.model
         if index == MAX_JOBS:
-            raise at(f"/{name}", f"{name} must have at most {MAX_JOBS} items.")
+            raise invalid_field(f"/{name}", f"{name} must have at most {MAX_JOBS} items.")
         try:
             return self.model(field.model, raw)
         except Problem as problem:
@@ -202,11 +204,11 @@ def _is_empty_list(raw: Raw) -> bool:
 
 def _plain(name: str, field: Field, raw: Raw) -> Any:
     if len(raw) > _LONGEST_PLAIN_CONTAINER and memoryview(raw)[0] != ord('"'):
-        raise at(f"/{name}", f"{name} is {len(raw)} bytes, far more than it can validly hold.", "too_large")
+        raise invalid_field(f"/{name}", f"{name} is {len(raw)} bytes, far more than it can validly hold.", "too_large")
     try:
         value = _value(raw)
     except (msgspec.ValidationError, RecursionError):
-        raise at(f"/{name}", f"{name} holds a number or a nesting that is far too large.") from None
+        raise invalid_field(f"/{name}", f"{name} holds a number or a nesting that is far too large.") from None
     if field.numeric and (type(value) is bool or (type(value) is list and bool in map(type, value))):
-        raise at(f"/{name}", f"{name} must be a number, not true or false.")
+        raise invalid_field(f"/{name}", f"{name} must be a number, not true or false.")
     return value

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from jobgate.rules.errors import Problem, at, nearest, pointer_to, quoted
+from jobgate.rules.errors import Problem, invalid_field, nearest, pointer_to, quoted
 from jobgate.wire.fields import PATTERN_MEANINGS
 
 _MOST_ERRORS = 10
@@ -41,7 +41,7 @@ def unknown_name(what: str, name: str, known: Iterable[str], pointer: str) -> Pr
     known = list(known)
     hint = f"Did you mean {quoted(close)}? " if (close := nearest(name, known, cutoff=0.75)) else ""
     advice = f"{hint}Known: {', '.join(known)}." if known else "This call takes none."
-    return at(pointer + pointer_to([name]), f"{quoted(name)} is not a known {what}. {advice}")
+    return invalid_field(pointer + pointer_to([name]), f"{quoted(name)} is not a known {what}. {advice}")
 
 
 def invalid(errors: ValidationError, model: type[BaseModel]) -> Problem:

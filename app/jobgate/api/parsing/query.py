@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from jobgate.api.parsing.fields import is_zero, plan_of
 from jobgate.api.parsing.messages import invalid, unknown_name
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.wire.fields import Request
 from jobgate.wire.operations import Conditions
 
@@ -27,11 +27,13 @@ def read_query(model: type[Request], query: bytes) -> Any:
         if field is None and not (filters and name.startswith("metadata.")):
             raise unknown_name("query parameter", name, [*fields, *(["metadata.<key>"] if filters else [])], "")
         if not text and filters and (field is None or name in Conditions.model_fields):
-            raise at(f"/{name}", f"{name} is empty, which would match every job; give a value or leave it out.")
+            raise invalid_field(
+                f"/{name}", f"{name} is empty, which would match every job; give a value or leave it out."
+            )
         if field and field.is_list:
             values.setdefault(name.removesuffix("[]"), []).extend(text.split(","))
         elif name in values:
-            raise at(f"/{name}", f"{name} is given twice; give it once.")
+            raise invalid_field(f"/{name}", f"{name} is given twice; give it once.")
         elif field and name in ("dry_run", "fresh") and not text:
             values[name] = True
         elif text and not (field and model.zero_is_absent and is_zero(field, text)):

@@ -5,7 +5,7 @@ from msgspec import Raw
 from pydantic import TypeAdapter, ValidationError
 
 from jobgate.api.parsing.messages import invalid_part
-from jobgate.rules.errors import at, pointer_to, quoted
+from jobgate.rules.errors import invalid_field, pointer_to, quoted
 from jobgate.wire.fields import MAX_STEPS, Name
 
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
@@ -20,14 +20,16 @@ def split_by_step(field: str, raw: Raw) -> dict[str, Raw]:
 
     def take(_: type, name: str) -> _Key:
         if len(names) == MAX_STEPS:
-            raise at(f"/{field}", f"A workflow has at most {MAX_STEPS} steps. One step can hold any number of jobs.")
+            raise invalid_field(
+                f"/{field}", f"A workflow has at most {MAX_STEPS} steps. One step can hold any number of jobs."
+            )
         if name in names:
-            raise at(pointer_to([field, name]), f"The step {name} is given twice; give it once.")
+            raise invalid_field(pointer_to([field, name]), f"The step {name} is given twice; give it once.")
         try:
             names.append(_NAME.validate_python(name))
         except ValidationError as errors:
             detail = invalid_part(errors.errors(), "name").detail
-            raise at(pointer_to([field, name]), f"{quoted(name)} cannot be a step: its {detail}") from None
+            raise invalid_field(pointer_to([field, name]), f"{quoted(name)} cannot be a step: its {detail}") from None
         return _Key()
 
     parts = msgspec.json.decode(raw, type=dict[_Key, Raw], dec_hook=take)

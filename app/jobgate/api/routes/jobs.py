@@ -17,7 +17,7 @@ from jobgate.api.dependencies import (
 from jobgate.api.errors import refusals
 from jobgate.api.parsing.messages import invalid_part
 from jobgate.api.responses import Json
-from jobgate.rules.errors import Code, Problem, at
+from jobgate.rules.errors import Code, Problem, invalid_field
 from jobgate.service.jobs import operating, producing
 from jobgate.store.jobs.enqueue import EnqueueCall, Receipt
 from jobgate.wire.fields import Key
@@ -73,7 +73,9 @@ def batch_call(call: Call, body: NewJobs, dry_run: bool) -> EnqueueCall:
 def with_header_key(call: Call, sent: NewJob | NewWorkflow) -> None:
     if key := header_key(call):
         if sent.idempotency_key not in (None, key):
-            raise at("/idempotency_key", "idempotency_key differs from the Idempotency-Key header. Send only one.")
+            raise invalid_field(
+                "/idempotency_key", "idempotency_key differs from the Idempotency-Key header. Send only one."
+            )
         sent.idempotency_key = key
 
 

@@ -15,14 +15,14 @@ from jobgate.api.errors import refusals
 from jobgate.api.parsing.body import RefusedItem
 from jobgate.api.responses import Json
 from jobgate.api.routes.jobs import REFUSALS
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import rfc3339_or_none
 from jobgate.service.jobs import working
 from jobgate.service.views import View
 from jobgate.service.workers import calls
-from jobgate.store.jobs.worker_calls import Settled as Outcome
-from jobgate.store.workflows.follow_ups import AckedWithJobs
+from jobgate.store.calls.follow_ups import AckedWithJobs
+from jobgate.store.calls.worker_calls import Settled as Outcome
 from jobgate.wire.fields import MAX_JOBS, Key, Paging
 from jobgate.wire.work import (
     Ack,
@@ -55,7 +55,7 @@ class _Done(Struct, gc=False):
 def _settlements(body: Settle | None, pointer: str) -> list[tuple[str, Any]]:
     items = [item for verb in _VERBS for item in getattr(body, verb)] if body else []
     if len(items) > MAX_JOBS:
-        raise at(pointer, f"One call settles at most {MAX_JOBS} jobs in all; got {len(items)}.")
+        raise invalid_field(pointer, f"One call settles at most {MAX_JOBS} jobs in all; got {len(items)}.")
     return [(item.id, item) for item in items if type(item) is not RefusedItem]
 
 

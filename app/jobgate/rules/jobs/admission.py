@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobgate.rules.catalog import Catalog, JobType, Schema
-from jobgate.rules.errors import Problem, at, quoted
+from jobgate.rules.errors import Problem, invalid_field, quoted
 from jobgate.rules.times import SECOND, from_datetime, micros
 from jobgate.wire.fields import TEN_YEARS
 from jobgate.wire.jobs import NewJob
@@ -69,9 +69,11 @@ def version_refusal(name: str, entry: JobType | None, version: int) -> Problem |
         return None
     active = ", ".join(str(number) for number, v in sorted(entry.versions.items()) if v.status == "active") or "none"
     if registered is None:
-        return at("/version", f"{name} has no version {version}. Its active versions: {active}.", "unknown_version")
+        return invalid_field(
+            "/version", f"{name} has no version {version}. Its active versions: {active}.", "unknown_version"
+        )
     detail = f"Version {version} of {name} is {registered.status} and takes no new jobs. Active versions: {active}."
-    return at("/version", detail, "version_closed")
+    return invalid_field("/version", detail, "version_closed")
 
 
 def queue_refusal(catalog: Catalog, tenant: str, queue: str, type_name: str, grouped: bool) -> Problem | None:
@@ -79,9 +81,11 @@ def queue_refusal(catalog: Catalog, tenant: str, queue: str, type_name: str, gro
     if settings.strict_types and catalog.job_type(tenant, type_name) is None:
         close = catalog.type_names(tenant).nearest(type_name, cutoff=0.7)
         hint = f"Did you mean {quoted(close)}?" if close else f"Register it with PUT /v1/types/{type_name}."
-        return at("/type", f"The queue {queue} has strict_types, and {type_name} is unknown. {hint}", "unknown_type")
+        return invalid_field(
+            "/type", f"The queue {queue} has strict_types, and {type_name} is unknown. {hint}", "unknown_type"
+        )
     if grouped and not any(settings.group_settings):
-        return at(
+        return invalid_field(
             "/group",
             f"The queue {queue} has no group_concurrency, group_rate_limit or group_ready, so it takes no job "
             f'with a group. Set one, as in PATCH /v1/queues/{queue} {{"group_concurrency": 1}}.',
@@ -92,11 +96,15 @@ def queue_refusal(catalog: Catalog, tenant: str, queue: str, type_name: str, gro
 def check_debounce(job: NewJob) -> None:
     if job.on_duplicate == "keep":
         if job.max_delay_seconds:
-            raise at("/max_delay_seconds", 'max_delay_seconds bounds a debounce. Add "on_duplicate": "replace".')
+            raise invalid_field(
+                "/max_delay_seconds", 'max_delay_seconds bounds a debounce. Add "on_duplicate": "replace".'
+            )
     elif job.unique_key is None:
-        raise at("/unique_key", "on_duplicate is replace, so give a unique_key that says which job to replace.")
+        raise invalid_field(
+            "/unique_key", "on_duplicate is replace, so give a unique_key that says which job to replace."
+        )
     elif job.unique_while == "unfinished" and "unique_while" in job.model_fields_set:
-        raise at(
+        raise invalid_field(
             "/unique_while",
             "on_duplicate is replace, which holds the key only while the job waits. Leave out unique_while.",
         )
@@ -111,8 +119,8 @@ def _asked_time(job: NewJob, now: int) -> int:
     if job.run_at is None:
         return now + micros(job.delay_seconds) if job.delay_seconds else now
     if job.delay_seconds:
-        raise at("/run_at", "Give delay_seconds or run_at, not both.")
+        raise invalid_field("/run_at", "Give delay_seconds or run_at, not both.")
     run_at = from_datetime(job.run_at)
     if run_at > now + TEN_YEARS * SECOND:
-        raise at("/run_at", "run_at must be at most 10 years from now.")
+        raise invalid_field("/run_at", "run_at must be at most 10 years from now.")
     return run_at

@@ -46,8 +46,8 @@ class Effects:
     catalog_changed: bool = False
     step_moves: Counter[tuple[StepId, State]] = field(default_factory=Counter)
     # Steps in which a job has finished, and the marks of that kind that the resolver has seen, by slot.
-    marked_steps: set[StepId] = field(default_factory=set)
-    marks_seen: dict[tuple[StepId, int], int] = field(default_factory=dict)
+    steps_to_decide: set[StepId] = field(default_factory=set)
+    finishes_seen: dict[tuple[StepId, int], int] = field(default_factory=dict)
     next_workflow_due: int = NEVER
     workflows_ended: Counter[tuple[str, str]] = field(default_factory=Counter)  # by tenant and state
 
@@ -96,7 +96,7 @@ class Effects:
         if was:
             self.step_moves[step, was.state] -= 1
         if job.state not in UNFINISHED:
-            self.marked_steps.add(step)
+            self.steps_to_decide.add(step)
 
     def note_finish(self, job: Job) -> None:
         activity = self.activity[job.tenant, job.queue]

@@ -7,7 +7,7 @@ import msgspec
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Queue
-from jobgate.rules.errors import at
+from jobgate.rules.errors import invalid_field
 from jobgate.rules.jobs.job import Job
 from jobgate.wire.fields import State
 from jobgate.wire.operations import BulkRequest, Conditions, Scalar, SearchQuery
@@ -49,19 +49,29 @@ def bulk_filter(
 ) -> JobFilter:
     given = request.filter
     if not request.all and given.model_fields_set <= {"state"}:
-        raise at("/filter", 'The filter names nothing but a state. Narrow it, or send "all": true to mean every job.')
+        raise invalid_field(
+            "/filter", 'The filter names nothing but a state. Narrow it, or send "all": true to mean every job.'
+        )
     if refused := sorted(set(given.state or ()) - allowed):
-        raise at("/filter/state", f"This call takes jobs that are {', '.join(sorted(allowed))}; not {refused[0]}.")
+        raise invalid_field(
+            "/filter/state", f"This call takes jobs that are {', '.join(sorted(allowed))}; not {refused[0]}."
+        )
     matching = _filter(caller, catalog, given, {k: [v] for k, v in (given.metadata or {}).items()}, "/filter")
     matching.states = matching.states or default
     return matching
 
 
-def _filter(caller: Caller, catalog: Catalog, given: Conditions, metadata: dict[str, list[Any]], at_: str) -> JobFilter:
+def _filter(
+    caller: Caller, catalog: Catalog, given: Conditions, metadata: dict[str, list[Any]], pointer: str
+) -> JobFilter:
     if any("\x00" in str(part) for name, values in metadata.items() for part in (name, *values)):
-        raise at(f"{at_}/metadata", "metadata never holds a NUL character, so it cannot be searched for one.")
+        raise invalid_field(
+            f"{pointer}/metadata", "metadata never holds a NUL character, so it cannot be searched for one."
+        )
     if any(type(value) is int and abs(value) >= 2**64 for values in metadata.values() for value in values):
-        raise at(f"{at_}/metadata", "metadata never holds an integer beyond 64 bits; search for it as a string.")
+        raise invalid_field(
+            f"{pointer}/metadata", "metadata never holds an integer beyond 64 bits; search for it as a string."
+        )
     queues = None
     if given.queue is not None:
         caller.check_queue(given.queue)

@@ -9,7 +9,7 @@ import jsonpointer
 import msgspec
 
 from jobgate.rules.documents import as_text, check_size
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 
 MOST_OPERATIONS = 100
 _NEEDS = {"add": "value", "replace": "value", "test": "value", "move": "from", "copy": "from", "remove": "path"}
@@ -43,16 +43,18 @@ def checked(patch: str | None) -> str | None:
     if operations in (None, []):
         return None
     if not isinstance(operations, list) or len(operations) > MOST_OPERATIONS:
-        raise at("/patch", f"patch must be a list of at most {MOST_OPERATIONS} RFC 6902 operations.")
+        raise invalid_field("/patch", f"patch must be a list of at most {MOST_OPERATIONS} RFC 6902 operations.")
     for index, operation in enumerate(operations):
         name = operation.get("op") if isinstance(operation, dict) else None
         if not isinstance(name, str) or name not in _NEEDS:
-            raise at(f"/patch/{index}", f"Each operation needs an op, one of {', '.join(_NEEDS)}.")
+            raise invalid_field(f"/patch/{index}", f"Each operation needs an op, one of {', '.join(_NEEDS)}.")
         for member in ("path", _NEEDS[name]):
             if member not in operation:
-                raise at(f"/patch/{index}", f"The operation {name} needs {member}.")
+                raise invalid_field(f"/patch/{index}", f"The operation {name} needs {member}.")
             if member != "value" and not _is_pointer(operation[member]):
-                raise at(f"/patch/{index}/{member}", f"{member} must be a JSON pointer, such as /address/city.")
+                raise invalid_field(
+                    f"/patch/{index}/{member}", f"{member} must be a JSON pointer, such as /address/city."
+                )
     return patch
 
 

@@ -144,7 +144,7 @@ def is_repeated_ack(job: Job, token: str) -> bool:
 
 
 def ack(job: Job, token: str, result: str | None, now: int) -> None:
-    """store/jobs/acks.py makes a statement of this, for the usual case."""
+    """store/calls/acks.py makes a statement of this, for the usual case."""
     if is_repeated_ack(job, token):
         return
     job.lease_ended_by = "ack"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jobgate.rules.errors import Problem, at, no_such_job, quoted
+from jobgate.rules.errors import Problem, invalid_field, no_such_job, quoted
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.job import UNFINISHED, Job
 from jobgate.rules.times import micros
@@ -69,11 +69,15 @@ def check_add(workflow: Workflow, own_step: str, name: str) -> None:
     """Whether a job of `own_step` may add jobs to the step `name` as it is acked."""
     pointer = f"/add/{name}"
     if name not in workflow.steps:
-        raise at(pointer, f"The workflow has no step {quoted(name)}.{step_hint(name, list(workflow.steps))}")
+        raise invalid_field(pointer, f"The workflow has no step {quoted(name)}.{step_hint(name, list(workflow.steps))}")
     if name not in graph.from_step_on(workflow.steps, own_step):
-        raise at(pointer, f"A job of {own_step} may add to that step or one that comes after it, and {name} does not.")
+        raise invalid_field(
+            pointer, f"A job of {own_step} may add to that step or one that comes after it, and {name} does not."
+        )
     if workflow.steps[name].state in ("succeeded", "failed"):
-        raise at(pointer, f"The step {name} ran before this job was retried, and never runs again.", "wrong_state")
+        raise invalid_field(
+            pointer, f"The step {name} ran before this job was retried, and never runs again.", "wrong_state"
+        )
 
 
 def check_retry(job: Job, workflow: Workflow | None) -> None:

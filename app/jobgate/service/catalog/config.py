@@ -12,9 +12,9 @@ from jobgate.service.catalog import producers, queues, tenants, types
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.store.db.database import Work
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import enqueue
 from jobgate.store.jobs.enqueue import CheckedCall, EnqueueCall
+from jobgate.store.transaction import Tx
 from jobgate.wire.config import PlannedChanges
 
 Writes = list[tuple[str, Work[object]]]  # each with its pointer into the request

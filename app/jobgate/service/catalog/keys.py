@@ -5,13 +5,13 @@ import secrets
 from jobgate.rules.access import Caller, new_secret, secret_digest
 from jobgate.rules.catalog import AccessKey
 from jobgate.rules.cursors import page
-from jobgate.rules.errors import Problem, at, no_such
+from jobgate.rules.errors import Problem, invalid_field, no_such
 from jobgate.rules.sqs import signatures
 from jobgate.rules.times import rfc3339
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
-from jobgate.store import catalog
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records import catalog
+from jobgate.store.transaction import Tx
 from jobgate.wire.access import NewKey
 from jobgate.wire.fields import Paging
 
@@ -47,7 +47,7 @@ async def create(gateway: Gateway, caller: Caller, request: NewKey) -> views.Vie
 
 def _sqs_credentials(gateway: Gateway, key: AccessKey) -> views.View:
     if gateway.settings.sqs_secret is None:
-        raise at("/sqs", "SQS credentials need JOBGATE_SQS_SECRET, with the same value on every gateway.")
+        raise invalid_field("/sqs", "SQS credentials need JOBGATE_SQS_SECRET, with the same value on every gateway.")
     access_key_id = signatures.access_key_id(key.digest)
     secret = signatures.secret_access_key(gateway.settings.sqs_secret.get_secret_value(), access_key_id)
     return {"access_key_id": access_key_id, "secret_access_key": secret}

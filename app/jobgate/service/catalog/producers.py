@@ -6,8 +6,8 @@ from jobgate.rules.cursors import page
 from jobgate.rules.errors import no_such
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
-from jobgate.store import catalog
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records import catalog
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 from jobgate.wire.topology import NewProducer
 

@@ -10,18 +10,18 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import DEFAULT_QUEUE, Catalog, Queue, Rate, patched
 from jobgate.rules.counts import count_in
 from jobgate.rules.cursors import page
-from jobgate.rules.errors import Problem, at, no_such
+from jobgate.rules.errors import Problem, invalid_field, no_such
 from jobgate.rules.jobs.job import OUTSTANDING
 from jobgate.rules.times import MINUTE, NEVER, SECOND, rfc3339
 from jobgate.service import audit, count_cache, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.backfills import backfill_for_a_while
-from jobgate.store import catalog, counts, stats
+from jobgate.store.calls import limits
 from jobgate.store.db.database import Work
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import gates
 from jobgate.store.maintenance import backfills, redrives, retention
-from jobgate.store.reserve import limits
+from jobgate.store.records import catalog, counts, stats
+from jobgate.store.transaction import Tx
 from jobgate.store.workflows import members
 from jobgate.wire.fields import Paging
 from jobgate.wire.queues import QueueChange, RateLimit
@@ -98,7 +98,9 @@ def _prepare_dead_letter_queue(tx: Tx, caller: Caller, source: str, name: str) -
     while chain[-1] != source and (following := tx.catalog.queue(caller.tenant, chain[-1]).dead_letter_queue):
         chain.append(following)
     if chain[-1] == source:
-        raise at("/dead_letter_queue", f"Failed jobs would come back to {source} for ever. Choose another queue.")
+        raise invalid_field(
+            "/dead_letter_queue", f"Failed jobs would come back to {source} for ever. Choose another queue."
+        )
     if not tx.catalog.has_queue(caller.tenant, name):
         catalog.put(tx, caller.tenant, name, DEFAULT_QUEUE)
 

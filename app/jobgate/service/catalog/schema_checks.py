@@ -13,7 +13,7 @@ import msgspec
 
 from jobgate.rules import schemas
 from jobgate.rules.catalog import Schema
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 
 # Bounds on a schema's weight times a payload's length.
 _CHECK_IN_PLACE, _EXPLAIN_IN_PLACE = 2_000_000, 100_000
@@ -32,7 +32,7 @@ class SchemaChecker:
         answers = await self._ask("vet", text, [], 1)
         if not answers or "unfit" in answers[0]:
             why = answers[0]["unfit"] if answers else "it takes too long to compile, or its references loop"
-            raise at("/schema", f"The schema cannot be used: {why}.")
+            raise invalid_field("/schema", f"The schema cannot be used: {why}.")
         return Schema(text, answers[0]["weight"])
 
     async def unfit(self, schema: Schema, payloads: Sequence[str]) -> dict[int, bool]:

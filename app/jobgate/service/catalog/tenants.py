@@ -8,8 +8,8 @@ from jobgate.rules.catalog import patched
 from jobgate.rules.cursors import page
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
-from jobgate.store import catalog, counts, events
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records import catalog, counts, events
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 from jobgate.wire.tenants import TenantChange
 

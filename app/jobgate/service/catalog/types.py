@@ -9,18 +9,18 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, JobType, Schema, Version, patched
 from jobgate.rules.counts import TenantCounts, count_in
 from jobgate.rules.cursors import page
-from jobgate.rules.errors import Problem, at, no_such
+from jobgate.rules.errors import Problem, invalid_field, no_such
 from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import OUTSTANDING, JobKind
 from jobgate.rules.topology.inventory import Inventory
 from jobgate.service import audit, scheduling, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.backfills import backfill_for_a_while
-from jobgate.store import catalog, counts
 from jobgate.store.db.database import Work
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import search
 from jobgate.store.maintenance import backfills
+from jobgate.store.records import catalog, counts
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 from jobgate.wire.operations import Conditions
 from jobgate.wire.types import TypeChange, VersionChange
@@ -87,7 +87,7 @@ def prepare_change(caller: Caller, name: str, request: TypeChange, whole: bool) 
 def _check_no_loop(known: Catalog, tenant: str, name: str, target: str | None) -> None:
     while target is not None:
         if target == name:
-            raise at("/alias_of", f"That would make {name} an alias of itself.")
+            raise invalid_field("/alias_of", f"That would make {name} an alias of itself.")
         entry = known.job_type(tenant, target)
         target = entry.alias_of if entry else None
 
@@ -142,7 +142,7 @@ async def _check_stored_jobs(gateway: Gateway, tenant: str, kind: JobKind, schem
                 f"The stored job {jobs[min(unfit)].id} would not pass this schema. Register it as a new version, "
                 "or migrate or purge the jobs that do not fit."
             )
-            raise at("/schema", detail, "schema_incompatible")
+            raise invalid_field("/schema", detail, "schema_incompatible")
 
 
 def _check_unused(tenant_counts: TenantCounts, scheduled: dict[JobKind, str], name: str, version: int | None) -> None:

@@ -9,16 +9,17 @@ from typing import Any
 
 from jobgate.rules import cursors
 from jobgate.rules.access import Caller
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.filters import JobFilter, bulk_filter
 from jobgate.rules.jobs.job import FINISHED, UNFINISHED, WAITING, Job, digest
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs.bulk_audit import BulkAudit
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs import operations, search
-from jobgate.store.jobs.operations import Skipped
+from jobgate.store.calls import operations
+from jobgate.store.calls.operations import Skipped
+from jobgate.store.jobs import search
 from jobgate.store.jobs.rows import load
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import MIB, State
 from jobgate.wire.operations import Bulk, BulkPurge, BulkRequest, BulkRetry, Filter
 
@@ -57,7 +58,7 @@ async def retry(gateway: Gateway, caller: Caller, request: BulkRetry) -> views.V
 
 async def purge(gateway: Gateway, caller: Caller, request: BulkPurge) -> views.View:
     if not request.reason.strip():
-        raise at("/reason", "reason must say why these jobs are deleted; it is kept in the audit trail.")
+        raise invalid_field("/reason", "reason must say why these jobs are deleted; it is kept in the audit trail.")
     operation = Operation(
         "jobs.purged", FAILED, WAITING | FINISHED, _always(operations.purge), {"reason": request.reason}, lock=True
     )
@@ -98,7 +99,9 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
     if request.cursor:
         began, after, matching.cutoff = cursors.read_cursor(request.cursor, tuple[str, cursors.Id, cursors.Number])
         if began != call:
-            raise at("/cursor", "This cursor belongs to another call or filter. Resend the first body with it.")
+            raise invalid_field(
+                "/cursor", "This cursor belongs to another call or filter. Resend the first body with it."
+            )
     if request.dry_run:
         matched = await db.scan(lambda tx: search.count(tx, matching), caller.tenant)
         return {"affected": 0, "skipped": [], "next_cursor": None, "matched": matched}

@@ -1,6 +1,6 @@
 """The audit event of a bulk call, which takes many transactions and still makes one event.
 
-Each transaction adds its count to a checkpoint, and the last turns the checkpoint into the event. If the call never
+Each transaction adds its count to a memo, and the last turns the memo into the event. If the call never
 gets that far, any gateway does it instead, so the trail is exact even after a kill.
 """
 
@@ -8,8 +8,8 @@ import secrets
 from typing import Any
 
 from jobgate.rules.times import SECOND
-from jobgate.store import checkpoints
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records import memos
+from jobgate.store.transaction import Tx
 
 _ABANDONED_AFTER = 15 * SECOND
 
@@ -20,22 +20,22 @@ class BulkAudit:
         self._event = {"kind": kind, "queue": queue, **details}
 
     def add(self, tx: Tx, count: int, last: bool) -> None:
-        earlier = checkpoints.get(tx, "bulk", self._tenant, self._name, lock=True)
+        earlier = memos.get(tx, "bulk", self._tenant, self._name, lock=True)
         count += earlier.value["count"] if earlier else 0
         event: dict[str, Any] = self._event | {"count": count}
         if count and last:
-            checkpoints.clear(tx, "bulk", self._tenant, self._name)
+            memos.clear(tx, "bulk", self._tenant, self._name)
             tx.emit(self._tenant, **event)
         elif count:
-            checkpoints.put(tx, "bulk", self._tenant, self._name, tx.now() + _ABANDONED_AFTER, event)
+            memos.put(tx, "bulk", self._tenant, self._name, tx.now() + _ABANDONED_AFTER, event)
 
 
 def abandoned(tx: Tx) -> list[tuple[str, str]]:
-    return [call for call, checkpoint in checkpoints.every(tx, "bulk").items() if checkpoint.until <= tx.now()]
+    return [call for call, memo in memos.every(tx, "bulk").items() if memo.until <= tx.now()]
 
 
 def close(tx: Tx, call: tuple[str, str]) -> None:
     tenant, name = call
-    if checkpoint := checkpoints.get(tx, "bulk", tenant, name, lock=True):
-        checkpoints.clear(tx, "bulk", tenant, name)
-        tx.emit(tenant, **checkpoint.value)
+    if memo := memos.get(tx, "bulk", tenant, name, lock=True):
+        memos.clear(tx, "bulk", tenant, name)
+        tx.emit(tenant, **memo.value)

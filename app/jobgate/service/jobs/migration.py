@@ -7,28 +7,29 @@ from typing import NamedTuple
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Schema
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs import admission, patches
 from jobgate.rules.jobs.job import WAITING, Job
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs.bulk import FAILED, Act, Operation, run
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs import operations, search
-from jobgate.store.jobs.operations import Skipped
+from jobgate.store.calls import operations
+from jobgate.store.calls.operations import Skipped
+from jobgate.store.jobs import search
+from jobgate.store.transaction import Tx
 from jobgate.wire.operations import BulkMigrate
 
 
 async def migrate(gateway: Gateway, caller: Caller, request: BulkMigrate) -> views.View:
     source = request.filter
     if source.type is None or source.version is None:
-        raise at("/filter", "A migration's filter must name the type and the version to migrate from.")
+        raise invalid_field("/filter", "A migration's filter must name the type and the version to migrate from.")
     patch = patches.checked(request.patch)
     catalog = await gateway.db.refresh()
     name = admission.resolve_alias(catalog, caller.tenant, request.to.type or source.type)
     version = request.to.version or source.version
     if (name, version) == (source.type, source.version) and not patch:
-        raise at("/to", "This would change nothing. Give another type or version in `to`, or a patch.")
+        raise invalid_field("/to", "This would change nothing. Give another type or version in `to`, or a patch.")
     target = _Target(caller.tenant, name, version, in_place=(name, version) == (source.type, source.version))
     target.schema(catalog)
     plan = partial(_plan_migration, gateway, target, patch)

@@ -15,10 +15,11 @@ from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting.endings import read_until_ended
 from jobgate.service.waiting.waiters import Peer, Waiter
-from jobgate.store import counts
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs import operations, search
+from jobgate.store.calls import operations
+from jobgate.store.jobs import search
 from jobgate.store.jobs.rows import load, storable_ids
+from jobgate.store.records import counts
+from jobgate.store.transaction import Tx
 from jobgate.wire.operations import BulkRetry, FailuresQuery, JobsQuery, RetryOne, SearchQuery
 
 

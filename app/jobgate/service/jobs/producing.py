@@ -4,15 +4,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from jobgate.rules.catalog import Catalog, Schema
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs import admission
 from jobgate.rules.jobs.accepts import takes
 from jobgate.rules.jobs.admission import Destination
 from jobgate.rules.times import MINUTE
 from jobgate.service.gateway import Gateway
-from jobgate.store import checkpoints
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs.enqueue import CheckedCall, EnqueueCall, Outdated, Receipt
+from jobgate.store.records import memos
+from jobgate.store.transaction import Tx
 from jobgate.wire.jobs import NewJob
 
 T = TypeVar("T")
@@ -78,10 +78,10 @@ async def _misfit(
     subject = f"{destination.type} version {job.version}"
     if not in_time:
         detail = f"Checking the payload against the schema of {subject} took too long. Simplify one of them."
-        return at("/payload", detail, "invalid_payload")
+        return invalid_field("/payload", detail, "invalid_payload")
     if explain:
         return await gateway.schemas.explain(schema, job.payload or "null", subject)
-    return at("/payload", f"The payload does not fit the schema of {subject}.", "invalid_payload")
+    return invalid_field("/payload", f"The payload does not fit the schema of {subject}.", "invalid_payload")
 
 
 async def _without_workers(
@@ -95,7 +95,7 @@ async def _without_workers(
         for queue in heartbeat.queues
     }
     return {
-        index: at(
+        index: invalid_field(
             "/require_worker",
             f"No active worker on the queue {destination.queue} accepts {destination.type} version "
             f"{job.version}, so nothing was stored. Start one, or leave out require_worker to let the job wait.",
@@ -116,7 +116,7 @@ async def _report_no_worker(gateway: Gateway, checked: CheckedCall) -> None:
 
     def report(tx: Tx) -> None:
         for queue, type_name in types.items():
-            if checkpoints.take(tx, "no_worker", tenant, queue, tx.now() + 5 * MINUTE):
+            if memos.take(tx, "no_worker", tenant, queue, tx.now() + 5 * MINUTE):
                 tx.emit(tenant, "enqueue.no_worker", queue, type=type_name)
 
     await gateway.db.write(report, ())

@@ -9,8 +9,8 @@ from jobgate.service import views
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting.waiters import Peer, Poll
 from jobgate.service.workflows import follow_ups
-from jobgate.store.jobs.worker_calls import Outcome, Settled, Settlement, WorkerCall
-from jobgate.store.reserve.lease import ReserveRequest
+from jobgate.store.calls.reserve import ReserveRequest
+from jobgate.store.calls.worker_calls import Outcome, Settled, Settlement, WorkerCall
 from jobgate.wire.work import Heartbeat, Release, Reserve
 
 

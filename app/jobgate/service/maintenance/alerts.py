@@ -1,4 +1,4 @@
-"""Posting alerts. The event feed is the queue, and a checkpoint per tenant says how far it has been sent."""
+"""Posting alerts. The event feed is the queue, and a memo per tenant says how far it has been sent."""
 
 import asyncio
 import time
@@ -15,8 +15,8 @@ from jobgate.rules.times import DAY, MINUTE, SECOND
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
 from jobgate.settings import signing_key
-from jobgate.store import checkpoints, events
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records import events, memos
+from jobgate.store.transaction import Tx
 from jobgate.transport.network import http_options
 
 log = structlog.get_logger()
@@ -45,10 +45,10 @@ class Alerts:
             log.warning("Alerts will not be signed, because JOBGATE_ALERT_WEBHOOK_SECRET is not set")
 
     async def send(self) -> float:
-        latest, saved = await self._db.read(lambda tx: (events.latest(tx), checkpoints.every(tx, "alerted")))
+        latest, saved = await self._db.read(lambda tx: (events.latest(tx), memos.every(tx, "alerted")))
         for tenant, position in latest.items():
-            checkpoint = saved.get((tenant, ""))
-            if checkpoint is None or (checkpoint.until <= self._db.now() and position > _progress(checkpoint).sent):
+            memo = saved.get((tenant, ""))
+            if memo is None or (memo.until <= self._db.now() and position > _progress(memo).sent):
                 progress = await self._db.write(partial(_take_turn, tenant=tenant, latest=position), ())
                 if progress is not None:
                     await self._send_stretch(tenant, progress)
@@ -69,7 +69,7 @@ class Alerts:
             progress.kinds_sent.append(kind)
         else:
             progress = _Progress(sent=progress.sending)
-        await self._db.write(lambda tx: checkpoints.put(tx, "alerted", tenant, "", tx.now() + pause, progress), ())
+        await self._db.write(lambda tx: memos.put(tx, "alerted", tenant, "", tx.now() + pause, progress), ())
 
     async def _events(self, tenant: str, progress: _Progress) -> list[dict[str, Any]]:
         """What is over a day old is no longer news, and is passed over."""
@@ -100,14 +100,14 @@ class Alerts:
         return False
 
 
-def _progress(checkpoint: checkpoints.Checkpoint | None) -> _Progress:
-    return msgspec.convert(checkpoint.value, _Progress) if checkpoint and checkpoint.value else _Progress()
+def _progress(memo: memos.Memo | None) -> _Progress:
+    return msgspec.convert(memo.value, _Progress) if memo and memo.value else _Progress()
 
 
 def _take_turn(tx: Tx, tenant: str, latest: int) -> _Progress | None:
-    if not checkpoints.take(tx, "alerted", tenant, "", tx.now() + _TURN):
+    if not memos.take(tx, "alerted", tenant, "", tx.now() + _TURN):
         return None
-    progress = _progress(checkpoints.get(tx, "alerted", tenant, ""))
+    progress = _progress(memos.get(tx, "alerted", tenant, ""))
     progress.sending = progress.sending or max(progress.sent, min(latest, progress.sent + _MOST_EVENTS))
-    checkpoints.put(tx, "alerted", tenant, "", tx.now() + _TURN, progress)
+    memos.put(tx, "alerted", tenant, "", tx.now() + _TURN, progress)
     return progress

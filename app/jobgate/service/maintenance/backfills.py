@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import partial
 
 from jobgate.service.jobs import bulk_audit
-from jobgate.store import checkpoints
 from jobgate.store.db.database import Database
-from jobgate.store.db.transaction import Tx
 from jobgate.store.maintenance import backfills
+from jobgate.store.records import memos
+from jobgate.store.transaction import Tx
 
 Backfill = Callable[[Tx, str, str], bool]
-_BACKFILLS: dict[checkpoints.CheckpointKind, Backfill] = {"regroup": backfills.regroup, "conceal": backfills.conceal}
+_BACKFILLS: dict[memos.MemoKind, Backfill] = {"regroup": backfills.regroup, "conceal": backfills.conceal}
 _EVERY_SECONDS = 5
 
 
@@ -30,7 +30,7 @@ async def finish_backfills(database: Database) -> float:
     for call in await database.read(bulk_audit.abandoned):
         await database.write(partial(bulk_audit.close, call=call), ())
     begun = await database.read(
-        lambda tx: [(backfill, key) for kind, backfill in _BACKFILLS.items() for key in checkpoints.every(tx, kind)]
+        lambda tx: [(backfill, key) for kind, backfill in _BACKFILLS.items() for key in memos.every(tx, kind)]
     )
     left = [await backfill_for_a_while(database, backfill, *key, seconds=1) for backfill, key in begun]
     return 0 if any(left) else _EVERY_SECONDS

@@ -52,9 +52,11 @@ class DueJobs:
             free = ids
             try:
                 if self.held_up.pop((tenant, state), None):
-                    free = await self._db.write(partial(timers.unlocked, tenant=tenant, ids=ids), tenant, patient=False)
+                    free = await self._db.write(
+                        partial(timers.unlocked, tenant=tenant, ids=ids), tenant, waits_for_locks=False
+                    )
                 await self._db.write(
-                    partial(timers.advance, tenant=tenant, state=state, ids=free), tenant, patient=False
+                    partial(timers.advance, tenant=tenant, state=state, ids=free), tenant, waits_for_locks=False
                 )
             except Locked:
                 free = []

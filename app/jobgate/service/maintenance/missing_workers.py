@@ -13,9 +13,9 @@ from jobgate.rules.topology.presence import Worker
 from jobgate.rules.topology.queues import QueueTopology, queue_topologies
 from jobgate.service import scheduling
 from jobgate.service.gateway import Gateway
-from jobgate.store import counts, schedules
-from jobgate.store.db.transaction import Tx
 from jobgate.store.maintenance import shortages
+from jobgate.store.records import counts, schedules
+from jobgate.store.transaction import Tx
 
 _BATCH = 1000
 _ROWS_PER_SECOND = 400  # a check costs about 0.3 s for 10,000 queues, so with very many the checks are further apart

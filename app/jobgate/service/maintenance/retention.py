@@ -9,8 +9,8 @@ from functools import partial
 from typing import TypeVar
 
 from jobgate.rules.times import micros
-from jobgate.store import oldest
 from jobgate.store.db.database import Database, Locked, Work
+from jobgate.store.jobs import oldest
 from jobgate.store.maintenance import leftovers, retention
 from jobgate.wire.fields import State
 
@@ -51,7 +51,7 @@ class Retention:
     async def _write(self, work: Work[T], tenants: str | Collection[str], exclusive: bool = False) -> T | None:
         """A tenant whose rows are locked is left for the next look, and holds up no other."""
         with contextlib.suppress(Locked):
-            return await self._db.write(work, tenants, exclusive, patient=False)
+            return await self._db.write(work, tenants, exclusive, waits_for_locks=False)
         return None
 
     def _choose(self, found: list[tuple[str, str, State, int]]) -> dict[str, list[tuple[str, State]]]:
@@ -75,8 +75,8 @@ class Retention:
     async def _prune_leftovers(self) -> bool:
         """Returns whether there may be more."""
         db = self._db
-        for tenant in await db.read(leftovers.tenants_with_lapsed_marks):
-            await self._write(partial(leftovers.forget_lapsed_marks, tenant=tenant), ())
+        for tenant in await db.read(leftovers.tenants_with_lapsed_memos):
+            await self._write(partial(leftovers.forget_lapsed_memos, tenant=tenant), ())
         for tenant, queues in (await db.read(leftovers.queues_with_needless_handouts)).items():
             await self._write(partial(leftovers.forget_handouts, tenant=tenant, queues=queues), tenant)
         crowded = await db.read(leftovers.queues_with_many_empty_kinds)

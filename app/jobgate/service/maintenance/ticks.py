@@ -21,10 +21,10 @@ from jobgate.rules.times import SECOND, rfc3339
 from jobgate.service import scheduling
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
-from jobgate.store import schedules
 from jobgate.store.db.database import Locked
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import enqueue
+from jobgate.store.records import schedules
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import MIB
 from jobgate.wire.jobs import NewJob
 
@@ -103,7 +103,7 @@ class Ticks:
         try:
             checked = {tenant: await _check(self._gateway, tenant, its) for tenant, its in sorted(by_tenant.items())}
             work = partial(_tick, by_tenant=checked, now=now)
-            return await self._gateway.db.write(work, checked.keys(), patient=False)
+            return await self._gateway.db.write(work, checked.keys(), waits_for_locks=False)
         except Locked:  # one tenant's lock must not hold up the others
             if (half := len(by_tenant) // 2) > 0:
                 parts = list(by_tenant.values())

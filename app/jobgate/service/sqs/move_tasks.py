@@ -11,9 +11,9 @@ from jobgate.service.catalog.queues import dead_letter_sources
 from jobgate.service.maintenance.redrives import move_batch
 from jobgate.service.sqs.call import SqsCall
 from jobgate.service.views import View
-from jobgate.store.db.transaction import Tx
 from jobgate.store.maintenance import redrives
 from jobgate.store.maintenance.redrives import Redrive
+from jobgate.store.transaction import Tx
 from jobgate.wire.sqs import CancelMessageMoveTask, ListMessageMoveTasks, StartMessageMoveTask
 
 

@@ -14,8 +14,8 @@ from jobgate.service.catalog import queues
 from jobgate.service.jobs import bulk
 from jobgate.service.sqs.call import SqsCall
 from jobgate.service.views import View
-from jobgate.store import counts
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records import counts
+from jobgate.store.transaction import Tx
 from jobgate.wire import sqs
 from jobgate.wire.fields import Paging
 

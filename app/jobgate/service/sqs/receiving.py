@@ -12,7 +12,7 @@ from jobgate.service.jobs import working
 from jobgate.service.sqs import batches
 from jobgate.service.sqs.call import SqsCall
 from jobgate.service.views import View
-from jobgate.store.jobs.worker_calls import Lapse, Settlement
+from jobgate.store.calls.worker_calls import Lapse, Settlement
 from jobgate.wire.sqs import (
     MAX_VISIBILITY_SECONDS,
     Batch,

@@ -15,8 +15,8 @@ from jobgate.service.jobs import producing
 from jobgate.service.sqs import batches
 from jobgate.service.sqs.call import SqsCall
 from jobgate.service.views import View
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs.enqueue import EnqueueCall
+from jobgate.store.transaction import Tx
 from jobgate.wire.jobs import NewJob
 from jobgate.wire.sqs import MAX_MESSAGE_BYTES, Batch, NewMessage, SendMessage
 

@@ -10,11 +10,11 @@ from jobgate.rules.times import NEVER, SECOND
 from jobgate.rules.workflows.workflow import WorkflowId
 from jobgate.service.duty import Duty
 from jobgate.service.waiting.waiters import ParkedPolls, Waiter, Watchers
-from jobgate.store import counts, events
+from jobgate.store.calls import limits
 from jobgate.store.db.database import Database
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import search
-from jobgate.store.reserve import limits
+from jobgate.store.records import counts, events
+from jobgate.store.transaction import Tx
 from jobgate.store.workflows import rows as workflow_rows
 
 _WITHOUT_REDIS_SECONDS, _WITH_REDIS_SECONDS = 0.1, 1.0

@@ -16,10 +16,10 @@ from jobgate.rules.jobs.job import digest
 from jobgate.rules.times import SECOND, micros
 from jobgate.rules.topology.presence import Heartbeat, Instance, Worker, workers_of
 from jobgate.service.duty import Duty
-from jobgate.store import workers
+from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.db.database import Database
-from jobgate.store.db.transaction import Tx
-from jobgate.store.reserve.lease import ReserveRequest
+from jobgate.store.records import workers
+from jobgate.store.transaction import Tx
 
 _BATCH, _RENEWED_AT_ONCE = 500, 1000
 _A_LONG_LIST, _LONG_LIST_KEPT = 100, 2 * SECOND

@@ -13,10 +13,10 @@ from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.service.views import View
 from jobgate.service.workflows import reading
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs import operations
+from jobgate.store.calls import operations
 from jobgate.store.jobs.enqueue import EnqueueCall, Receipt
 from jobgate.store.jobs.rows import load
+from jobgate.store.transaction import Tx
 from jobgate.store.workflows import adding, members, resolver, rows
 from jobgate.wire.fields import MAX_JOBS
 from jobgate.wire.operations import BulkRetry, RetryOne

@@ -9,9 +9,9 @@ from jobgate.rules.errors import Problem
 from jobgate.rules.workflows import graph
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
+from jobgate.store.calls.follow_ups import FollowUps
+from jobgate.store.calls.worker_calls import Outcome, WorkerCall
 from jobgate.store.jobs.enqueue import EnqueueCall, Outdated
-from jobgate.store.jobs.worker_calls import Outcome, WorkerCall
-from jobgate.store.workflows.follow_ups import FollowUps
 from jobgate.wire.work import Ack
 
 

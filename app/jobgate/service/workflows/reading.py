@@ -8,7 +8,7 @@ from msgspec import Meta, Raw
 from jobgate.rules import cursors
 from jobgate.rules.access import Caller
 from jobgate.rules.counts import Counts, no_jobs
-from jobgate.rules.errors import at
+from jobgate.rules.errors import invalid_field
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import rfc3339, rfc3339_or_none
 from jobgate.rules.workflows.workflow import Workflow
@@ -16,16 +16,17 @@ from jobgate.service.gateway import Gateway
 from jobgate.service.views import View
 from jobgate.service.waiting.endings import read_until_ended
 from jobgate.service.waiting.waiters import Peer, Waiter
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import search
-from jobgate.store.workflows import counts, members, rows
+from jobgate.store.records import step_counts
+from jobgate.store.transaction import Tx
+from jobgate.store.workflows import members, rows
 from jobgate.wire.workflows import ResultsQuery, WorkflowsQuery
 
 _PAGE_STEPS = 10_000
 _Position = tuple[Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._-]{1,128}\Z")], cursors.Id]
 
 
-def view(workflow: Workflow, step_counts: Mapping[str, Counts]) -> View:
+def view(workflow: Workflow, counts: Mapping[str, Counts]) -> View:
     return {
         "id": workflow.id,
         "name": workflow.name,
@@ -40,7 +41,7 @@ def view(workflow: Workflow, step_counts: Mapping[str, Counts]) -> View:
                 "when": step.when,
                 "open": step.is_open,
                 "error_code": step.error_code,
-                "counts": step_counts.get(name) or no_jobs(),
+                "counts": counts.get(name) or no_jobs(),
             }
             for name, step in workflow.steps.items()
         },
@@ -50,7 +51,7 @@ def view(workflow: Workflow, step_counts: Mapping[str, Counts]) -> View:
 async def read(gateway: Gateway, caller: Caller, workflow_id: str) -> View:
     def both(tx: Tx) -> View:
         workflow = rows.read_for(tx, caller, workflow_id)
-        return view(workflow, counts.read(tx, caller.tenant, [workflow_id])[workflow_id])
+        return view(workflow, step_counts.read(tx, caller.tenant, [workflow_id])[workflow_id])
 
     return await gateway.db.read(both)
 
@@ -75,9 +76,9 @@ async def find(gateway: Gateway, caller: Caller, query: WorkflowsQuery) -> View:
         found = rows.newest(tx, caller.tenant, query.state, query.name, before, query.limit + 1)
         taken = found[: cursors.fitting([len(workflow.steps) for workflow in found[: query.limit]], _PAGE_STEPS)]
         seen = [workflow for workflow in taken if workflow.is_seen_by(caller)]
-        step_counts = counts.read(tx, caller.tenant, [workflow.id for workflow in seen])
+        counts = step_counts.read(tx, caller.tenant, [workflow.id for workflow in seen])
         return {
-            "workflows": [view(workflow, step_counts[workflow.id]) for workflow in seen],
+            "workflows": [view(workflow, counts[workflow.id]) for workflow in seen],
             "next_cursor": cursors.write_cursor(taken[-1].id) if len(taken) < len(found) else None,
         }
 
@@ -87,7 +88,7 @@ async def find(gateway: Gateway, caller: Caller, query: WorkflowsQuery) -> View:
 async def results(gateway: Gateway, caller: Caller, workflow_id: str, query: ResultsQuery) -> View:
     after = cursors.read_cursor(query.cursor, _Position) if query.cursor else (query.step or "", "")
     if query.step not in (None, after[0]):
-        raise at("/cursor", "This cursor belongs to the listing of another step.")
+        raise invalid_field("/cursor", "This cursor belongs to the listing of another step.")
 
     def page(tx: Tx) -> View:
         workflow = rows.read_for(tx, caller, workflow_id)

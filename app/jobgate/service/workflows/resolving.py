@@ -12,8 +12,9 @@ from jobgate.rules.times import SECOND
 from jobgate.rules.workflows.workflow import WorkflowId
 from jobgate.service.duty import Duty
 from jobgate.store.db.database import Database
-from jobgate.store.db.transaction import Tx
-from jobgate.store.workflows import counts, resolver, rows
+from jobgate.store.records import step_counts
+from jobgate.store.transaction import Tx
+from jobgate.store.workflows import resolver, rows
 
 log = structlog.get_logger()
 _SWEEP_SECONDS = 1.0
@@ -23,15 +24,15 @@ _MOST_SWEPT = 1000
 class Resolving:
     def __init__(self, database: Database) -> None:
         self._db = database
-        self._marked: set[StepId] = set()
+        self._to_decide: set[StepId] = set()
         self._deciding = Duty("decide steps", self._decide, least_gap=0.01)
         self._sweeping = Duty("sweep workflows", self._sweep, least_gap=0.005)
         self.duties = [self._deciding, self._sweeping]
         database.on_commit.append(self._note)
 
     def _note(self, effects: Effects) -> None:
-        if effects.marked_steps:
-            self._marked |= effects.marked_steps
+        if effects.steps_to_decide:
+            self._to_decide |= effects.steps_to_decide
             self._deciding.wake()
         if (seconds := (effects.next_workflow_due - self._db.now()) / SECOND) < _SWEEP_SECONDS:
             self._sweeping.wake(seconds)
@@ -39,12 +40,12 @@ class Resolving:
     async def _decide(self) -> float:
         """Most acks are not their step's last, and a read without a lock says so. Their marks wait for a sweep."""
         steps = defaultdict(set)
-        for tenant, workflow_id, step in self._marked:
+        for tenant, workflow_id, step in self._to_decide:
             steps[tenant].add((workflow_id, step))
-        self._marked = set()
+        self._to_decide = set()
 
         def drained(tx: Tx) -> list[WorkflowId]:
-            return [(tenant, each) for tenant, own in steps.items() for each in counts.drained(tx, tenant, own)]
+            return [(tenant, each) for tenant, own in steps.items() for each in step_counts.drained(tx, tenant, own)]
 
         if steps:
             await self._resolve(await self._db.read(drained))
@@ -55,11 +56,11 @@ class Resolving:
 
         def find(tx: Tx) -> tuple[list[WorkflowId], list[WorkflowId]]:
             tx.dialect.begin_indexed_read(tx.connection)
-            return counts.marked(tx, _MOST_SWEPT), rows.due(tx, _MOST_SWEPT)
+            return step_counts.with_unseen_finishes(tx, _MOST_SWEPT), rows.due(tx, _MOST_SWEPT)
 
-        marked, due = await self._db.read(find)
-        done = await self._resolve([*marked, *due])
-        return 0 if done and _MOST_SWEPT in (len(marked), len(due)) else _SWEEP_SECONDS
+        unseen, due = await self._db.read(find)
+        done = await self._resolve([*unseen, *due])
+        return 0 if done and _MOST_SWEPT in (len(unseen), len(due)) else _SWEEP_SECONDS
 
     async def _resolve(self, workflows: Iterable[WorkflowId]) -> bool:
         """A tenant at a time, and one's trouble does not hold up the next. Returns whether there was none."""
@@ -72,7 +73,7 @@ class Resolving:
         try:
             for start in range(0, len(ids), resolver.MOST_WORKFLOWS):
                 some = ids[start : start + resolver.MOST_WORKFLOWS]
-                await self._db.write(partial(resolver.resolve, tenant=tenant, ids=some), tenant, patient=False)
+                await self._db.write(partial(resolver.resolve, tenant=tenant, ids=some), tenant, waits_for_locks=False)
         except Problem:  # a lock or an outage; the marks stay, so a later sweep tries again
             return False
         except Exception:

@@ -1,1 +1,1 @@
-"""The database itself: its tables, transactions, locks and migrations, and what differs between engines."""
+"""The database as a whole: opening and migrating it, and running transactions on it."""

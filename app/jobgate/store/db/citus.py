@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, text
 
 from jobgate.rules.errors import StartupError
-from jobgate.store.db import tables
+from jobgate.store.schema import tables
 
 # The catalog stays on the coordinator, where every write reads its revision and each gateway reads all of it.
 _TO_SHARD = text(

@@ -15,13 +15,13 @@ from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Unavailable
 from jobgate.rules.jobs.effects import Effects
 from jobgate.rules.times import ClockStep
-from jobgate.store import catalog, checkpoints, counts, events
+from jobgate.store.connecting.connector import NotPrimary
 from jobgate.store.db.clock import ClockWatch
-from jobgate.store.db.connecting.connector import NotPrimary
-from jobgate.store.db.dialects import Dialect
-from jobgate.store.db.dialects.base import CatalogLocks, ErrorClass, steady_micros
-from jobgate.store.db.transaction import Conflict, Deadline, NeedsCatalog, Tx
-from jobgate.store.db.turns import Turns
+from jobgate.store.db.fair_semaphore import FairSemaphore
+from jobgate.store.dialects import Dialect
+from jobgate.store.dialects.base import CatalogLocks, ErrorClass, steady_micros
+from jobgate.store.records import catalog, counts, events, memos
+from jobgate.store.transaction import Conflict, Deadline, NeedsCatalog, Tx
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -30,7 +30,7 @@ Work = Callable[[Tx], T]
 
 _TRIES = 12
 _SLOW_READS = 2
-_PATIENT_WRITES = 3
+_LOCK_WAITERS = 3
 _SLOW_READ_PATIENCE = 12  # times the usual timeout
 _FULL_SECONDS = 10
 
@@ -60,8 +60,8 @@ class Database:
         # After an outage the server may be another, which lacks the catalog's last changes and reuses their revisions.
         self._catalog_in_doubt = False
         self._full_until = 0.0
-        self._slow_reads = Turns(_SLOW_READS, most=_SLOW_READS + 1)
-        self._patient_writes = Turns(_PATIENT_WRITES, most=math.inf)
+        self._slow_reads = FairSemaphore(_SLOW_READS, most=_SLOW_READS + 1)
+        self._lock_waiters = FairSemaphore(_LOCK_WAITERS, most=math.inf)
         self._first_slot = random.randrange(counts.SLOTS)
         self._slots_in_use: list[int] = []
 
@@ -73,22 +73,22 @@ class Database:
         return self._clock_watch.recent_step(steady_micros())
 
     async def write(
-        self, work: Work[T], tenants: str | Collection[str], exclusive: bool = False, patient: bool = True
+        self, work: Work[T], tenants: str | Collection[str], exclusive: bool = False, waits_for_locks: bool = True
     ) -> T:
         """Returns once the work is committed.
 
         `tenants` are those whose jobs or catalog the work may change, and their catalogs hold still meanwhile. Work
         that relies on no catalog names none. `exclusive` keeps out those tenants' other writers, to change a catalog.
-        Work that others are waiting behind is not `patient`, and raises Locked after a short wait for a lock.
+        Work that others are waiting behind is not `waits_for_locks`, and raises Locked after a short wait for a lock.
 
         After Unavailable the outcome is unknown. After any other error nothing was committed.
         """
         named = {tenants} if isinstance(tenants, str) else set(tenants)
-        locks = CatalogLocks(named, named if exclusive else (), patient)
-        if not patient or len(named) != 1:
+        locks = CatalogLocks(named, named if exclusive else (), waits_for_locks)
+        if not waits_for_locks or len(named) != 1:
             return await self._commit(work, locks)
         try:  # so that a tenant whose rows are locked cannot keep every connection waiting
-            async with self._patient_writes.take(min(named), self._timeout):
+            async with self._lock_waiters.take(min(named), self._timeout):
                 return await self._commit(work, locks)
         except TimeoutError:
             raise Locked from None
@@ -112,7 +112,7 @@ class Database:
 
     async def probe(self) -> None:
         """Raises Unavailable unless the database takes writes. A full disk may take this small one, and no job."""
-        await self.write(lambda tx: _leave_a_mark(tx, self._first_slot), ())
+        await self.write(lambda tx: _write_something(tx, self._first_slot), ())
         if time.monotonic() < self._full_until:
             raise Unavailable("its disk is full")
 
@@ -211,7 +211,7 @@ class Database:
             # A resend changes nothing, and the first try, which it saw, may not have reached the disk or a standby.
             # A commit waits for those only if it wrote something, and then it waits for every earlier commit too.
             if tx.confirms and not (tx.effects.entered or tx.effects.left or tx.catalog_changes or tx.events):
-                _leave_a_mark(tx, slot)
+                _write_something(tx, slot)
             return result, tx
 
         for attempt in range(_TRIES):
@@ -249,7 +249,7 @@ class Database:
             try:
                 result = work(connection)
             except (exc.DBAPIError, OSError) as error:
-                failure = self._sorted(error)
+                failure = self._as_failure(error)
                 self._catalog_in_doubt |= isinstance(failure, _Dropped)
                 raise failure from error
             try:
@@ -269,7 +269,7 @@ class Database:
             self._full_until = time.monotonic() + _FULL_SECONDS
         return kind
 
-    def _sorted(self, error: Exception) -> Exception:
+    def _as_failure(self, error: Exception) -> Exception:
         kind = self._classify(error)
         if isinstance(error, NotPrimary) or kind == "read_only":
             return _Dropped("it is read-only")
@@ -284,9 +284,9 @@ class Database:
         return RuntimeError(f"A statement failed ({_name(error)}): {(error.statement or '')[:200]}")
 
 
-def _leave_a_mark(tx: Tx, slot: int) -> None:
+def _write_something(tx: Tx, slot: int) -> None:
     """One for each tenant, because on Citus each may have a server of its own."""
-    checkpoints.put_for_each(tx, "written", tx.tenants or [""], str(slot % counts.SLOTS), tx.now())
+    memos.put_for_each(tx, "written", tx.tenants or [""], str(slot % counts.SLOTS), tx.now())
 
 
 def after_commit(listener: Callable[[*Ts], None], *arguments: *Ts) -> None:

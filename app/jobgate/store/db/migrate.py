@@ -13,11 +13,11 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from jobgate.rules.errors import StartupError
-from jobgate.store import catalog
 from jobgate.store.db import citus
 from jobgate.store.db.database import Database
-from jobgate.store.db.dialects import Dialect
-from jobgate.store.db.transaction import Tx
+from jobgate.store.dialects import Dialect
+from jobgate.store.records import catalog
+from jobgate.store.transaction import Tx
 
 log = structlog.get_logger()
 VERSION_TABLE = "jobgate_schema_version"

@@ -12,12 +12,12 @@ from sqlalchemy import delete
 
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.job import DOCUMENTS, FINISHED, UNFINISHED, Job, QueueId
-from jobgate.store.db.columns import by_ids
-from jobgate.store.db.dialects.base import Columns
-from jobgate.store.db.tables import jobs as table
-from jobgate.store.db.transaction import Conflict, Tx
+from jobgate.store.dialects.base import Columns
 from jobgate.store.jobs import gates, groups
 from jobgate.store.jobs.rows import FIELDS, by_tenant
+from jobgate.store.schema.columns import by_ids
+from jobgate.store.schema.tables import jobs as table
+from jobgate.store.transaction import Conflict, Tx
 
 # A job before and after a write. It has no before when it is inserted, and no after when it is deleted.
 Move = tuple[Job | None, Job | None]

@@ -12,21 +12,22 @@ from sqlalchemy import bindparam, select
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog
-from jobgate.rules.errors import Problem, at, no_such
+from jobgate.rules.errors import Problem, invalid_field, no_such
 from jobgate.rules.jobs import admission, transitions
 from jobgate.rules.jobs.admission import Destination
 from jobgate.rules.jobs.job import Job, digest, unique_lock
 from jobgate.rules.times import DAY
 from jobgate.rules.workflows import members
 from jobgate.rules.workflows.members import Membership
-from jobgate.store import catalog
-from jobgate.store.db.columns import among, by_ids
-from jobgate.store.db.tables import jobs as table
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import changes, idempotency
 from jobgate.store.jobs.idempotency import KeyId, Record
 from jobgate.store.jobs.quotas import Usage
-from jobgate.store.jobs.rows import by_index, load
+from jobgate.store.jobs.rows import load
+from jobgate.store.records import catalog
+from jobgate.store.schema.columns import among, by_ids
+from jobgate.store.schema.tables import by_index
+from jobgate.store.schema.tables import jobs as table
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
 from jobgate.wire.jobs import NewJob
 
@@ -317,7 +318,7 @@ def _repeat(plan: Plan, key: KeyId, asked: _Fingerprint) -> list[Receipt] | None
     if record is None:
         return None
     if record.as_sent != asked.as_sent and record.as_routed != asked.as_routed:
-        raise at(
+        raise invalid_field(
             "/idempotency_key",
             "This idempotency key was used in the last 24 hours for another queue, type, version, payload or step. "
             "Resend the same job, or use a new key.",

@@ -25,12 +25,12 @@ from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.gates import Batch, Gate, most_ready
 from jobgate.rules.jobs.job import UNFINISHED, WAITING, Job, QueueId
 from jobgate.rules.times import NEVER
-from jobgate.store import catalog
-from jobgate.store.db.locks import lock_queues
-from jobgate.store.db.tables import gates as table
-from jobgate.store.db.transaction import Conflict, Tx
 from jobgate.store.jobs import groups
 from jobgate.store.jobs.rows import load
+from jobgate.store.records import catalog
+from jobgate.store.records.locks import lock_queues
+from jobgate.store.schema.tables import gates as table
+from jobgate.store.transaction import Conflict, Tx
 
 _OF_QUEUE = table.c.tenant == bindparam("of_tenant"), table.c.queue == bindparam("of_queue")
 _READ = select(table.c.group_key, table.c.delayed_until, table.c.handouts).where(*_OF_QUEUE)

@@ -14,11 +14,11 @@ from sqlalchemy import bindparam, select
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.job import UNFINISHED, WAITING, Job, QueueId
 from jobgate.rules.times import NEVER
-from jobgate.store.db.columns import Query
-from jobgate.store.db.locks import lock_groups
-from jobgate.store.db.tables import jobs
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs.rows import by_index, load
+from jobgate.store.jobs.rows import load
+from jobgate.store.records.locks import lock_groups
+from jobgate.store.schema.columns import Query
+from jobgate.store.schema.tables import by_index, jobs
+from jobgate.store.transaction import Tx
 
 _MEMBERS = by_index(
     select(*jobs.c["group_key", "group_position", "id", "state", "run_at", "due_at", "revision"]).where(

@@ -8,9 +8,9 @@ import msgspec
 from sqlalchemy import bindparam, delete, select
 
 from jobgate.rules.times import DAY
-from jobgate.store.db.columns import among
-from jobgate.store.db.tables import idempotency
-from jobgate.store.db.transaction import Tx
+from jobgate.store.schema.columns import among
+from jobgate.store.schema.tables import idempotency
+from jobgate.store.transaction import Tx
 
 KeyId = tuple[str, str]  # tenant, the key's digest
 _OF_TENANT = idempotency.c.tenant == bindparam("of_tenant")

@@ -7,8 +7,8 @@ from jobgate.rules import quotas
 from jobgate.rules.catalog import Queue
 from jobgate.rules.counts import count_in
 from jobgate.rules.jobs.job import WAITING, Job
-from jobgate.store import counts
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records import counts
+from jobgate.store.transaction import Tx
 
 
 class Usage:

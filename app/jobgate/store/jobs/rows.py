@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Executable, null, select
 
 from jobgate.rules.jobs.job import DOCUMENTS, Job
-from jobgate.store.db.columns import Query, by_ids
-from jobgate.store.db.locks import lock_groups
-from jobgate.store.db.tables import jobs
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records.locks import lock_groups
+from jobgate.store.schema.columns import by_ids
+from jobgate.store.schema.tables import by_index, jobs
+from jobgate.store.transaction import Tx
 
 FIELDS = Job.__struct_fields__
 FOR_CHANGING = ("errors",)
@@ -23,11 +23,6 @@ def job_columns(documents: Collection[str] = (), **instead: ColumnElement[Any]) 
     """A column for each field of a Job, with NULL for the documents that are not wanted."""
     others = {name: null() for name in DOCUMENTS if name not in documents} | instead
     return [others[name].label(name) if name in others else jobs.c[name] for name in FIELDS]
-
-
-def by_index(query: Query, index: str) -> Query:
-    """MySQL's optimiser is told which index to use; on PostgreSQL the planner's settings do that."""
-    return query.with_hint(jobs, f"FORCE INDEX ({index if index == 'PRIMARY' else 'jobgate_jobs_' + index})", "mysql")
 
 
 @cache

@@ -11,11 +11,11 @@ from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import FINISHED, STATES, Job, QueueId
 from jobgate.rules.times import HOUR, from_datetime
 from jobgate.rules.topology.queues import LongRunning
-from jobgate.store import counts
-from jobgate.store.db.columns import among, by_ids, state_is
-from jobgate.store.db.tables import jobs, tallies
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs.rows import as_jobs, by_index, job_columns
+from jobgate.store.jobs.rows import as_jobs, job_columns
+from jobgate.store.records import counts
+from jobgate.store.schema.columns import among, by_ids, state_is
+from jobgate.store.schema.tables import by_index, jobs, tallies
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
 from jobgate.wire.operations import Conditions
 

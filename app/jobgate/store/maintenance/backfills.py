@@ -1,31 +1,32 @@
-"""Bringing stored jobs in line with a changed setting. Any gateway can go on from the last checkpoint."""
+"""Bringing stored jobs in line with a changed setting. Any gateway can go on from the last memo."""
 
 from collections import defaultdict
 
 from sqlalchemy import select
 
 from jobgate.rules.jobs import transitions
-from jobgate.store import checkpoints
-from jobgate.store.db.locks import DutyLock, lock_duty
-from jobgate.store.db.tables import jobs as table
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import changes, groups
-from jobgate.store.jobs.rows import by_index, load
+from jobgate.store.jobs.rows import load
+from jobgate.store.records import memos
+from jobgate.store.records.locks import DutyLock, lock_duty
+from jobgate.store.schema.tables import by_index
+from jobgate.store.schema.tables import jobs as table
+from jobgate.store.transaction import Tx
 
 BATCH = 500
 _LOOKED_AT = 10_000
 
 
 def start_regroup(tx: Tx, tenant: str, queue: str) -> None:
-    checkpoints.put(tx, "regroup", tenant, queue, value=["", 0])
+    memos.put(tx, "regroup", tenant, queue, value=["", 0])
 
 
 def regroup(tx: Tx, tenant: str, queue: str) -> bool:
     """Applies changed settings for groups to one batch, and returns whether there is more."""
     lock_duty(tx, tenant, DutyLock.REGROUP)
-    if (checkpoint := checkpoints.get(tx, "regroup", tenant, queue)) is None:
+    if (memo := memos.get(tx, "regroup", tenant, queue)) is None:
         return False
-    group, position = checkpoint.value
+    group, position = memo.value
     members = groups.members_after(tx, (tenant, queue), group, position, BATCH)
     found = load(tx, tenant, [row.id for row in members], lock=True).values()
     settings = tx.catalog.queue(tenant, queue)
@@ -44,22 +45,22 @@ def regroup(tx: Tx, tenant: str, queue: str) -> bool:
     else:
         changes.save(tx, found)
     if len(members) < BATCH:
-        checkpoints.clear(tx, "regroup", tenant, queue)
+        memos.clear(tx, "regroup", tenant, queue)
         return False
-    checkpoints.put(tx, "regroup", tenant, queue, value=[members[-1].group_key, members[-1].group_position])
+    memos.put(tx, "regroup", tenant, queue, value=[members[-1].group_key, members[-1].group_position])
     return True
 
 
 def start_concealing(tx: Tx, tenant: str, type_name: str) -> None:
-    checkpoints.put(tx, "conceal", tenant, type_name, value="")
+    memos.put(tx, "conceal", tenant, type_name, value="")
 
 
 def conceal(tx: Tx, tenant: str, type_name: str) -> bool:
     """Makes one batch of a type's stored jobs sensitive, and returns whether there is more."""
     lock_duty(tx, tenant, DutyLock.REGROUP)
-    if (checkpoint := checkpoints.get(tx, "conceal", tenant, type_name)) is None:
+    if (memo := memos.get(tx, "conceal", tenant, type_name)) is None:
         return False
-    stretch = select(table.c.id, table.c.tenant, table.c.type).where(table.c.id > checkpoint.value).order_by(table.c.id)
+    stretch = select(table.c.id, table.c.tenant, table.c.type).where(table.c.id > memo.value).order_by(table.c.id)
     rows = tx.rows(by_index(stretch.limit(_LOOKED_AT), "PRIMARY"))
     ids = [row.id for row in rows if row.tenant == tenant and row.type == type_name][:BATCH]
     found = load(tx, tenant, ids).values()
@@ -67,7 +68,7 @@ def conceal(tx: Tx, tenant: str, type_name: str) -> bool:
         transitions.make_sensitive(job)
     changes.save(tx, found)
     if len(rows) < _LOOKED_AT and len(ids) < BATCH:
-        checkpoints.clear(tx, "conceal", tenant, type_name)
+        memos.clear(tx, "conceal", tenant, type_name)
         return False
-    checkpoints.put(tx, "conceal", tenant, type_name, value=ids[-1] if len(ids) == BATCH else rows[-1].id)
+    memos.put(tx, "conceal", tenant, type_name, value=ids[-1] if len(ids) == BATCH else rows[-1].id)
     return True

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from sqlalchemy import and_, bindparam, delete, func, select, tuple_
 
 from jobgate.rules.jobs.job import STATES
-from jobgate.store.db.columns import among
-from jobgate.store.db.tables import handouts, marks, tallies
-from jobgate.store.db.transaction import Tx
+from jobgate.store.schema.columns import among
+from jobgate.store.schema.tables import handouts, memos, tallies
+from jobgate.store.transaction import Tx
 
 # A queue remembers this many kinds of which it has no job left, so that they stay in the inventory of types.
 EMPTY_KINDS_KEPT = 50
@@ -21,7 +21,7 @@ _CROWDED = (
     .group_by(*_ALL_EMPTY.c["tenant", "queue"])
     .having(func.count() > EMPTY_KINDS_KEPT)
 )
-_LAPSED = marks.c.kind == "no_worker", marks.c.until <= bindparam("now")
+_LAPSED = memos.c.kind == "no_worker", memos.c.until <= bindparam("now")
 
 
 def queues_with_many_empty_kinds(tx: Tx) -> dict[str, str]:
@@ -38,12 +38,12 @@ def forget_empty_kinds(tx: Tx, tenant: str, queue: str) -> None:
         tx.run(delete(tallies).where(*of_queue, names, tuple_(tallies.c.type, tallies.c.version).in_(kinds)))
 
 
-def tenants_with_lapsed_marks(tx: Tx) -> list[str]:
-    return [row.tenant for row in tx.rows(select(marks.c.tenant).distinct().where(*_LAPSED), now=tx.now())]
+def tenants_with_lapsed_memos(tx: Tx) -> list[str]:
+    return [row.tenant for row in tx.rows(select(memos.c.tenant).distinct().where(*_LAPSED), now=tx.now())]
 
 
-def forget_lapsed_marks(tx: Tx, tenant: str) -> None:
-    tx.run(delete(marks).where(marks.c.tenant == tenant, *_LAPSED), {"now": tx.now()})
+def forget_lapsed_memos(tx: Tx, tenant: str) -> None:
+    tx.run(delete(memos).where(memos.c.tenant == tenant, *_LAPSED), {"now": tx.now()})
 
 
 def queues_with_needless_handouts(tx: Tx) -> dict[str, list[str]]:

@@ -1,6 +1,6 @@
 """Redrives: moving the waiting jobs of a dead-letter queue back, a batch at a time. Any gateway can go on with one.
 
-A queue has at most one running, in a checkpoint that says when its next batch is due. Another holds those that ended.
+A queue has at most one running, in a memo that says when its next batch is due. Another holds those that ended.
 """
 
 from collections.abc import Sequence
@@ -16,11 +16,11 @@ from jobgate.rules.jobs import admission, transitions
 from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import Job, QueueId
 from jobgate.rules.times import SECOND
-from jobgate.store import checkpoints, counts
-from jobgate.store.db.locks import DutyLock, lock_duty
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import changes, search
 from jobgate.store.jobs.rows import load
+from jobgate.store.records import counts, memos
+from jobgate.store.records.locks import DutyLock, lock_duty
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
 from jobgate.wire.operations import Conditions
 
@@ -47,19 +47,19 @@ class Redrive(Struct, frozen=True):
 
 def start(tx: Tx, caller: Caller, source: str, destination: str | None, per_second: int | None) -> Redrive | None:
     """None if the queue has one running."""
-    lock_duty(tx, caller.tenant, DutyLock.CHECKPOINT)
+    lock_duty(tx, caller.tenant, DutyLock.MEMO)
     if _running(tx, (caller.tenant, source)):
         return None
     total = count_in(counts.of_tenant(tx, caller.tenant, [source]).of_queue(source), _MOVABLE)
     redrive = Redrive(tx.now(), destination, per_second, caller.queues, total)
-    checkpoints.put(tx, "redrive", caller.tenant, source, value=redrive)
+    memos.put(tx, "redrive", caller.tenant, source, value=redrive)
     return redrive
 
 
 def cancel(tx: Tx, source: QueueId, started_at: int) -> Redrive | None:
     """None unless that redrive is running."""
     tenant, _ = source
-    lock_duty(tx, tenant, DutyLock.CHECKPOINT)
+    lock_duty(tx, tenant, DutyLock.MEMO)
     redrive = _running(tx, source)
     if redrive is None or redrive.started_at != started_at:
         return None
@@ -75,8 +75,8 @@ def latest(tx: Tx, source: QueueId) -> list[Redrive]:
 
 def every_running(tx: Tx) -> list[tuple[QueueId, int, Redrive]]:
     """Each with the time of its next batch."""
-    found = checkpoints.every(tx, "redrive").items()
-    return [(source, checkpoint.until, msgspec.convert(checkpoint.value, Redrive)) for source, checkpoint in found]
+    found = memos.every(tx, "redrive").items()
+    return [(source, memo.until, msgspec.convert(memo.value, Redrive)) for source, memo in found]
 
 
 def next_batch(tx: Tx, source: QueueId, redrive: Redrive) -> list[str]:
@@ -86,7 +86,7 @@ def next_batch(tx: Tx, source: QueueId, redrive: Redrive) -> list[str]:
 
 def move(tx: Tx, source: QueueId, redrive: Redrive, ids: Sequence[str]) -> None:
     tenant, _ = source
-    lock_duty(tx, tenant, DutyLock.CHECKPOINT)
+    lock_duty(tx, tenant, DutyLock.MEMO)
     if _running(tx, source) != redrive:  # it was cancelled, or another gateway has moved this batch
         return
     found = filter(_filter(source, redrive).still_matches, load(tx, tenant, ids, lock=True).values())
@@ -99,14 +99,12 @@ def move(tx: Tx, source: QueueId, redrive: Redrive, ids: Sequence[str]) -> None:
     if len(ids) < redrive.batch_size:
         _end(tx, source, replace(redrive, status="failed" if redrive.skipped else "completed"))
     else:
-        checkpoints.put(
-            tx, "redrive", *source, now + SECOND if redrive.per_second else 0, replace(redrive, after=ids[-1])
-        )
+        memos.put(tx, "redrive", *source, now + SECOND if redrive.per_second else 0, replace(redrive, after=ids[-1]))
 
 
 def forget_queue(tx: Tx, tenant: str, queue: str) -> None:
-    checkpoints.clear(tx, "redrive", tenant, queue)
-    checkpoints.clear(tx, "redriven", tenant, queue)
+    memos.clear(tx, "redrive", tenant, queue)
+    memos.clear(tx, "redriven", tenant, queue)
 
 
 def _filter(source: QueueId, redrive: Redrive) -> JobFilter:
@@ -125,15 +123,15 @@ def _destination(tx: Tx, job: Job, redrive: Redrive) -> str | None:
 
 
 def _running(tx: Tx, source: QueueId) -> Redrive | None:
-    checkpoint = checkpoints.get(tx, "redrive", *source)
-    return msgspec.convert(checkpoint.value, Redrive) if checkpoint else None
+    memo = memos.get(tx, "redrive", *source)
+    return msgspec.convert(memo.value, Redrive) if memo else None
 
 
 def _ended(tx: Tx, source: QueueId) -> list[Redrive]:
-    checkpoint = checkpoints.get(tx, "redriven", *source)
-    return msgspec.convert(checkpoint.value, list[Redrive]) if checkpoint else []
+    memo = memos.get(tx, "redriven", *source)
+    return msgspec.convert(memo.value, list[Redrive]) if memo else []
 
 
 def _end(tx: Tx, source: QueueId, redrive: Redrive) -> None:
-    checkpoints.clear(tx, "redrive", *source)
-    checkpoints.put(tx, "redriven", *source, value=[redrive, *_ended(tx, source)][:_REMEMBERED])
+    memos.clear(tx, "redrive", *source)
+    memos.put(tx, "redriven", *source, value=[redrive, *_ended(tx, source)][:_REMEMBERED])

@@ -7,13 +7,14 @@ from sqlalchemy import Column, Table, bindparam, delete, select
 
 from jobgate.rules.jobs.job import FINISHED, Job, QueueId
 from jobgate.rules.times import DAY, HOUR, micros
-from jobgate.store.db import tables
-from jobgate.store.db.columns import in_queues
-from jobgate.store.db.locks import DutyLock, try_duty
-from jobgate.store.db.tables import jobs as table
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import changes
-from jobgate.store.jobs.rows import as_jobs, by_index, job_columns
+from jobgate.store.jobs.rows import as_jobs, job_columns
+from jobgate.store.records.locks import DutyLock, try_duty
+from jobgate.store.schema import tables
+from jobgate.store.schema.columns import in_queues
+from jobgate.store.schema.tables import by_index
+from jobgate.store.schema.tables import jobs as table
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
 
 BATCH = 1000

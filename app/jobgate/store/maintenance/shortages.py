@@ -1,4 +1,4 @@
-"""The queues that have been reported as short of workers. Each has a checkpoint until it recovers."""
+"""The queues that have been reported as short of workers. Each has a memo until it recovers."""
 
 from collections.abc import Collection
 
@@ -6,14 +6,14 @@ from sqlalchemy import bindparam, delete, select
 
 from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import NEVER
-from jobgate.store.db.columns import among
-from jobgate.store.db.locks import DutyLock, lock_duty
-from jobgate.store.db.tables import marks
-from jobgate.store.db.transaction import Tx
+from jobgate.store.records.locks import DutyLock, lock_duty
+from jobgate.store.schema.columns import among
+from jobgate.store.schema.tables import memos
+from jobgate.store.transaction import Tx
 
 _KIND = "worker_missing"
-_REPORTED = select(marks.c.tenant, marks.c.name).where(marks.c.kind == _KIND)
-_THESE = marks.c.kind == _KIND, marks.c.tenant == bindparam("of_tenant"), among(marks.c.name, "queues")
+_REPORTED = select(memos.c.tenant, memos.c.name).where(memos.c.kind == _KIND)
+_THESE = memos.c.kind == _KIND, memos.c.tenant == bindparam("of_tenant"), among(memos.c.name, "queues")
 
 
 def reported(tx: Tx) -> set[QueueId]:
@@ -22,13 +22,13 @@ def reported(tx: Tx) -> set[QueueId]:
 
 def report(tx: Tx, tenant: str, queues: Collection[str]) -> list[str]:
     """Returns those that no gateway had reported yet."""
-    lock_duty(tx, tenant, DutyLock.CHECKPOINT)
-    known = {row.name for row in tx.rows(select(marks.c.name).where(*_THESE), of_tenant=tenant, queues=queues)}
+    lock_duty(tx, tenant, DutyLock.MEMO)
+    known = {row.name for row in tx.rows(select(memos.c.name).where(*_THESE), of_tenant=tenant, queues=queues)}
     if new := sorted(set(queues) - known):
         same = {"kind": _KIND, "tenant": tenant, "until": NEVER, "value": "null"}
-        tx.run(tx.dialect.upsert(marks, put=("until",)), [same | {"name": queue} for queue in new])
+        tx.run(tx.dialect.upsert(memos, put=("until",)), [same | {"name": queue} for queue in new])
     return new
 
 
 def clear(tx: Tx, tenant: str, queues: Collection[str]) -> None:
-    tx.run(delete(marks).where(*_THESE), {"of_tenant": tenant, "queues": queues})
+    tx.run(delete(memos).where(*_THESE), {"of_tenant": tenant, "queues": queues})

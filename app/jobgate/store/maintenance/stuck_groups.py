@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import asc, func, select
 
 from jobgate.rules.times import NEVER
-from jobgate.store.db.columns import state_is
-from jobgate.store.db.tables import jobs, tallies
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import changes, groups
-from jobgate.store.jobs.rows import by_index, load
+from jobgate.store.jobs.rows import load
+from jobgate.store.schema.columns import state_is
+from jobgate.store.schema.tables import by_index, jobs, tallies
+from jobgate.store.transaction import Tx
 
 BATCH = 500
 _TENANTS = select(tallies.c.tenant).group_by(tallies.c.tenant).having(func.sum(tallies.c.blocked) > 0)

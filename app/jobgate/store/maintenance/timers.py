@@ -8,14 +8,14 @@ from sqlalchemy import bindparam, select
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.outages import make_up_for
 from jobgate.rules.times import NEVER
-from jobgate.store.db.columns import by_ids, state_is
-from jobgate.store.db.locks import DutyLock, try_duty
-from jobgate.store.db.tables import jobs as table
-from jobgate.store.db.tables import schedules
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import changes
-from jobgate.store.jobs.rows import by_index, load
+from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import outages
+from jobgate.store.records.locks import DutyLock, try_duty
+from jobgate.store.schema.columns import by_ids, state_is
+from jobgate.store.schema.tables import by_index, schedules
+from jobgate.store.schema.tables import jobs as table
+from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
 
 BATCH = 500

@@ -6,16 +6,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobgate.rules.counts import Counts
-from jobgate.rules.errors import Problem, at
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.job import digest
 from jobgate.rules.workflows import decisions
 from jobgate.rules.workflows.members import Membership, note_added
 from jobgate.rules.workflows.workflow import Workflow
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import enqueue, idempotency
 from jobgate.store.jobs.enqueue import CheckedCall, Plan, Receipt
 from jobgate.store.jobs.idempotency import KeyId, Record
-from jobgate.store.workflows import counts, resolver, rows
+from jobgate.store.records import step_counts
+from jobgate.store.transaction import Tx
+from jobgate.store.workflows import resolver, rows
 from jobgate.wire.workflows import NewWorkflow
 
 
@@ -53,7 +54,7 @@ def create(tx: Tx, calls: Sequence[WorkflowCall]) -> list[Created | Exception]:
     enqueue.store_plan(tx, plan)
     made = [outcome for outcome in outcomes if isinstance(outcome, Created)]
     workflows = [created.workflow for created in made if created.workflow]
-    current = resolver.decide(tx, workflows, counts.nothing())
+    current = resolver.decide(tx, workflows, step_counts.nothing())
     rows.save(tx, workflows)
     for created in made:
         created.counts = current[created.id]
@@ -80,7 +81,7 @@ def _plan_workflow(tx: Tx, call: WorkflowCall, records: dict[KeyId, Record], pla
     if key in records:
         if records[key].as_sent != asked:
             detail = "This idempotency key was used in the last 24 hours for another workflow. Use a new key."
-            return at("/idempotency_key", detail, "idempotency_key_reused")
+            return invalid_field("/idempotency_key", detail, "idempotency_key_reused")
         (workflow_id, _), *jobs = records[key].jobs
         return Created(workflow_id, jobs)
     workflow = decisions.create(enqueue.new_id(plan.now), call.checked.call.caller.tenant, call.sent, plan.now)

@@ -5,10 +5,9 @@ from typing import Any
 
 from sqlalchemy import bindparam, func, select
 
-from jobgate.store.db.columns import Query, equal_in_order, state_is
-from jobgate.store.db.tables import jobs
-from jobgate.store.db.transaction import Tx
-from jobgate.store.jobs.rows import by_index
+from jobgate.store.schema.columns import Query, equal_in_order, state_is
+from jobgate.store.schema.tables import by_index, jobs
+from jobgate.store.transaction import Tx
 
 Position = tuple[str, str]  # a step, and the id of a job in it
 _MEMBERS = by_index(

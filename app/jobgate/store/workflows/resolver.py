@@ -11,10 +11,11 @@ from itertools import islice
 from jobgate.rules.workflows import decisions
 from jobgate.rules.workflows.members import follow
 from jobgate.rules.workflows.workflow import Workflow
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs import changes
 from jobgate.store.jobs.rows import load
-from jobgate.store.workflows import counts, members, rows
+from jobgate.store.records import step_counts
+from jobgate.store.transaction import Tx
+from jobgate.store.workflows import members, rows
 
 MOST_WORKFLOWS = 200
 BATCH = 1000
@@ -28,22 +29,22 @@ def resolve(tx: Tx, tenant: str, ids: Collection[str]) -> bool:
 def advance(tx: Tx, tenant: str, locked: Collection[Workflow]) -> bool:
     """Decides what can be decided, makes jobs follow, and saves. Returns whether some jobs have still to follow."""
     ids = {workflow.id for workflow in locked}
-    stored = counts.read(tx, tenant, ids, clear_marks=True)
+    stored = step_counts.read(tx, tenant, ids, note_as_seen=True)
     room = BATCH
     decide(tx, locked, stored)
     while room > 0 and any(workflow.is_catching_up() for workflow in locked):
         room -= _catch_up(tx, tenant, locked, room)
         decide(tx, locked, stored)
     # The jobs that were finished here have been seen already.
-    tx.effects.marked_steps = {step for step in tx.effects.marked_steps if step.workflow_id not in ids}
+    tx.effects.steps_to_decide = {step for step in tx.effects.steps_to_decide if step.workflow_id not in ids}
     gone = _delete_some(tx, tenant, [workflow.id for workflow in locked if workflow.state == "deleting"])
     kept = [workflow for workflow in locked if workflow.id not in gone]
     rows.save(tx, kept)
     return any(workflow.state == "deleting" or workflow.is_catching_up() for workflow in kept)
 
 
-def decide(tx: Tx, workflows: Iterable[Workflow], stored: counts.StepCounts) -> counts.StepCounts:
-    current = counts.with_own_changes(tx, stored)
+def decide(tx: Tx, workflows: Iterable[Workflow], stored: step_counts.StepCounts) -> step_counts.StepCounts:
+    current = step_counts.with_own_changes(tx, stored)
     for workflow in workflows:
         running = workflow.state == "running"
         decisions.decide(workflow, current[workflow.id], tx.now())
@@ -91,6 +92,6 @@ def _delete_some(tx: Tx, tenant: str, ids: list[str]) -> set[str]:
     changes.delete_finished(tx, load(tx, tenant, [row.id for row in found], (), lock=True).values())
     taken = Counter(row.workflow_id for row in found)
     if gone := {workflow_id for workflow_id in ids if taken[workflow_id] < share}:
-        counts.forget(tx, tenant, gone)
+        step_counts.forget(tx, tenant, gone)
         rows.remove(tx, tenant, gone)
     return gone

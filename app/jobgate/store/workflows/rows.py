@@ -10,10 +10,10 @@ from sqlalchemy import bindparam, delete, func, select
 from jobgate.rules.access import Caller
 from jobgate.rules.workflows import decisions
 from jobgate.rules.workflows.workflow import Step, Workflow, WorkflowId, the_callers
-from jobgate.store.db.columns import among
-from jobgate.store.db.tables import workflows as table
-from jobgate.store.db.transaction import Tx
 from jobgate.store.jobs.rows import storable_ids
+from jobgate.store.schema.columns import among
+from jobgate.store.schema.tables import workflows as table
+from jobgate.store.transaction import Tx
 from jobgate.wire.workflows import WorkflowState
 
 _OF_TENANT = table.c.tenant == bindparam("of_tenant")

@@ -1,0 +1,30 @@
+"""A bound that tenants share, and at which the heaviest is refused first."""
+
+
+class SharedLimit:
+    """One tenant alone may use the whole bound.
+
+    Once that is reached, a reserve of the same size opens to the tenants that hold little: each may have half of what
+    an equal division of the bound would give it.
+    """
+
+    __slots__ = ("_bound", "_held", "_total")
+
+    def __init__(self, bound: int) -> None:
+        self._bound = bound
+        self._held: dict[str, int] = {}
+        self._total = 0
+
+    def has_room(self, tenant: str, more: int = 0) -> bool:
+        """For that much more, or with no amount given, for any at all."""
+        total = self._total + max(more, 1)
+        if total <= self._bound:
+            return True
+        tenants = len(self._held) + (tenant not in self._held)
+        return total <= 2 * self._bound and self._held.get(tenant, 0) + more <= self._bound / tenants / 2
+
+    def add(self, tenant: str, amount: int) -> None:
+        """A negative amount gives back."""
+        self._total += amount
+        if held := self._held.pop(tenant, 0) + amount:
+            self._held[tenant] = held

@@ -1,0 +1,1 @@
+"""What the calls of workers and operators do to stored jobs, within one transaction."""

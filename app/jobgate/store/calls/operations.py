@@ -1,0 +1,85 @@
+"""What an operator does to jobs. Each function takes one tenant's loaded jobs, and returns those it had to skip."""
+
+import random
+from collections.abc import Mapping, Sequence
+
+from jobgate.rules.errors import Problem
+from jobgate.rules.jobs import admission, transitions
+from jobgate.rules.jobs.job import Job
+from jobgate.rules.times import micros
+from jobgate.rules.workflows import members
+from jobgate.store.jobs import changes
+from jobgate.store.jobs.enqueue import holders_of
+from jobgate.store.records import catalog
+from jobgate.store.transaction import Tx
+from jobgate.store.workflows import rows as workflow_rows
+from jobgate.wire.operations import BulkRetry
+
+Skipped = dict[str, Problem]
+
+
+def cancel(tx: Tx, chosen: Sequence[Job], force: bool = False) -> Skipped:
+    skipped, now = {}, tx.now()
+    for job in chosen:
+        try:
+            transitions.cancel(job, now, force)
+        except Problem as problem:
+            skipped[job.id] = problem
+    changes.save(tx, chosen)
+    return skipped
+
+
+def purge(tx: Tx, chosen: Sequence[Job]) -> Skipped:
+    changes.purge(tx, chosen)
+    return {}
+
+
+def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry) -> Skipped:
+    locks = {job.id: lock for job in chosen if (lock := transitions.lock_on_retry(job, how.to_queue or job.queue))}
+    holders = holders_of(tx, chosen[0].tenant, set(locks.values())) if locks else {}
+    ids = {job.workflow_id for job in chosen if job.workflow_id}
+    workflows = workflow_rows.lock(tx, chosen[0].tenant, ids) if ids else {}
+    skipped, now = {}, tx.now()
+    for job in chosen:
+        queue = how.to_queue or job.queue
+        try:
+            transitions.check_retry(job, how.ignore_expiry, now)
+            _check_may_wait(tx, job, queue)
+            if job.workflow_id:
+                members.check_retry(job, workflows.get(job.workflow_id))
+            if job.id in locks and (holder := holders.setdefault(locks[job.id], job.id)) != job.id:
+                raise Problem("unique_conflict", f"The job {holder} holds this job's unique_key. Let it finish first.")
+        except Problem as problem:
+            skipped[job.id] = problem
+            continue
+        catalog.ensure_queue(tx, job.tenant, queue)
+        run_at = now + micros(random.random() * how.spread_seconds)
+        transitions.retry(job, queue, how.priority, how.ignore_expiry, run_at, now)
+        if job.workflow_id:
+            members.after_retry(job, workflows[job.workflow_id], now)
+    changes.save(tx, chosen)
+    workflow_rows.save(tx, workflows.values())
+    return skipped
+
+
+def _check_may_wait(tx: Tx, job: Job, queue: str) -> None:
+    registered = tx.catalog.version(job.tenant, job.type, job.version)
+    if registered and registered.status == "retired":
+        raise Problem("version_closed", f"Version {job.version} of {job.type} is retired, so no worker reads it.")
+    grouped = job.group_key is not None
+    if queue != job.queue and (refusal := admission.queue_refusal(tx.catalog, job.tenant, queue, job.type, grouped)):
+        raise refusal
+
+
+def migrate(tx: Tx, chosen: Sequence[Job], type_name: str, version: int, payloads: Mapping[str, str]) -> Skipped:
+    """`payloads` has the new payload of each job that does not keep its own."""
+    skipped = {}
+    for job in chosen:
+        if refusal := admission.queue_refusal(tx.catalog, job.tenant, job.queue, type_name, grouped=False):
+            skipped[job.id] = refusal
+            continue
+        if any(tx.catalog.is_sensitive(job.tenant, name) for name in (job.type, type_name)):
+            transitions.make_sensitive(job)
+        transitions.migrate(job, type_name, version, payloads.get(job.id))
+    changes.save(tx, chosen)
+    return skipped

@@ -1,0 +1,177 @@
+"""MySQL 8 and MariaDB 10.6, through asyncmy."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    DECIMAL,
+    ColumnElement,
+    Connection,
+    Executable,
+    Table,
+    Text,
+    and_,
+    cast,
+    func,
+    literal_column,
+)
+from sqlalchemy.dialects.mysql import insert
+
+from jobgate.rules.errors import StartupError
+from jobgate.rules.jobs.job import DOCUMENTS
+from jobgate.store.connecting.connector import NotPrimary
+from jobgate.store.connecting.mysql import MySQLConnector, is_read_only
+from jobgate.store.connecting.pool import replace_all
+from jobgate.store.connecting.server_checks import check_mysql
+from jobgate.store.connecting.urls import DatabaseUrl
+from jobgate.store.dialects.base import CatalogLocks, Columns, ErrorClass, Names, merged
+from jobgate.store.dialects.server import ServerDialect
+from jobgate.store.schema.columns import Micros, Query, parameter
+from jobgate.store.schema.tables import CATALOG_LOCKS, jobs, lock_row
+from jobgate.wire.fields import KIB
+
+_CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+# A lock's name has at most 64 characters. Databases that share one only migrate in turn. MySQL 9.6 has no MD5().
+_MIGRATION_LOCK = "LEFT(CONCAT('jobgate ', DATABASE()), 64)"
+_ERRORS: dict[object, ErrorClass] = {
+    **dict.fromkeys((1020, 1062, 1213), "contention"),
+    1205: "locked",
+    **dict.fromkeys((1290, 1792, 1836), "read_only"),
+    **dict.fromkeys((1021, 1114), "full"),
+    **dict.fromkeys((3, 1026, 1030, 1037, 1040, 1041, 1044, 1045, 1047, 1049, 1053, 1129, 1152), "unavailable"),
+    **dict.fromkeys((1158, 1159, 1160, 1161, 1180, 1203, 1226, 1317, 1927, 1969, 3024, 4031), "unavailable"),
+    **dict.fromkeys(range(2000, 3000), "unavailable"),
+}
+_STATEMENT_BYTES = 256 * KIB
+_ROWS_PER_UPDATE = 200
+
+
+class MySQL(ServerDialect):
+    name = "mysql"
+    updates_return = False
+    scans_dead_entries = True
+    clock = literal_column(_CLOCK, Micros)
+    own_session, stop_session = "SELECT CONNECTION_ID()", "KILL QUERY {}"
+
+    def __init__(self, url: DatabaseUrl, pool_size: int, timeout: float) -> None:
+        self.place, self._lock_wait_seconds = url.place, max(1, int(timeout * 0.9))
+        super().__init__("mysql+asyncmy", MySQLConnector(url, timeout), pool_size)
+
+    def check(self, connection: Connection, max_payload_bytes: int) -> None:
+        check_mysql(connection, max_payload_bytes)
+
+    def begin_write(self, connection: Connection, locks: CatalogLocks) -> tuple[int, int]:
+        """The subquery may be older than the wait for the locks, so each lock's row has its tenants' last revision."""
+        if connection.info.get("waits_for_locks", True) != locks.waits_for_locks:
+            seconds = self._lock_wait_seconds if locks.waits_for_locks else 1  # the least that MySQL takes
+            connection.exec_driver_sql(f"SET SESSION innodb_lock_wait_timeout = {seconds}")
+            connection.info["waits_for_locks"] = locks.waits_for_locks
+        lock = "FOR UPDATE" if locks.exclusive else "LOCK IN SHARE MODE"
+        read_only, now, revision = connection.exec_driver_sql(
+            f"SELECT CONCAT(@@read_only), {_CLOCK}, "  # bare, beside MAX, MariaDB gives 0 for it
+            "GREATEST(COALESCE(MAX(revision), 0), (SELECT revision FROM jobgate_catalog_revision)) "
+            f"FROM jobgate_locks FORCE INDEX (PRIMARY) WHERE id IN %s {lock}",
+            (_catalog_locks(locks.tenants),),
+        ).one()
+        if is_read_only(read_only):  # the server would let a privileged user write, and the new primary never know
+            replace_all(connection)
+            raise NotPrimary
+        return now, int(revision)
+
+    def note_revision(self, connection: Connection, tenants: Collection[str], revision: int) -> None:
+        connection.exec_driver_sql(
+            "UPDATE jobgate_locks SET revision = %s WHERE id IN %s", (revision, _catalog_locks(tenants))
+        )
+
+    @contextmanager
+    def migration_lock(self, connection: Connection) -> Iterator[None]:
+        if not connection.exec_driver_sql(f"SELECT GET_LOCK({_MIGRATION_LOCK}, 3600)").scalar():
+            raise StartupError("Another gateway has been migrating this database for an hour.")
+        try:
+            yield
+            connection.commit()
+        finally:
+            connection.exec_driver_sql(f"SELECT RELEASE_LOCK({_MIGRATION_LOCK})")
+
+    def classify_error(self, error: BaseException) -> ErrorClass | None:
+        code = error.args[0] if error.args and type(error).__module__.startswith("asyncmy") else None
+        return _ERRORS.get(code)
+
+    def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None:
+        head = f"INSERT INTO {table.name} ({', '.join(self.quoted(columns))}) VALUES "
+        rows = list(zip(*columns.values(), strict=True))
+        for part in _split(columns, len(rows), 1000):
+            connection.exec_driver_sql(head + ",".join(["%s"] * len(rows[part])), tuple(rows[part]))
+
+    def update_jobs(
+        self, connection: Connection, tenant: str, ids: Sequence[str], revisions: Sequence[int], new: Columns
+    ) -> int:
+        """MySQL cannot update from a list of rows, so each column picks its value by the id's place in the list."""
+        updated = 0
+        for part in _split(new, len(ids), _ROWS_PER_UPDATE):
+            listed = tuple(ids[part])
+            sets, parameters = [], []
+            for name, quoted in zip(new, self.quoted(new), strict=True):
+                value, bound = _by_id(listed, new[name][part])
+                sets.append(f"{quoted} = COALESCE({value}, {quoted})" if name in DOCUMENTS else f"{quoted} = {value}")
+                parameters += bound
+            revision, bound = _by_id(listed, revisions[part])
+            updated += connection.exec_driver_sql(
+                f"UPDATE jobgate_jobs FORCE INDEX (PRIMARY) SET {', '.join(sets)}, revision = revision + 1 "
+                f"WHERE tenant = %s AND id IN %s AND revision = {revision}",
+                (*parameters, tenant, listed, *bound),
+            ).rowcount
+        return updated
+
+    def build_upsert(self, table: Table, add: Names, most: Names, put: Names) -> Executable:
+        statement = insert(table)
+        return statement.on_duplicate_key_update(merged(table, statement.inserted, func.greatest, add, most, put))
+
+    def has_tag(self, tag: str) -> ColumnElement[bool]:
+        return func.json_contains(jobs.c.metadata, _json([tag]), "$.tags") == 1
+
+    def has_metadata(self, key: str, value: object) -> ColumnElement[bool]:
+        member = func.json_extract(jobs.c.metadata, "$." + _json(key))
+        equal = and_(func.json_type(member) != "ARRAY", func.json_contains(member, _json(value)) == 1)
+        if type(value) in (int, float):  # MariaDB compares them as doubles, and so would find a large id's neighbours
+            exact: DECIMAL[Any] = DECIMAL(65, 30)
+            return equal & (func.json_unquote(member, type_=Text).cast(exact) == cast(_json(value), Text).cast(exact))
+        return equal
+
+    def from_sort_key(self, ready: Query) -> Query:
+        """Spelt out, because a comparison of rows would not be read as a range."""
+        priority, run_at, job_id = place = jobs.c["neg_priority", "run_at", "id"]
+        its_priority, its_run_at, its_id = map(parameter, place)
+        later = (run_at > its_run_at) | ((run_at == its_run_at) & (job_id >= its_id))
+        return ready.where((priority > its_priority) | ((priority == its_priority) & later))
+
+
+def _catalog_locks(tenants: Collection[str]) -> tuple[int | None, ...]:
+    return tuple(lock_row(CATALOG_LOCKS, tenant) for tenant in tenants) or (None,)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _by_id(ids: tuple[str, ...], values: Sequence[Any]) -> tuple[str, list[Any]]:
+    if values.count(values[0]) == len(values):
+        return "%s", [values[0]]
+    return "CASE id" + " WHEN %s THEN %s" * len(ids) + " END", [
+        x for pair in zip(ids, values, strict=True) for x in pair
+    ]
+
+
+def _split(columns: Columns, count: int, most_rows: int) -> Iterator[slice]:
+    """Runs of rows that each fit one packet."""
+    texts = [column for name, column in columns.items() if name in (*DOCUMENTS, "jobs", "details")]
+    start = size = 0
+    for row in range(count):
+        length = sum(len(column[row] or "") for column in texts)
+        if row > start and (size + length > _STATEMENT_BYTES or row - start == most_rows):
+            yield slice(start, row)
+            start, size = row, 0
+        size += length
+    yield slice(start, count)

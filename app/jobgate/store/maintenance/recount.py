@@ -1,0 +1,87 @@
+"""Correcting the counts after jobs' rows were changed by hand."""
+
+from sqlalchemy import bindparam, func, select
+
+from jobgate.rules.counts import Counts
+from jobgate.rules.jobs.effects import StepId
+from jobgate.rules.jobs.job import STATES
+from jobgate.store.records import counts, step_counts
+from jobgate.store.schema.columns import among
+from jobgate.store.schema.tables import by_index, jobs, tallies, workflows
+from jobgate.store.transaction import Tx
+
+BATCH = 1000
+_WORKFLOWS = (
+    select(workflows.c.id)
+    .where(workflows.c.tenant == bindparam("tenant"), workflows.c.id > bindparam("after"))
+    .order_by(workflows.c.id)
+    .limit(bindparam("limit"))
+)
+_KEY = jobs.c["workflow_id", "step", "state"]
+_MEMBERS = by_index(
+    select(*_KEY, func.count())
+    .where(jobs.c.tenant == bindparam("tenant"), jobs.c.workflow_id.is_not(None), among(jobs.c.workflow_id, "ids"))
+    .group_by(*_KEY),
+    "workflow",
+)
+
+
+def tenants_to_recount(tx: Tx) -> list[str]:
+    """Those that have counts, jobs or workflows."""
+    sources = tallies, jobs, workflows
+    return sorted({tenant for source in sources for (tenant,) in tx.rows(select(source.c.tenant).distinct())})
+
+
+def recount(tx: Tx, tenant: str) -> int:
+    """Goes through the jobs themselves and corrects the counts by the difference. Returns how many were wrong.
+
+    Only with the catalog held exclusively.
+    """
+    key = [jobs.c[name] for name in ("tenant", "queue", "type", "version", "state")]
+    stored = select(*key, func.count()).where(jobs.c.tenant == tenant).group_by(*key)
+    for _, queue, name, version, state, count in tx.rows(stored):
+        tx.effects.entered[tenant, queue, name, version, state] += count
+    for row in counts.rows_of_tenant(tx, tenant):
+        for state in STATES:
+            tx.effects.left[row.tenant, row.queue, row.type, row.version, state] += getattr(row, state)
+    entered, left = tx.effects.entered, tx.effects.left
+    return sum(entered[count_key] != left[count_key] for count_key in {*entered, *left}) + _recount_steps(tx, tenant)
+
+
+def _recount_steps(tx: Tx, tenant: str) -> int:
+    """Returns how many counts were wrong. Only with the catalog held exclusively."""
+    wrong, after = 0, ""
+    while ids := [row.id for row in tx.rows(_WORKFLOWS, tenant=tenant, after=after, limit=BATCH)]:
+        stored, found = step_counts.read(tx, tenant, ids), step_counts.nothing()
+        for workflow_id, step, state, count in tx.rows(_MEMBERS, tenant=tenant, ids=ids):
+            found[workflow_id][step][state] = count
+        for workflow_id in ids:
+            for step in {*stored[workflow_id], *found[workflow_id]}:
+                wrong += _correct(
+                    tx, StepId(tenant, workflow_id, step), stored[workflow_id][step], found[workflow_id][step]
+                )
+        after = ids[-1]
+    return wrong
+
+
+def _correct(tx: Tx, step: StepId, stored: Counts, found: Counts) -> int:
+    right = _with_deleted_jobs(stored, found)
+    wrong = [state for state in STATES if right[state] != stored[state]]
+    for state in wrong:
+        tx.effects.step_moves[step, state] += right[state] - stored[state]
+        tx.effects.steps_to_decide.add(step)
+    return len(wrong)
+
+
+def _with_deleted_jobs(stored: Counts, found: Counts) -> Counts:
+    """As after a purge, a job that is gone stays counted as it ended, or as cancelled if it had not.
+
+    The counts do not say which jobs are gone, so failures are kept first: a step never succeeds by a guess.
+    """
+    right, gone = dict(found), max(0, sum(stored.values()) - sum(found.values()))
+    for state in ("failed", "cancelled", "succeeded"):
+        ended_so = min(gone, max(0, stored[state] - found[state]))
+        right[state] += ended_so
+        gone -= ended_so
+    right["cancelled"] += gone
+    return right

@@ -1,0 +1,79 @@
+"""Reading and changing the catalog.
+
+Each tenant's part of the catalog has a lock. A write holds its tenants' locks in shared mode and checks the revision,
+and a change holds its tenant's lock alone. So no write ever acts on an outdated setting, whatever each gateway has
+cached. The revision is one for all tenants, and changes take turns at it only for their last few statements.
+"""
+
+import msgspec
+from sqlalchemy import bindparam, select, update
+
+from jobgate.rules import quotas
+from jobgate.rules.catalog import DEFAULT_QUEUE, KINDS, Catalog, Entry, Queue
+from jobgate.store.schema.tables import catalog, catalog_revision
+from jobgate.store.transaction import NeedsCatalog, Tx
+
+_KIND_NAMES = {kind: name for name, kind in KINDS.items()}
+_NEWER = select(catalog.c.tenant, catalog.c.kind, catalog.c.name, catalog.c.document).where(
+    catalog.c.revision > bindparam("known")
+)
+
+
+def clock_and_revision(tx: Tx) -> tuple[int, int]:
+    now, revision = tx.run(select(tx.dialect.clock, catalog_revision.c.revision)).one()
+    return now, revision
+
+
+def catch_up(tx: Tx, revision: int) -> None:
+    if revision == tx.catalog.revision:
+        return
+    known = tx.catalog if revision > tx.catalog.revision else Catalog()
+    tx.catalog = known.updated(
+        revision,
+        (
+            (tenant, KINDS[kind], name, None if document is None else msgspec.json.decode(document, type=KINDS[kind]))
+            for tenant, kind, name, document in tx.rows(_NEWER, known=known.revision)
+            if kind in KINDS
+        ),
+    )
+
+
+def put(tx: Tx, tenant: str, name: str, entry: Entry) -> None:
+    if isinstance(entry, Queue) and not tx.catalog.has_queue(tenant, name):
+        quotas.check_queues(tx.catalog, tenant, 1)
+    _change(tx, tenant, type(entry), name, entry)
+
+
+def remove(tx: Tx, tenant: str, kind: type[Entry], name: str) -> None:
+    _change(tx, tenant, kind, name, None)
+
+
+def ensure_queue(tx: Tx, tenant: str, name: str) -> None:
+    """For jobs that are on their way there, so no quota stops it."""
+    if not tx.catalog.has_queue(tenant, name):
+        _change(tx, tenant, Queue, name, DEFAULT_QUEUE)
+
+
+def _change(tx: Tx, tenant: str, kind: type[Entry], name: str, entry: Entry | None) -> None:
+    tx.check_named(tenant)
+    if tenant not in tx.exclusive:
+        raise NeedsCatalog(tenant)
+    tx.catalog_changes[tenant, kind, name] = entry
+    tx.catalog = tx.catalog.updated(tx.catalog.revision, [(tenant, kind, name, entry)])
+
+
+def flush(tx: Tx) -> None:
+    if not tx.catalog_changes:
+        return
+    tx.run(update(catalog_revision).values(revision=catalog_revision.c.revision + 1))
+    _, revision = clock_and_revision(tx)
+    catch_up(tx, revision - 1)  # other tenants may have changed theirs meanwhile
+    rows = [
+        {"tenant": tenant, "kind": _KIND_NAMES[kind], "name": name, "revision": revision}
+        | {"document": None if entry is None else msgspec.json.encode(entry).decode()}
+        for (tenant, kind, name), entry in tx.catalog_changes.items()
+    ]
+    tx.run(tx.dialect.upsert(catalog, put=("revision", "document")), rows)
+    tx.dialect.note_revision(tx.connection, tx.exclusive, revision)
+    tx.catalog = tx.catalog.updated(revision, [(*key, entry) for key, entry in tx.catalog_changes.items()])
+    tx.effects.catalog_changed = True

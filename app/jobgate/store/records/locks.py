@@ -1,0 +1,58 @@
+"""Locks on duties, limited queues and groups, taken in that order and before any job's row.
+
+Each name maps to one of a fixed set of rows. A row per group would have to be made and deleted with its jobs; two
+names that share a row only wait for each other now and then.
+"""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+from sqlalchemy import bindparam, select
+
+from jobgate.rules.jobs.job import QueueId
+from jobgate.store.schema.columns import among
+from jobgate.store.schema.tables import DUTY_LOCKS, GROUP_LOCKS, QUEUE_LOCKS, lock_row, locks
+from jobgate.store.transaction import Tx
+
+_ROWS = select(locks.c.id).with_hint(locks, "FORCE INDEX (PRIMARY)", "mysql")
+_LOCK = _ROWS.where(among(locks.c.id, "ids")).order_by(locks.c.id).with_for_update()
+_TRY = _ROWS.where(locks.c.id == bindparam("id")).with_for_update(skip_locked=True)
+
+
+class DutyLock(IntEnum):
+    RECLAIM = 0
+    PROMOTE = 1
+    EXPIRE = 2
+    PRUNE = 3
+    REGROUP = 4
+    MEMO = 5
+
+
+def try_duty(tx: Tx, tenant: str, duty: DutyLock) -> bool:
+    """False if another gateway is doing the same work for the tenant at this moment."""
+    return tx.dialect.single_writer or bool(tx.rows(_TRY, id=lock_row(DUTY_LOCKS, tenant, duty.name)))
+
+
+def lock_duty(tx: Tx, tenant: str, duty: DutyLock) -> None:
+    _lock(tx, {lock_row(DUTY_LOCKS, tenant, duty.name)})
+
+
+def lock_queues(tx: Tx, queues: Iterable[QueueId]) -> None:
+    _lock(tx, {lock_row(QUEUE_LOCKS, *queue) for queue in queues})
+
+
+def lock_groups(tx: Tx, groups: Iterable[tuple[str, str, str]]) -> None:
+    """The groups of a gated queue share the queue's lock."""
+    rows = {
+        lock_row(QUEUE_LOCKS, tenant, queue)
+        if tx.catalog.queue(tenant, queue).gated
+        else lock_row(GROUP_LOCKS, tenant, queue, group)
+        for tenant, queue, group in groups
+    }
+    _lock(tx, rows)
+
+
+def _lock(tx: Tx, rows: set[int]) -> None:
+    if not tx.dialect.single_writer and (wanted := rows - tx.locked):
+        tx.rows(_LOCK, ids=sorted(wanted))
+        tx.locked |= wanted

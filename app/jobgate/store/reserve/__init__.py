@@ -1,1 +1,0 @@
-"""Choosing the ready jobs that a reserve gets, and leasing them."""
