@@ -10,14 +10,16 @@ from bench.rig import Rig
 from bench.turns import Cycle, Turns
 
 
-def compare(rig: Rig, title: str, turn: Callable[[], Cycle]) -> Iterator[Table]:
+def compare(rig: Rig, title: str, turn: Callable[[], Cycle], **peers: Callable[[], Cycle]) -> Iterator[Table]:
     def turn_of(revision: str) -> Cycle:
         with rig.serving(revision):
             return turn()
 
-    turns = Turns(rig.options.rounds, {name: partial(turn_of, name) for name in rig.revisions}, alternate=True)
+    turns = Turns(rig.options.rounds, {name: partial(turn_of, name) for name in rig.revisions} | peers, alternate=True)
     yield turns.table(title)
-    table = Table(f"{title}: the working tree's rate to each revision's", "Revision", "Median (range)", "Fill", "Drain")
+    table = Table(
+        f"{title}: the working tree's rate to each other's", "Compared with", "Median (range)", "Fill", "Drain"
+    )
     for name in turns.cycles:
         if name != WORKING_TREE and turns.ran(WORKING_TREE):
             phases = (figure(median(turns.ratios(WORKING_TREE, name, phase)), "x") for phase in ("fill", "drain"))

@@ -108,7 +108,9 @@ class Driver:
             self.ledger.complete([job.id])
         return reply
 
-    async def drain(self, workers: int, batch: int = BATCH, more_to_come: Callable[[], bool] = bool) -> None:
+    async def drain(
+        self, workers: int, batch: int = BATCH, more_to_come: Callable[[], bool] = bool, **fields: object
+    ) -> None:
         """Each ack rides on the next reserve. It ends when all is done, or nothing has moved for a long time."""
         ledger, numbers, moved = self.ledger, itertools.count(1), time.monotonic()
 
@@ -117,7 +119,7 @@ class Driver:
             name, held = f"{self.queue}.{next(numbers)}", []
             while True:
                 wait = 1 if more_to_come() else 0
-                held = await self.reserve(held, max_jobs=batch, worker_id=name, wait_seconds=wait)
+                held = await self.reserve(held, max_jobs=batch, worker_id=name, wait_seconds=wait, **fields)
                 if held or wait:
                     moved = time.monotonic()
                 elif ledger.completed >= ledger.accepted or time.monotonic() > moved + _STALLED_SECONDS:

@@ -18,7 +18,7 @@ from bench.driver import Driver
 from bench.machine import cpu_seconds
 from bench.report import Table, figure, note, spread
 from bench.rig import LABELS, Deployment, Rig
-from bench.work import BATCH, expect
+from bench.work import BATCH, MIXED_TYPES, expect
 
 PARTIES = ("driver", "gateway", "database")
 
@@ -62,8 +62,9 @@ def run_cycle(rig: Rig, deployment: Deployment, driver: Driver, jobs: int, conne
     before = Counter(deployment.counts(driver.queue))
     with cycle.phase("fill"):
         rig.run(driver.fill(requests, connections or rig.options.producers))
+    accepts = {"accepts": [{"type": name, "versions": [1]} for name in MIXED_TYPES]} if load.get("mixed") else {}
     with cycle.phase("drain"):
-        rig.run(driver.drain(connections or rig.options.workers, batch))
+        rig.run(driver.drain(connections or rig.options.workers, batch, **accepts))
     driver.ledger.check()
     kept = jobs if deployment.admin("GET", f"/v1/queues/{driver.queue}")["keep_succeeded_seconds"] else 0
     expect("the queue's counts", deployment.counts(driver.queue), dict(before + Counter(succeeded=kept)))

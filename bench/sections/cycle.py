@@ -41,7 +41,9 @@ def measure(rig: Rig, _: str) -> Iterator[Table]:
         for engine in engines:
             for load, given in _LOADS.items():
                 turn = partial(jobgate_turn, rig, engine, jobs, **given)
-                yield from compare(rig, f"{title}, {load}, on {LABELS[engine]}", turn)
+                with_peers = options.peers and engine == "postgresql" and load != _UNKEPT
+                peers = {name: partial(peer, rig, jobs, **given) for name, peer in launch.BATCHING.items()}
+                yield from compare(rig, f"{title}, {load}, on {LABELS[engine]}", turn, **peers if with_peers else {})
         return
     turns = Turns(
         options.rounds, {", ".join(name): turn for name, turn in _systems(rig, engines, jobs)}, alternate=True
