@@ -17,6 +17,6 @@ def create_app(*, migrate: bool = True) -> "FastAPI":
     settings = load_settings()
     configure_logging(settings.log_level)
     drop_unknown_propagators()
-    from jobgate.api.app import build_app, serving
+    from jobgate.server.app import build_app, serving
 
     return build_app(settings, lambda app: serving(settings, migrate))

@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from jobgate.api.protocol import MAX_HEAD_BYTES
+from jobgate.server.protocol import MAX_HEAD_BYTES
 from tests.support.gateway import ROOT_KEY, Gateway
 from tests.support.processes import eventually
 from tests.support.servers import SQLite

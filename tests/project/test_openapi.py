@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jobgate.api.app import build_app
+from jobgate.server.app import build_app
 from jobgate.settings import Settings
 from tests.support.api import ROOT, openapi
 from tests.support.gateway import ROOT_KEY

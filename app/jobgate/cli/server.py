@@ -49,10 +49,10 @@ def serve(
         raise typer.BadParameter("It needs --tls-cert too.", param_hint="--tls-key")
     with configured() as settings:
         drop_unknown_propagators()
-        from jobgate.api import server
+        from jobgate.server import runner
 
-        tls = server.Tls(tls_cert, tls_key) if tls_cert else None
-        server.serve(settings, host, port, processes=processes, migrate=migrate, tls=tls)
+        tls = runner.Tls(tls_cert, tls_key) if tls_cert else None
+        runner.serve(settings, host, port, processes=processes, migrate=migrate, tls=tls)
 
 
 @db.command()

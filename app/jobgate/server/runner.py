@@ -23,12 +23,12 @@ from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
 from jobgate.api.access import is_loopback
-from jobgate.api.app import build_app, serving
 from jobgate.api.dependencies import Resources
-from jobgate.api.protocol import BoundedProtocol
 from jobgate.logs import configure_logging
 from jobgate.redis.url import connector
 from jobgate.rules.errors import StartupError
+from jobgate.server.app import build_app, serving
+from jobgate.server.protocol import BoundedProtocol
 from jobgate.service.database_commands import prepare_database
 from jobgate.settings import Settings
 from jobgate.store.connecting.server_checks import check_sqlite_for_processes

@@ -1,0 +1,1 @@
+"""Puts the native API and SQS's into one application, and runs it on uvicorn. Internal."""
