@@ -7,9 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from jobgate.api.sqs.actions import ACTIONS
-from jobgate.rules.access import secret_digest
-from jobgate.rules.sqs import signatures
+from jobgate.rules.access import secret_access_key, secret_digest
+from jobgate.sqs.actions import ACTIONS
 from tests.client.support import JOBGATE, finish
 from tests.project.test_deploy import Nginx
 from tests.support.gateway import SQS_SECRET
@@ -67,9 +66,9 @@ def test_wrong_and_revoked_credentials_are_refused(api, gateway, key, sqs):
         boto_client(api.url, access_key_id, secret[::-1]).list_queues()
     with refused("InvalidClientTokenId", status=403):
         boto_client(api.url, "AKIAUNKNOWN", secret).list_queues()
-    native_only = signatures.access_key_id(secret_digest(api.with_key("admin").key.encode()))
+    native_only = access_key_id(secret_digest(api.with_key("admin").key.encode()))
     with refused("InvalidClientTokenId", status=403):
-        boto_client(api.url, native_only, signatures.secret_access_key(SQS_SECRET, native_only)).list_queues()
+        boto_client(api.url, native_only, secret_access_key(SQS_SECRET, native_only)).list_queues()
     sqs.list_queues()
     assert secret not in json.dumps([api.get("/v1/keys"), api.get("/v1/events")]) + gateway.log()
     api.delete(f"/v1/keys/{key.id}")

@@ -1,5 +1,6 @@
 """Who is calling, and what they may do and see."""
 
+import hmac
 import secrets
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -10,6 +11,8 @@ from msgspec import Struct
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Problem, quoted
 from jobgate.wire.access import Scope
+
+_ACCESS_KEY_PREFIX = "JG"
 
 
 class Caller(Struct, frozen=True):
@@ -76,3 +79,17 @@ def new_secret() -> str:
 def secret_digest(secret: bytes) -> str:
     """A plain hash is enough: a secret is 192 random bits, so there is no dictionary to try."""
     return sha256(secret).hexdigest()
+
+
+def access_key_id(key_digest: str) -> str:
+    """The public half of a key's SQS credentials. It holds the digest by which the key is looked up."""
+    return _ACCESS_KEY_PREFIX + key_digest.upper()
+
+
+def key_digest_in(access_key_id: str) -> str:
+    return access_key_id.removeprefix(_ACCESS_KEY_PREFIX).lower()
+
+
+def secret_access_key(gateway_secret: str, access_key_id: str) -> str:
+    """The secret half of a key's SQS credentials. It is derived each time, so that the database holds none."""
+    return hmac.new(gateway_secret.encode(), access_key_id.encode(), sha256).hexdigest()

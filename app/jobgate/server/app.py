@@ -19,10 +19,10 @@ from jobgate.api.dependencies import Resources
 from jobgate.api.middleware import Cors, Reporting
 from jobgate.api.routes import BUSIEST, ROUTERS
 from jobgate.api.shortcut import Shortcut
-from jobgate.api.sqs.routes import router as sqs_router
 from jobgate.api.uploads import Uploads
 from jobgate.service.lifecycle import running
 from jobgate.settings import Settings
+from jobgate.sqs.routes import router as sqs_router
 from jobgate.telemetry import tracing
 from jobgate.telemetry.metrics import Metrics
 

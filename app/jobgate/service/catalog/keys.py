@@ -2,11 +2,10 @@
 
 import secrets
 
-from jobgate.rules.access import Caller, new_secret, secret_digest
+from jobgate.rules.access import Caller, access_key_id, new_secret, secret_access_key, secret_digest
 from jobgate.rules.catalog import AccessKey
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem, invalid_field, no_such
-from jobgate.rules.sqs import signatures
 from jobgate.rules.times import rfc3339
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
@@ -48,9 +47,9 @@ async def create(gateway: Gateway, caller: Caller, request: NewKey) -> views.Vie
 def _sqs_credentials(gateway: Gateway, key: AccessKey) -> views.View:
     if gateway.settings.sqs_secret is None:
         raise invalid_field("/sqs", "SQS credentials need JOBGATE_SQS_SECRET, with the same value on every gateway.")
-    access_key_id = signatures.access_key_id(key.digest)
-    secret = signatures.secret_access_key(gateway.settings.sqs_secret.get_secret_value(), access_key_id)
-    return {"access_key_id": access_key_id, "secret_access_key": secret}
+    public = access_key_id(key.digest)
+    secret = secret_access_key(gateway.settings.sqs_secret.get_secret_value(), public)
+    return {"access_key_id": public, "secret_access_key": secret}
 
 
 async def list_keys(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:

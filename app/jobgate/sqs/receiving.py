@@ -4,16 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jobgate.rules.errors import Problem
-from jobgate.rules.sqs import messages
-from jobgate.rules.sqs.errors import SqsError, invalid, validated
-from jobgate.rules.sqs.queues import SHORTEST_LEASE
 from jobgate.rules.times import SECOND
 from jobgate.service.jobs import working
-from jobgate.service.sqs import batches
-from jobgate.service.sqs.call import SqsCall
 from jobgate.service.views import View
-from jobgate.store.calls.worker_calls import Lapse, Settlement
-from jobgate.wire.sqs import (
+from jobgate.sqs import batches, messages
+from jobgate.sqs.call import SqsCall
+from jobgate.sqs.errors import SqsError, invalid, validated
+from jobgate.sqs.queue_attributes import SHORTEST_LEASE
+from jobgate.sqs.requests import (
     MAX_VISIBILITY_SECONDS,
     Batch,
     ChangeMessageVisibility,
@@ -22,6 +20,7 @@ from jobgate.wire.sqs import (
     Received,
     ReceiveMessage,
 )
+from jobgate.store.calls.worker_calls import Lapse, Settlement
 from jobgate.wire.work import Ack, Extend, Reserve
 
 

@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from jobgate.rules.catalog import Backoff, Queue, SqsSettings
 from jobgate.rules.errors import quoted
-from jobgate.rules.sqs.errors import SqsError, invalid
 from jobgate.rules.times import SECOND
+from jobgate.sqs.errors import SqsError, invalid
+from jobgate.sqs.requests import MAX_RETENTION_SECONDS, QueueAttributes
 from jobgate.wire.fields import State
-from jobgate.wire.sqs import MAX_RETENTION_SECONDS, QueueAttributes
 
 ACCOUNT = "000000000000"
 # A visibility timeout of 0 is stored as the shortest lease, and a receive ends such a lease at once.

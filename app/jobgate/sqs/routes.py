@@ -10,12 +10,12 @@ from fastapi.routing import APIRoute
 from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 
-from jobgate.api.sqs import json_protocol, query_protocol
-from jobgate.api.sqs.access import Signed, region_of
-from jobgate.api.sqs.actions import ACTIONS
 from jobgate.rules.errors import Problem, quoted
-from jobgate.rules.sqs.errors import SqsError, of_problem, validated
-from jobgate.service.sqs.call import SqsCall
+from jobgate.sqs import json_protocol, query_protocol
+from jobgate.sqs.access import Signed, region_of
+from jobgate.sqs.actions import ACTIONS
+from jobgate.sqs.call import SqsCall
+from jobgate.sqs.errors import SqsError, of_problem, validated
 
 log = structlog.get_logger()
 

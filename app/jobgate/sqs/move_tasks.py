@@ -4,17 +4,17 @@ import contextlib
 
 from jobgate.rules import cursors
 from jobgate.rules.errors import Problem
-from jobgate.rules.sqs.errors import SqsError, invalid
-from jobgate.rules.sqs.queues import arn, is_fifo
 from jobgate.service import audit
 from jobgate.service.catalog.queues import dead_letter_sources
 from jobgate.service.maintenance.redrives import move_batch
-from jobgate.service.sqs.call import SqsCall
 from jobgate.service.views import View
+from jobgate.sqs.call import SqsCall
+from jobgate.sqs.errors import SqsError, invalid
+from jobgate.sqs.queue_attributes import arn, is_fifo
+from jobgate.sqs.requests import CancelMessageMoveTask, ListMessageMoveTasks, StartMessageMoveTask
 from jobgate.store.maintenance import redrives
 from jobgate.store.maintenance.redrives import Redrive
 from jobgate.store.transaction import Tx
-from jobgate.wire.sqs import CancelMessageMoveTask, ListMessageMoveTasks, StartMessageMoveTask
 
 
 async def start(call: SqsCall, request: StartMessageMoveTask) -> View:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Queue
-from jobgate.rules.sqs.queues import name_in
 from jobgate.service.catalog.queues import existing
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting.waiters import Peer
+from jobgate.sqs.queue_attributes import name_in
 
 
 @dataclass(slots=True)

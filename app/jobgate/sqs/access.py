@@ -7,9 +7,10 @@ from fastapi import Depends, Request
 from jobgate.api.access import holder_of
 from jobgate.api.dependencies import Call, open_gateway, resources_of
 from jobgate.api.uploads import declared_length
-from jobgate.rules.sqs import signatures
-from jobgate.rules.sqs.errors import SqsError, invalid
-from jobgate.wire.sqs import MAX_MESSAGE_BYTES
+from jobgate.rules.access import secret_access_key
+from jobgate.sqs import signatures
+from jobgate.sqs.errors import SqsError, invalid
+from jobgate.sqs.requests import MAX_MESSAGE_BYTES
 
 # In JSON an escape takes six bytes for one.
 _MAX_BODY_BYTES = 7 * MAX_MESSAGE_BYTES
@@ -39,7 +40,7 @@ async def _signed(request: Request) -> Call:
     body = await _body(request, tenant)
     paths = signatures.paths_as_sent(request.scope["raw_path"], gateway.settings.public_url)
     signed = signatures.SignedRequest(paths, request.scope["query_string"], request.headers.raw, body)
-    secret = signatures.secret_access_key(gateway.settings.sqs_secret.get_secret_value(), authorization.access_key_id)
+    secret = secret_access_key(gateway.settings.sqs_secret.get_secret_value(), authorization.access_key_id)
     signatures.check_signature(authorization, stamp, signed, secret)
     return Call(gateway, holder_of(tenant, key), request, body)
 

@@ -13,14 +13,14 @@ from jobgate.rules import documents
 from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.job import Job, digest
-from jobgate.rules.sqs import message_attributes
-from jobgate.rules.sqs.errors import SqsError, invalid, missing
-from jobgate.rules.sqs.message_attributes import NOT_XML, md5_of
-from jobgate.rules.sqs.queues import ACCOUNT, arn, is_fifo
 from jobgate.rules.times import MINUTE, SECOND, to_datetime
+from jobgate.sqs import message_attributes
+from jobgate.sqs.errors import SqsError, invalid, missing
+from jobgate.sqs.message_attributes import NOT_XML, md5_of
+from jobgate.sqs.queue_attributes import ACCOUNT, arn, is_fifo
+from jobgate.sqs.requests import MAX_MESSAGE_BYTES, MessageAttribute, MessageAttributes, NewMessage, ReceiveMessage
 from jobgate.wire.fields import KIB
 from jobgate.wire.jobs import NewJob
-from jobgate.wire.sqs import MAX_MESSAGE_BYTES, MessageAttribute, MessageAttributes, NewMessage, ReceiveMessage
 
 DEDUPLICATION_WINDOW = 5 * MINUTE
 # Attributes are kept in the job's metadata, which a reserve or a listing reads for up to a thousand jobs at once.

@@ -8,11 +8,11 @@ from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from jobgate.rules.sqs.errors import SqsError
+from jobgate.rules.access import key_digest_in
 from jobgate.rules.times import MINUTE, from_datetime, rfc3339
+from jobgate.sqs.errors import SqsError
 
 _ALGORITHM = "AWS4-HMAC-SHA256"
-_ID_PREFIX = "JG"
 _MOST_SKEW = 15 * MINUTE
 _AUTHORIZATION = re.compile(
     rf"{_ALGORITHM} +Credential=([^/,]+)/(\d{{8}})/([\w-]{{1,64}})/sqs/aws4_request, *"
@@ -30,7 +30,7 @@ class Authorization(NamedTuple):
 
     @property
     def key_digest(self) -> str:
-        return self.access_key_id.removeprefix(_ID_PREFIX).lower()
+        return key_digest_in(self.access_key_id)
 
 
 class SignedRequest(NamedTuple):
@@ -40,16 +40,6 @@ class SignedRequest(NamedTuple):
     query: bytes
     headers: Sequence[tuple[bytes, bytes]]
     body: bytes
-
-
-def access_key_id(key_digest: str) -> str:
-    """It is no secret, and the key is found by it just as by a bearer token."""
-    return _ID_PREFIX + key_digest.upper()
-
-
-def secret_access_key(gateway_secret: str, access_key_id: str) -> str:
-    """Checking a signature takes the secret itself. It is derived each time, so that the database holds none."""
-    return hmac.new(gateway_secret.encode(), access_key_id.encode(), sha256).hexdigest()
 
 
 def read_authorization(header: str) -> Authorization | None:

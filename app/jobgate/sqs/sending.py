@@ -7,18 +7,17 @@ from msgspec.structs import replace
 
 from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import Problem
-from jobgate.rules.sqs import messages
-from jobgate.rules.sqs.errors import SqsError, invalid, of_problem, validated
-from jobgate.rules.sqs.queues import is_fifo
 from jobgate.service.catalog import queues
 from jobgate.service.jobs import producing
-from jobgate.service.sqs import batches
-from jobgate.service.sqs.call import SqsCall
 from jobgate.service.views import View
+from jobgate.sqs import batches, messages
+from jobgate.sqs.call import SqsCall
+from jobgate.sqs.errors import SqsError, invalid, of_problem, validated
+from jobgate.sqs.queue_attributes import is_fifo
+from jobgate.sqs.requests import MAX_MESSAGE_BYTES, Batch, NewMessage, SendMessage
 from jobgate.store.jobs.enqueue import EnqueueCall
 from jobgate.store.transaction import Tx
 from jobgate.wire.jobs import NewJob
-from jobgate.wire.sqs import MAX_MESSAGE_BYTES, Batch, NewMessage, SendMessage
 
 # On a standard queue, another group's message waits behind at most this many of a busy group's.
 _READY_OF_A_GROUP = 100

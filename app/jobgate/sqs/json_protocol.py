@@ -6,8 +6,8 @@ import msgspec
 from fastapi import Request, Response
 
 from jobgate.api.responses import Json
-from jobgate.rules.sqs.errors import SqsError, invalid
 from jobgate.service.views import View
+from jobgate.sqs.errors import SqsError, invalid
 
 MEDIA_TYPE = "application/x-amz-json-1.0"
 

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from fastapi import Request, Response
 
 from jobgate.rules.errors import quoted
-from jobgate.rules.sqs.errors import SqsError, invalid
-from jobgate.rules.sqs.message_attributes import NOT_XML
 from jobgate.service.views import View
+from jobgate.sqs.errors import SqsError, invalid
+from jobgate.sqs.message_attributes import NOT_XML
 
 _NAMESPACE = "http://queue.amazonaws.com/doc/2012-11-05/"
 _MOST_FIELDS, _DEEPEST = 2000, 8

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from jobgate.rules.sqs.errors import SqsError
 from jobgate.service.views import View
-from jobgate.wire.sqs import MAX_BATCH, Batch
+from jobgate.sqs.errors import SqsError
+from jobgate.sqs.requests import MAX_BATCH, Batch
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from hashlib import md5
 
 from jobgate.rules.errors import quoted
-from jobgate.rules.sqs.errors import invalid
-from jobgate.wire.sqs import MessageAttribute
+from jobgate.sqs.errors import invalid
+from jobgate.sqs.requests import MessageAttribute
 
 Attributes = Mapping[str, MessageAttribute]
 

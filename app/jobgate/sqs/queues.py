@@ -8,21 +8,21 @@ from jobgate.rules.catalog import Catalog, Queue
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.job import OUTSTANDING, UNFINISHED
-from jobgate.rules.sqs import queues as rules
-from jobgate.rules.sqs.errors import SqsError, invalid
 from jobgate.service.catalog import queues
 from jobgate.service.jobs import bulk
-from jobgate.service.sqs.call import SqsCall
 from jobgate.service.views import View
+from jobgate.sqs import queue_attributes as rules
+from jobgate.sqs import requests
+from jobgate.sqs.call import SqsCall
+from jobgate.sqs.errors import SqsError, invalid
 from jobgate.store.records import counts
 from jobgate.store.transaction import Tx
-from jobgate.wire import sqs
 from jobgate.wire.fields import Paging
 
 _DELETE_TRIES = 5
 
 
-async def create(call: SqsCall, request: sqs.CreateQueue) -> View:
+async def create(call: SqsCall, request: requests.CreateQueue) -> View:
     """Frameworks call this at every start, so a queue that exists costs no write."""
     name, given = request.queue_name, rules.read_attributes(request.attributes)
     call.caller.check_queue(name)
@@ -42,24 +42,24 @@ async def create(call: SqsCall, request: sqs.CreateQueue) -> View:
     return {"QueueUrl": rules.url(call.origin, name)}
 
 
-async def get_url(call: SqsCall, request: sqs.GetQueueUrl) -> View:
+async def get_url(call: SqsCall, request: requests.GetQueueUrl) -> View:
     name, _ = await call.queue(request.queue_name, fresh=True)
     return {"QueueUrl": rules.url(call.origin, name)}
 
 
-async def list_queues(call: SqsCall, request: sqs.ListQueues) -> View:
+async def list_queues(call: SqsCall, request: requests.ListQueues) -> View:
     known = (await call.gateway.db.refresh()).all(call.caller.tenant, Queue)
     listing = _listing(call, request, "QueueUrls", (n for n in known if n.startswith(request.queue_name_prefix)))
     return listing if listing["QueueUrls"] else {}
 
 
-async def list_dead_letter_sources(call: SqsCall, request: sqs.ListDeadLetterSourceQueues) -> View:
+async def list_dead_letter_sources(call: SqsCall, request: requests.ListDeadLetterSourceQueues) -> View:
     name, _ = await call.queue(request.queue_url, fresh=True)
     sources = queues.dead_letter_sources(call.gateway.db.catalog, call.caller.tenant, name)
     return _listing(call, request, "queueUrls", sources)
 
 
-def _listing(call: SqsCall, request: sqs.Paged, field: str, names: Iterable[str]) -> View:
+def _listing(call: SqsCall, request: requests.Paged, field: str, names: Iterable[str]) -> View:
     paging = Paging(limit=request.max_results or 1000, cursor=request.next_token)
     try:
         shown, cursor = page(filter(call.caller.sees, names), str, paging)
@@ -69,14 +69,14 @@ def _listing(call: SqsCall, request: sqs.Paged, field: str, names: Iterable[str]
     return {field: [rules.url(call.origin, name) for name in shown], **more}
 
 
-async def get_attributes(call: SqsCall, request: sqs.GetQueueAttributes) -> View:
+async def get_attributes(call: SqsCall, request: requests.GetQueueAttributes) -> View:
     name, queue = await call.queue(request.queue_url, fresh=True)
     held = await call.gateway.db.read(lambda tx: counts.of_tenant(tx, call.caller.tenant, [name]).of_queue(name))
     attributes = rules.attributes_of(name, queue, held, call.region, request.attribute_names)
     return {"Attributes": attributes} if attributes else {}
 
 
-async def set_attributes(call: SqsCall, request: sqs.SetQueueAttributes) -> View:
+async def set_attributes(call: SqsCall, request: requests.SetQueueAttributes) -> View:
     given = rules.read_attributes(request.attributes)
 
     def revise(tx: Tx, name: str, old: Queue) -> Queue:
@@ -86,17 +86,17 @@ async def set_attributes(call: SqsCall, request: sqs.SetQueueAttributes) -> View
     return await _change(call, request, revise, dict(request.attributes))
 
 
-async def list_tags(call: SqsCall, request: sqs.OnQueue) -> View:
+async def list_tags(call: SqsCall, request: requests.OnQueue) -> View:
     _, queue = await call.queue(request.queue_url, fresh=True)
     return {"Tags": queue.sqs.tags} if queue.sqs.tags else {}
 
 
-async def tag(call: SqsCall, request: sqs.TagQueue) -> View:
+async def tag(call: SqsCall, request: requests.TagQueue) -> View:
     changes = {"Tags": request.tags}
     return await _change(call, request, lambda tx, name, old: _tagged(old, old.sqs.tags | request.tags), changes)
 
 
-async def untag(call: SqsCall, request: sqs.UntagQueue) -> View:
+async def untag(call: SqsCall, request: requests.UntagQueue) -> View:
     def revise(tx: Tx, name: str, old: Queue) -> Queue:
         return _tagged(old, {key: value for key, value in old.sqs.tags.items() if key not in request.tag_keys})
 
@@ -104,13 +104,13 @@ async def untag(call: SqsCall, request: sqs.UntagQueue) -> View:
 
 
 def _tagged(queue: Queue, tags: Mapping[str, str]) -> Queue:
-    if len(tags) > sqs.MAX_TAGS:
-        raise invalid(f"A queue has at most {sqs.MAX_TAGS} tags, and this would make {len(tags)}.")
+    if len(tags) > requests.MAX_TAGS:
+        raise invalid(f"A queue has at most {requests.MAX_TAGS} tags, and this would make {len(tags)}.")
     return replace(queue, sqs=replace(queue.sqs, tags=dict(tags)))
 
 
 async def _change(
-    call: SqsCall, request: sqs.OnQueue, revise: Callable[[Tx, str, Queue], Queue], changes: View
+    call: SqsCall, request: requests.OnQueue, revise: Callable[[Tx, str, Queue], Queue], changes: View
 ) -> View:
     caller, name = call.caller, rules.name_in(request.queue_url)
     await queues.save(
@@ -119,13 +119,13 @@ async def _change(
     return {}
 
 
-async def purge(call: SqsCall, request: sqs.OnQueue) -> View:
+async def purge(call: SqsCall, request: requests.OnQueue) -> View:
     name, _ = await call.queue(request.queue_url, fresh=True)
     await bulk.purge_queue(call.gateway, call.caller, name, UNFINISHED, "PurgeQueue")
     return {}
 
 
-async def delete(call: SqsCall, request: sqs.OnQueue) -> View:
+async def delete(call: SqsCall, request: requests.OnQueue) -> View:
     name, _ = await call.queue(request.queue_url, fresh=True)
     for tries_left in reversed(range(_DELETE_TRIES)):
         await bulk.purge_queue(call.gateway, call.caller, name, OUTSTANDING, "DeleteQueue")

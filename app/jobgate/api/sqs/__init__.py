@@ -1,1 +1,0 @@
-"""Amazon SQS's two protocols over HTTP. Internal."""

@@ -1,1 +1,0 @@
-"""What each action of Amazon SQS does, in terms of the services that the native API uses."""
