@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from jobgate.rules.access import secret_access_key, secret_digest
-from jobgate.sqs.actions import ACTIONS
+from jobgate.sqs.routes import ACTIONS
 from tests.client.support import JOBGATE, finish
 from tests.project.test_deploy import Nginx
 from tests.support.gateway import SQS_SECRET

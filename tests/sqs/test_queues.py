@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from jobgate.sqs.actions import ACTIONS
+from jobgate.sqs.routes import ACTIONS
 from tests.support.processes import eventually
 from tests.support.sqs import SqsQueue, job_id_of, refused
 

@@ -1,23 +1,57 @@
-"""From a signed request to its caller."""
+"""Finds out who sent an SQS request, by checking its AWS Signature Version 4."""
 
-from typing import Annotated
+import hmac
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from hashlib import sha256
+from typing import Annotated, NamedTuple
+from urllib.parse import quote, urlsplit
 
 from fastapi import Depends, Request
 
 from jobgate.api.access import holder_of
 from jobgate.api.dependencies import Call, open_gateway, resources_of
 from jobgate.api.uploads import declared_length
-from jobgate.rules.access import secret_access_key
-from jobgate.sqs import signatures
+from jobgate.rules.access import key_digest_in, secret_access_key
+from jobgate.rules.times import MINUTE, from_datetime, rfc3339
 from jobgate.sqs.errors import SqsError, invalid
 from jobgate.sqs.requests import MAX_MESSAGE_BYTES
 
 # In JSON an escape takes six bytes for one.
 _MAX_BODY_BYTES = 7 * MAX_MESSAGE_BYTES
+_ALGORITHM = "AWS4-HMAC-SHA256"
+_MOST_SKEW = 15 * MINUTE
+_AUTHORIZATION = re.compile(
+    rf"{_ALGORITHM} +Credential=([^/,]+)/(\d{{8}})/([\w-]{{1,64}})/sqs/aws4_request, *"
+    r"SignedHeaders=([^, ]+), *Signature=([0-9a-f]{64})",
+    re.ASCII,
+)
+
+
+class Authorization(NamedTuple):
+    access_key_id: str
+    date: str
+    region: str
+    signed_headers: str
+    signature: str
+
+    @property
+    def key_digest(self) -> str:
+        return key_digest_in(self.access_key_id)
+
+
+class SignedRequest(NamedTuple):
+    """A POST, with every part as it arrived but its path, which may have been any of `paths` when it was signed."""
+
+    paths: Sequence[bytes]
+    query: bytes
+    headers: Sequence[tuple[bytes, bytes]]
+    body: bytes
 
 
 def region_of(request: Request) -> str:
-    authorization = signatures.read_authorization(request.headers.get("authorization", ""))
+    authorization = _read_authorization(request.headers.get("authorization", ""))
     return authorization.region if authorization else "us-east-1"
 
 
@@ -29,19 +63,19 @@ async def _signed(request: Request) -> Call:
         return Call(gateway, caller, request, await _body(request, caller.tenant))
     if "authorization" not in request.headers:
         raise SqsError("MissingAuthenticationToken", "Sign the request. `jobgate keys create --sqs` makes credentials.")
-    if (authorization := signatures.read_authorization(request.headers["authorization"])) is None:
+    if (authorization := _read_authorization(request.headers["authorization"])) is None:
         raise SqsError("IncompleteSignature", "The Authorization header must be AWS Signature Version 4, for sqs.")
     if gateway.settings.sqs_secret is None:
         raise SqsError("InvalidClientTokenId", "This gateway takes no SQS credentials. Set JOBGATE_SQS_SECRET on it.")
-    stamp = signatures.signing_time(authorization, request.headers, gateway.db.now())
+    stamp = _signing_time(authorization, request.headers, gateway.db.now())
     tenant, key = await authenticator.find_key(authorization.key_digest) or ("", None)
     if key is None or not key.sqs:
         raise SqsError("InvalidClientTokenId", "The access key id is not known, or its key has been revoked.")
     body = await _body(request, tenant)
-    paths = signatures.paths_as_sent(request.scope["raw_path"], gateway.settings.public_url)
-    signed = signatures.SignedRequest(paths, request.scope["query_string"], request.headers.raw, body)
+    paths = _paths_as_sent(request.scope["raw_path"], gateway.settings.public_url)
+    signed = SignedRequest(paths, request.scope["query_string"], request.headers.raw, body)
     secret = secret_access_key(gateway.settings.sqs_secret.get_secret_value(), authorization.access_key_id)
-    signatures.check_signature(authorization, stamp, signed, secret)
+    _check_signature(authorization, stamp, signed, secret)
     return Call(gateway, holder_of(tenant, key), request, body)
 
 
@@ -54,3 +88,67 @@ async def _body(request: Request, tenant: str) -> bytes:
 
 
 Signed = Annotated[Call, Depends(_signed)]
+
+
+def _read_authorization(header: str) -> Authorization | None:
+    match = _AUTHORIZATION.fullmatch(header.strip())
+    return Authorization(*match.groups()) if match else None
+
+
+def _signing_time(authorization: Authorization, headers: Mapping[str, str], now: int) -> str:
+    """Checks all that can be checked before the body has arrived."""
+    needed = {"host", "x-amz-date", *({"x-amz-target"} & set(headers))}
+    if unsigned := needed.difference(authorization.signed_headers.split(";")):
+        raise SqsError("IncompleteSignature", f"The header {min(unsigned)} must be among the SignedHeaders.")
+    stamp = headers.get("x-amz-date", "")
+    try:
+        signed_at = from_datetime(datetime.fromisoformat(stamp))
+    except (ValueError, TypeError):
+        raise SqsError("IncompleteSignature", "X-Amz-Date must be a time such as 20300131T090000Z.") from None
+    if abs(signed_at - now) > _MOST_SKEW or not stamp.startswith(authorization.date):
+        why = f"It is now {rfc3339(now)}, and a signature holds for 15 minutes. Check the caller's clock."
+        raise SqsError("SignatureDoesNotMatch", f"Signature expired. {why}")
+    return stamp
+
+
+def _paths_as_sent(path: bytes, public_url: str | None) -> list[bytes]:
+    """A proxy may have taken off the public URL's prefix. An SDK sends the bare prefix if its endpoint ends with it."""
+    if not (prefix := urlsplit(public_url or "").path.encode()):
+        return [path]
+    return [prefix + path, path, *([prefix] if path == b"/" else [])]
+
+
+def _check_signature(authorization: Authorization, stamp: str, request: SignedRequest, secret: str) -> None:
+    expected = (_signature(authorization, stamp, request, path, secret) for path in request.paths)
+    if not any(hmac.compare_digest(each, authorization.signature) for each in expected):
+        raise SqsError(
+            "SignatureDoesNotMatch",
+            "The signature does not match. Check the secret access key, that no proxy changes the Host, "
+            "and that JOBGATE_PUBLIC_URL has any path prefix that a proxy takes off.",
+        )
+
+
+def _signature(authorization: Authorization, stamp: str, request: SignedRequest, path: bytes, secret: str) -> str:
+    scope = [authorization.date, authorization.region, "sqs", "aws4_request"]
+    canonical = _canonical(request, path, authorization.signed_headers.encode("latin-1"))
+    key = f"AWS4{secret}".encode()
+    for part in (*scope, "\n".join([_ALGORITHM, stamp, "/".join(scope), sha256(canonical).hexdigest()])):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return key.hex()
+
+
+def _canonical(request: SignedRequest, path: bytes, signed_headers: bytes) -> bytes:
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in request.headers:
+        values.setdefault(name, []).append(b" ".join(value.split()))
+    parameters = sorted(pair.partition(b"=")[::2] for pair in request.query.split(b"&") if pair)
+    lines = [
+        b"POST",
+        quote(path).encode(),
+        b"&".join(map(b"=".join, parameters)),
+        *(name + b":" + b",".join(values.get(name, ())) for name in dict.fromkeys(signed_headers.split(b";"))),
+        b"",
+        signed_headers,
+        sha256(request.body).hexdigest().encode(),
+    ]
+    return b"\n".join(lines)

@@ -1,8 +1,10 @@
-"""A message as a job, and a job as a message."""
+"""Turns an SQS message into a job and a job into a message, with the checks and digests that SQS specifies."""
 
+import base64
 import contextlib
 import re
-from hashlib import sha256
+from collections.abc import Mapping, Sequence
+from hashlib import md5, sha256
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -11,12 +13,10 @@ from pydantic import BaseModel, ValidationError
 
 from jobgate.rules import documents
 from jobgate.rules.catalog import Queue
-from jobgate.rules.errors import Problem
+from jobgate.rules.errors import Problem, quoted
 from jobgate.rules.jobs.job import Job, digest
 from jobgate.rules.times import MINUTE, SECOND, to_datetime
-from jobgate.sqs import message_attributes
 from jobgate.sqs.errors import SqsError, invalid, missing
-from jobgate.sqs.message_attributes import NOT_XML, md5_of
 from jobgate.sqs.queue_attributes import ACCOUNT, arn, is_fifo
 from jobgate.sqs.requests import MAX_MESSAGE_BYTES, MessageAttribute, MessageAttributes, NewMessage, ReceiveMessage
 from jobgate.wire.fields import KIB
@@ -28,6 +28,13 @@ MAX_ATTRIBUTE_BYTES = 64 * KIB
 # The attribute that gives a field of the job, with the field's default and the attribute's data type.
 _JOB_FIELDS = {"jobgate.type": ("type", "sqs.message", "String"), "jobgate.version": ("version", 1, "Number")}
 _HANDLE = re.compile(r"([0-9a-f]{32}):([0-9a-f]{32}):(\d{1,18}):(.+)", re.ASCII)
+NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_NAME = re.compile(r"(?!aws\.|amazon\.)[\w-]+(\.[\w-]+)*", re.ASCII | re.IGNORECASE)
+_DATA_TYPE = re.compile(r"(String|Number|Binary)(\..+)?")
+_NUMBER = re.compile(r"[+-]?(\d{1,200}(\.\d{0,200})?|\.\d{1,200})([eE][+-]?\d{1,3})?", re.ASCII)
+_EVERYTHING = {"All", "*", ".*", "ALL"}
+
+_Attributes = Mapping[str, MessageAttribute]
 
 
 class _Envelope(BaseModel):
@@ -64,14 +71,14 @@ def checked_size(message: NewMessage) -> int:
         raise SqsError("InvalidMessageContents", "The body holds a character that XML does not allow. Encode it.")
     attributes = message.message_attributes, _system_attributes(message)
     for each in attributes:
-        message_attributes.check(each)
-    own, system = map(message_attributes.size, attributes)
+        _check_attributes(each)
+    own, system = map(_size_of_attributes, attributes)
     if own + system > MAX_ATTRIBUTE_BYTES:
         raise invalid(f"The attributes are {own + system} bytes, and the limit is {MAX_ATTRIBUTE_BYTES}.")
     return len(message.message_body.encode()) + own
 
 
-def _system_attributes(message: NewMessage) -> message_attributes.Attributes:
+def _system_attributes(message: NewMessage) -> _Attributes:
     return {str(name): attribute for name, attribute in message.message_system_attributes.items()}
 
 
@@ -142,11 +149,11 @@ def _body(payload: str) -> str:
 
 def receipt(message: NewMessage, name: str, job_id: str) -> dict[str, Any]:
     """The answer to a send."""
-    reply = {"MessageId": _message_id(job_id), "MD5OfMessageBody": md5_of(message.message_body.encode())}
+    reply = {"MessageId": _message_id(job_id), "MD5OfMessageBody": _md5_of(message.message_body.encode())}
     if message.message_attributes:
-        reply["MD5OfMessageAttributes"] = message_attributes.digest(message.message_attributes)
+        reply["MD5OfMessageAttributes"] = _md5_of_attributes(message.message_attributes)
     if message.message_system_attributes:
-        reply["MD5OfMessageSystemAttributes"] = message_attributes.digest(_system_attributes(message))
+        reply["MD5OfMessageSystemAttributes"] = _md5_of_attributes(_system_attributes(message))
     if is_fifo(name):
         reply["SequenceNumber"] = _sequence_number(job_id)
     return reply
@@ -167,7 +174,7 @@ def as_message(job: Job, request: ReceiveMessage, region: str) -> dict[str, Any]
     message: dict[str, Any] = {
         "MessageId": _message_id(job.id),
         "ReceiptHandle": f"{job.id}:{job.lease_token}:{job.leased_at}:{job.queue}",
-        "MD5OfBody": md5_of(body.encode()),
+        "MD5OfBody": _md5_of(body.encode()),
         "Body": body,
     }
     if asked := {name.lower() for name in (*request.attribute_names, *request.message_system_attribute_names)}:
@@ -176,8 +183,8 @@ def as_message(job: Job, request: ReceiveMessage, region: str) -> dict[str, Any]
             name: str(value) for name, value in known if value and not asked.isdisjoint({"all", name.lower()})
         }:
             message["Attributes"] = shown
-    if attributes := message_attributes.selected(_attributes(job, envelope), request.message_attribute_names):
-        message["MD5OfMessageAttributes"] = message_attributes.digest(attributes)
+    if attributes := _selected_attributes(_attributes(job, envelope), request.message_attribute_names):
+        message["MD5OfMessageAttributes"] = _md5_of_attributes(attributes)
         message["MessageAttributes"] = {
             name: attribute.model_dump(by_alias=True, exclude_none=True) for name, attribute in attributes.items()
         }
@@ -192,12 +199,12 @@ def _envelope(job: Job) -> _Envelope:
     if job.metadata:
         with contextlib.suppress(ValidationError, SqsError):
             envelope = _Metadata.model_validate_json(job.metadata).sqs
-            message_attributes.check(envelope.attributes)
+            _check_attributes(envelope.attributes)
             return envelope
     return _NO_ENVELOPE
 
 
-def _attributes(job: Job, envelope: _Envelope) -> message_attributes.Attributes:
+def _attributes(job: Job, envelope: _Envelope) -> _Attributes:
     """The type and version are the job's own, since an alias or a migration may have changed them."""
     return envelope.attributes | {
         name: MessageAttribute.model_validate({"DataType": data_type, "StringValue": str(getattr(job, field))})
@@ -218,3 +225,65 @@ def _delivery_attributes(job: Job, envelope: _Envelope, region: str) -> dict[str
         "SequenceNumber": is_fifo(job.queue) and _sequence_number(job.id),
         "DeadLetterQueueSourceArn": job.dead_letter_source and arn(region, job.dead_letter_source),
     }
+
+
+def _md5_of(data: bytes) -> str:
+    return md5(data, usedforsecurity=False).hexdigest()
+
+
+def _check_attributes(attributes: _Attributes) -> None:
+    for name, attribute in attributes.items():
+        if why := _fault(name, attribute):
+            raise invalid(f"The message attribute {quoted(name)} {why}.")
+
+
+def _fault(name: str, attribute: MessageAttribute) -> str | None:
+    if len(name) > 256 or not _NAME.fullmatch(name):
+        return "needs a name of up to 256 letters, digits, '_', '-' and inner dots, not starting 'AWS.' or 'Amazon.'"
+    if not _DATA_TYPE.fullmatch(attribute.data_type):
+        return "needs a DataType that is String, Number or Binary, or one of those with a dot and a label"
+    wanted, other = ("Binary", attribute.string_value) if _is_binary(attribute) else ("String", attribute.binary_value)
+    try:
+        if other or not _value(attribute):
+            return f"needs a {wanted}Value that is not empty, and no other value"
+    except ValueError:
+        return "has a BinaryValue that is not base64"
+    if NOT_XML.search(attribute.data_type + (attribute.string_value or "")):
+        return "holds a character that XML does not allow"
+    if attribute.data_type.startswith("Number") and not _NUMBER.fullmatch(attribute.string_value or ""):
+        return "is a Number, and its value is not one"
+    return None
+
+
+def _is_binary(attribute: MessageAttribute) -> bool:
+    return attribute.data_type.startswith("Binary")
+
+
+def _value(attribute: MessageAttribute) -> bytes:
+    if _is_binary(attribute):
+        return base64.b64decode(attribute.binary_value or "", validate=True)
+    return (attribute.string_value or "").encode()
+
+
+def _size_of_attributes(attributes: _Attributes) -> int:
+    return sum(len(name) + len(each.data_type.encode()) + len(_value(each)) for name, each in attributes.items())
+
+
+def _md5_of_attributes(attributes: _Attributes) -> str:
+    def sized(data: bytes) -> bytes:
+        return len(data).to_bytes(4) + data
+
+    return _md5_of(
+        b"".join(
+            sized(name.encode()) + sized(each.data_type.encode()) + bytes([1 + _is_binary(each)]) + sized(_value(each))
+            for name, each in sorted(attributes.items())
+        )
+    )
+
+
+def _selected_attributes(attributes: _Attributes, filters: Sequence[str]) -> _Attributes:
+    """A filter is a name, a prefix followed by `.*`, or a word for all."""
+    if not _EVERYTHING.isdisjoint(filters):
+        return attributes
+    prefixes = tuple(each.removesuffix(".*") for each in filters if each.endswith(".*"))
+    return {name: each for name, each in attributes.items() if name in filters or name.startswith(prefixes)}

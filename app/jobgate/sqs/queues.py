@@ -11,10 +11,10 @@ from jobgate.rules.jobs.job import OUTSTANDING, UNFINISHED
 from jobgate.service.catalog import queues
 from jobgate.service.jobs import bulk
 from jobgate.service.views import View
-from jobgate.sqs import queue_attributes as rules
 from jobgate.sqs import requests
 from jobgate.sqs.call import SqsCall
 from jobgate.sqs.errors import SqsError, invalid
+from jobgate.sqs.queue_attributes import attributes_of, name_in, new_queue, read_attributes, url, with_attributes
 from jobgate.store.records import counts
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
@@ -24,27 +24,27 @@ _DELETE_TRIES = 5
 
 async def create(call: SqsCall, request: requests.CreateQueue) -> View:
     """Frameworks call this at every start, so a queue that exists costs no write."""
-    name, given = request.queue_name, rules.read_attributes(request.attributes)
+    name, given = request.queue_name, read_attributes(request.attributes)
     call.caller.check_queue(name)
 
     def wanted(catalog: Catalog) -> Queue:
         known = catalog.all(call.caller.tenant, Queue)
         if name not in known:
-            new = rules.with_attributes(name, rules.new_queue(name, given, call.gateway.db.now()), given, known)
+            new = with_attributes(name, new_queue(name, given, call.gateway.db.now()), given, known)
             return _tagged(new, request.tags)
-        if rules.with_attributes(name, known[name], given, known) != known[name]:
+        if with_attributes(name, known[name], given, known) != known[name]:
             raise SqsError("QueueNameExists", f"The queue {name} already exists, with other attributes.")
         return known[name]
 
     catalog = await call.gateway.db.refresh()
     if wanted(catalog) is not catalog.all(call.caller.tenant, Queue).get(name):
         await queues.save(call.gateway, call.caller, name, lambda tx: wanted(tx.catalog), dict(request.attributes))
-    return {"QueueUrl": rules.url(call.origin, name)}
+    return {"QueueUrl": url(call.origin, name)}
 
 
 async def get_url(call: SqsCall, request: requests.GetQueueUrl) -> View:
     name, _ = await call.queue(request.queue_name, fresh=True)
-    return {"QueueUrl": rules.url(call.origin, name)}
+    return {"QueueUrl": url(call.origin, name)}
 
 
 async def list_queues(call: SqsCall, request: requests.ListQueues) -> View:
@@ -66,21 +66,21 @@ def _listing(call: SqsCall, request: requests.Paged, field: str, names: Iterable
     except Problem:
         raise invalid("NextToken is not one that this action gave out.") from None
     more = {"NextToken": cursor} if cursor and request.max_results else {}
-    return {field: [rules.url(call.origin, name) for name in shown], **more}
+    return {field: [url(call.origin, name) for name in shown], **more}
 
 
 async def get_attributes(call: SqsCall, request: requests.GetQueueAttributes) -> View:
     name, queue = await call.queue(request.queue_url, fresh=True)
     held = await call.gateway.db.read(lambda tx: counts.of_tenant(tx, call.caller.tenant, [name]).of_queue(name))
-    attributes = rules.attributes_of(name, queue, held, call.region, request.attribute_names)
+    attributes = attributes_of(name, queue, held, call.region, request.attribute_names)
     return {"Attributes": attributes} if attributes else {}
 
 
 async def set_attributes(call: SqsCall, request: requests.SetQueueAttributes) -> View:
-    given = rules.read_attributes(request.attributes)
+    given = read_attributes(request.attributes)
 
     def revise(tx: Tx, name: str, old: Queue) -> Queue:
-        new = rules.with_attributes(name, old, given, tx.catalog.all(call.caller.tenant, Queue))
+        new = with_attributes(name, old, given, tx.catalog.all(call.caller.tenant, Queue))
         return old if new == old else replace(new, sqs=replace(new.sqs, modified_at=tx.now()))
 
     return await _change(call, request, revise, dict(request.attributes))
@@ -112,7 +112,7 @@ def _tagged(queue: Queue, tags: Mapping[str, str]) -> Queue:
 async def _change(
     call: SqsCall, request: requests.OnQueue, revise: Callable[[Tx, str, Queue], Queue], changes: View
 ) -> View:
-    caller, name = call.caller, rules.name_in(request.queue_url)
+    caller, name = call.caller, name_in(request.queue_url)
     await queues.save(
         call.gateway, caller, name, lambda tx: revise(tx, name, queues.existing(tx.catalog, caller, name)), changes
     )

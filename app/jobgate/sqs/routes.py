@@ -1,8 +1,7 @@
-"""The routes of SQS's protocol. Every action goes to the same paths, and every error has SQS's shape."""
+"""The route that SQS's clients call, and the table of its actions. Every error leaves it in SQS's shape."""
 
-from collections.abc import Callable, Coroutine
-from types import ModuleType
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NamedTuple
 
 import structlog
 from fastapi import APIRouter, Request, Response
@@ -11,18 +10,53 @@ from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 
 from jobgate.rules.errors import Problem, quoted
-from jobgate.sqs import json_protocol, query_protocol
+from jobgate.service.views import View
+from jobgate.sqs import move_tasks, queues, receiving, requests, sending
 from jobgate.sqs.access import Signed, region_of
-from jobgate.sqs.actions import ACTIONS
 from jobgate.sqs.call import SqsCall
 from jobgate.sqs.errors import SqsError, of_problem, validated
+from jobgate.sqs.protocols import protocol_of
+from jobgate.wire.access import Scope
 
 log = structlog.get_logger()
+_ANY: tuple[Scope, ...] = ("produce", "consume", "observe", "operate")
 
 
-def _protocol(request: Request) -> ModuleType:
-    is_json = "x-amz-target" in request.headers or "json" in request.headers.get("content-type", "")
-    return json_protocol if is_json else query_protocol
+class Action(NamedTuple):
+    request: type[requests.SqsRequest]
+    run: Callable[[SqsCall, Any], Awaitable[View]]
+    scopes: tuple[Scope, ...]  # a key needs one of them
+
+
+async def _refuse_policy(call: SqsCall, request: requests.SqsRequest) -> View:
+    raise SqsError("UnsupportedOperation", "Jobgate has no policies. Make a key with the scopes and queues it needs.")
+
+
+ACTIONS = {
+    "SendMessage": Action(requests.SendMessage, sending.send, ("produce",)),
+    "SendMessageBatch": Action(requests.Batch, sending.send_batch, ("produce",)),
+    "ReceiveMessage": Action(requests.ReceiveMessage, receiving.receive, ("consume",)),
+    "DeleteMessage": Action(requests.DeleteMessage, receiving.delete, ("consume",)),
+    "DeleteMessageBatch": Action(requests.Batch, receiving.delete_batch, ("consume",)),
+    "ChangeMessageVisibility": Action(requests.ChangeMessageVisibility, receiving.change_visibility, ("consume",)),
+    "ChangeMessageVisibilityBatch": Action(requests.Batch, receiving.change_visibility_batch, ("consume",)),
+    "CreateQueue": Action(requests.CreateQueue, queues.create, ("produce", "consume")),
+    "GetQueueUrl": Action(requests.GetQueueUrl, queues.get_url, _ANY),
+    "ListQueues": Action(requests.ListQueues, queues.list_queues, _ANY),
+    "ListDeadLetterSourceQueues": Action(requests.ListDeadLetterSourceQueues, queues.list_dead_letter_sources, _ANY),
+    "GetQueueAttributes": Action(requests.GetQueueAttributes, queues.get_attributes, _ANY),
+    "ListQueueTags": Action(requests.OnQueue, queues.list_tags, _ANY),
+    "SetQueueAttributes": Action(requests.SetQueueAttributes, queues.set_attributes, ("admin",)),
+    "TagQueue": Action(requests.TagQueue, queues.tag, ("admin",)),
+    "UntagQueue": Action(requests.UntagQueue, queues.untag, ("admin",)),
+    "PurgeQueue": Action(requests.OnQueue, queues.purge, ("admin",)),
+    "DeleteQueue": Action(requests.OnQueue, queues.delete, ("admin",)),
+    "StartMessageMoveTask": Action(requests.StartMessageMoveTask, move_tasks.start, ("operate",)),
+    "CancelMessageMoveTask": Action(requests.CancelMessageMoveTask, move_tasks.cancel, ("operate",)),
+    "ListMessageMoveTasks": Action(requests.ListMessageMoveTasks, move_tasks.list_tasks, ("observe", "operate")),
+    "AddPermission": Action(requests.SqsRequest, _refuse_policy, _ANY),
+    "RemovePermission": Action(requests.SqsRequest, _refuse_policy, _ANY),
+}
 
 
 class _SqsRoute(APIRoute):
@@ -38,7 +72,7 @@ class _SqsRoute(APIRoute):
             except ClientDisconnect:
                 raise
             except Exception as error:
-                response = _protocol(request).refusal(_as_sqs_error(request, error), request.state.request_id)
+                response = protocol_of(request).refusal(_as_sqs_error(request, error), request.state.request_id)
             response.headers["x-amzn-requestid"] = request.state.request_id
             return response
 
@@ -68,7 +102,7 @@ router = APIRouter(route_class=_SqsRoute, include_in_schema=False)
 async def act(call: Signed) -> Response:
     gateway, caller, request = call.gateway, call.caller, call.request
     caller.check_still_valid(gateway.db.catalog)  # a body may take minutes to arrive
-    protocol = _protocol(request)
+    protocol = protocol_of(request)
     name, fields = protocol.read(request, call.body)
     if (action := ACTIONS.get(name)) is None:
         raise SqsError("InvalidAction", f"{quoted(name)} is not an action of SQS. The native API is under /v1.")
@@ -79,5 +113,4 @@ async def act(call: Signed) -> Response:
     origin = gateway.settings.public_url or f"{request.scope['scheme']}://{request.headers.get('host', '')}"
     sqs_call = SqsCall(gateway, caller, origin, region_of(request), len(call.body), call.peer)
     result = await action.run(sqs_call, validated(action.request, fields))
-    response: Response = protocol.reply(name, result, request.state.request_id)
-    return response
+    return protocol.reply(name, result, request.state.request_id)

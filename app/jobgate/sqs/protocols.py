@@ -1,16 +1,24 @@
-"""The Query protocol, which SDKs spoke until late 2023: a form with numbered fields comes in, and XML goes out."""
+"""Reads requests and writes replies in SQS's two protocols.
 
-from typing import Any
+Current SDKs speak AWS JSON 1.0. Until late 2023 they spoke the Query protocol, in which a form with numbered fields
+comes in and XML goes out.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+import msgspec
 from fastapi import Request, Response
 
+from jobgate.api.responses import Json
 from jobgate.rules.errors import quoted
 from jobgate.service.views import View
 from jobgate.sqs.errors import SqsError, invalid
-from jobgate.sqs.message_attributes import NOT_XML
+from jobgate.sqs.messages import NOT_XML
 
+_JSON_TYPE = "application/x-amz-json-1.0"
 _NAMESPACE = "http://queue.amazonaws.com/doc/2012-11-05/"
 _MOST_FIELDS, _DEEPEST = 2000, 8
 # Lists and maps repeat a singular name, where the JSON protocol has a plural. A map's items name their key's field.
@@ -29,7 +37,19 @@ _NO_RESULT = {
 }
 
 
-def read(request: Request, body: bytes) -> tuple[str, dict[str, Any]]:
+class Protocol(NamedTuple):
+    read: Callable[[Request, bytes], tuple[str, dict[str, Any]]]  # gives the action's name and its fields
+    reply: Callable[[str, View, str], Response]
+    refusal: Callable[[SqsError, str], Response]
+
+
+def protocol_of(request: Request) -> Protocol:
+    if "x-amz-target" in request.headers or "json" in request.headers.get("content-type", ""):
+        return Protocol(_read_json, _json_reply, _json_refusal)
+    return Protocol(_read_form, _xml_reply, _xml_refusal)
+
+
+def _read_form(request: Request, body: bytes) -> tuple[str, dict[str, Any]]:
     """Gives the fields as the JSON protocol has them."""
     try:
         form = b"&".join([request.scope["query_string"], body]).decode()
@@ -75,12 +95,12 @@ def _pair(name: str, item: Any) -> tuple[str, Any]:
     return key, item.get("Value", "")
 
 
-def reply(action: str, result: View, request_id: str) -> Response:
+def _xml_reply(action: str, result: View, request_id: str) -> Response:
     parts = {} if action in _NO_RESULT else {f"{action}Result": result}
     return _document(f"{action}Response", parts | {"ResponseMetadata": {"RequestId": request_id}}, 200)
 
 
-def refusal(error: SqsError, request_id: str) -> Response:
+def _xml_refusal(error: SqsError, request_id: str) -> Response:
     fields = {"Type": error.at_fault, "Code": error.code, "Message": error.message, "Detail": ""}
     return _document("ErrorResponse", {"Error": fields, "RequestId": request_id}, error.status)
 
@@ -107,3 +127,21 @@ def _add(parent: Element, name: str, value: Any) -> None:
             _add(element, field, item)
     else:
         SubElement(parent, name).text = str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _read_json(request: Request, body: bytes) -> tuple[str, dict[str, Any]]:
+    try:
+        fields = msgspec.json.decode(body or b"{}", type=dict[str, Any])
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise invalid("The body must be a JSON object in UTF-8.") from None
+    action = request.headers.get("x-amz-target", "").removeprefix("AmazonSQS.")
+    return action, {name: value for name, value in fields.items() if value is not None}
+
+
+def _json_reply(action: str, result: View, request_id: str) -> Response:
+    return Json(result, media_type=_JSON_TYPE)
+
+
+def _json_refusal(error: SqsError, request_id: str) -> Response:
+    document = {"__type": f"com.amazonaws.sqs#{error.shape}", "message": error.message}
+    return Json(document, error.status, {"x-amzn-query-error": f"{error.code};{error.at_fault}"}, _JSON_TYPE)
