@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jobgate.api.dependencies import Operation, resources_of
-from jobgate.api.errors import problem_response
+from jobgate.api.replies import problem_response
 from jobgate.rules.errors import Problem
 
 log = structlog.get_logger()

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from jobgate.api.dependencies import JsonBody, Operation, QueryString
-from jobgate.api.errors import refusals
+from jobgate.api.replies import refusals
 from jobgate.rules.errors import Code
 from jobgate.wire.fields import KEY_PATTERN, ProblemDocument
 

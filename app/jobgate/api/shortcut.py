@@ -10,7 +10,7 @@ from fastapi import Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from jobgate.api.dependencies import Operation
-from jobgate.api.errors import on_problem
+from jobgate.api.replies import on_problem
 from jobgate.rules.errors import Problem
 
 

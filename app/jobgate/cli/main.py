@@ -14,7 +14,7 @@ _COMMANDS = {
     "work": "working.work",
     "enqueue": "producing.enqueue",
     "topology": "operating.topology",
-    "events": "operating.events",
+    "events": "operating.monitoring",
     "apply": "operating.apply",
     "relay": "producing.relay",
     "queues": "operating.queues",
@@ -24,7 +24,7 @@ _COMMANDS = {
     "types": "operating.job_types",
     "schedules": "operating.schedules",
     "tenants": "operating.tenants",
-    "keys": "operating.keys",
+    "keys": "operating.access",
     "db": "server",
 }
 

@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from starlette.types import StatefulLifespan
 
 from jobgate import __version__
-from jobgate.api import errors, openapi, pages
+from jobgate.api import openapi, pages, replies
 from jobgate.api.access import Authenticator
 from jobgate.api.dependencies import Resources
 from jobgate.api.middleware import Cors, Reporting
@@ -40,7 +40,7 @@ def build_app(settings: Settings, lifespan: StatefulLifespan[FastAPI] | None = N
         description=_DESCRIPTION,
         servers=[{"url": "."}],  # relative, so that it holds under a proxy's path prefix
         lifespan=lifespan,
-        exception_handlers=errors.HANDLERS,
+        exception_handlers=replies.HANDLERS,
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,

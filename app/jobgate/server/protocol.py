@@ -10,8 +10,8 @@ from typing import Any, Literal
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from jobgate.api.errors import problem_response
 from jobgate.api.middleware import request_ids
+from jobgate.api.replies import problem_response
 from jobgate.rules.errors import Problem
 from jobgate.wire.fields import KIB
 

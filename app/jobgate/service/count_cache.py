@@ -8,7 +8,7 @@ from jobgate.redis.connection import RedisConnection
 from jobgate.redis.shared_cache import SharedCache
 from jobgate.rules.counts import TenantCounts
 from jobgate.rules.times import SECOND
-from jobgate.rules.topology.queues import LongRunning
+from jobgate.rules.topology.overview import LongRunning
 from jobgate.store.db.database import Database
 from jobgate.store.jobs import oldest, search
 from jobgate.store.records import counts

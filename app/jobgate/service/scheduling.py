@@ -11,7 +11,7 @@ from jobgate.rules.documents import with_metadata
 from jobgate.rules.errors import invalid_field, no_such
 from jobgate.rules.jobs import admission
 from jobgate.rules.times import rfc3339, rfc3339_or_none
-from jobgate.rules.topology.queues import Target
+from jobgate.rules.topology.overview import Target
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing

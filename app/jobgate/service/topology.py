@@ -16,8 +16,8 @@ from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import rfc3339, rfc3339_or_none
 from jobgate.rules.topology import diagnostics
 from jobgate.rules.topology.inventory import types_known_to
+from jobgate.rules.topology.overview import LongRunning, QueueTopology, queue_topologies, systemd_unit
 from jobgate.rules.topology.presence import Worker
-from jobgate.rules.topology.queues import LongRunning, QueueTopology, queue_topologies, systemd_unit
 from jobgate.service import scheduling, views
 from jobgate.service.count_cache import RecentCounts
 from jobgate.service.gateway import Gateway

@@ -16,7 +16,7 @@ from jobgate.rules.counts import count_in
 from jobgate.rules.errors import Unavailable
 from jobgate.rules.jobs.job import OUTSTANDING, STATES, QueueId
 from jobgate.rules.topology import diagnostics
-from jobgate.rules.topology.queues import QuotaInUse, quotas_in_use
+from jobgate.rules.topology.overview import QuotaInUse, quotas_in_use
 from jobgate.service import topology, views
 from jobgate.service.gateway import Gateway
 from jobgate.store.workflows import rows as workflow_rows

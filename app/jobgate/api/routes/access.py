@@ -10,7 +10,7 @@ from jobgate.api.dependencies import (
     query_string,
 )
 from jobgate.api.responses import Json
-from jobgate.service.catalog import keys
+from jobgate.service.catalog import access
 from jobgate.wire.access import CreatedKey, Identity, Keys, NewKey
 from jobgate.wire.fields import Paging
 
@@ -36,16 +36,16 @@ async def whoami(call: AnyKey) -> Response:
 @router.post("/v1/keys", status_code=201, response_model=CreatedKey)
 async def create_key(call: IsAdmin, body: Annotated[NewKey, json_body(NewKey)]) -> Response:
     """Make a key. Its secret is shown only this once."""
-    return Json(await keys.create(call.gateway, call.caller, body), 201)
+    return Json(await access.create(call.gateway, call.caller, body), 201)
 
 
 @router.get("/v1/keys", response_model=Keys)
 async def list_keys(call: IsAdmin, query: Annotated[Paging, query_string(Paging)]) -> Response:
     """List the tenant's keys."""
-    return Json(await keys.list_keys(call.gateway, call.caller, query))
+    return Json(await access.list_keys(call.gateway, call.caller, query))
 
 
 @router.delete("/v1/keys/{key_id}", status_code=204)
 async def revoke_key(call: IsAdmin, key_id: str) -> None:
     """Revoke a key, on every gateway within 2 seconds."""
-    await keys.revoke(call.gateway, call.caller, key_id)
+    await access.revoke(call.gateway, call.caller, key_id)

@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 
 from jobgate.api.dependencies import IsAdmin, Operation, json_body
-from jobgate.api.errors import refusals
+from jobgate.api.replies import refusals
 from jobgate.api.responses import Json
 from jobgate.api.routes.schedules import JOB_REFUSED
 from jobgate.service.catalog import config

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Depends, Response
 from fastapi.responses import PlainTextResponse
 
 from jobgate.api.dependencies import Access, Call, Operation, open_gateway, resources_of
-from jobgate.api.errors import refusals
+from jobgate.api.replies import refusals
 from jobgate.api.responses import Json
 from jobgate.service.gateway import Gateway
 from jobgate.telemetry.exposition import exposition

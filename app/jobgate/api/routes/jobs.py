@@ -14,8 +14,8 @@ from jobgate.api.dependencies import (
     json_body,
     query_string,
 )
-from jobgate.api.errors import refusals
 from jobgate.api.parsing.messages import invalid_part
+from jobgate.api.replies import refusals
 from jobgate.api.responses import Json
 from jobgate.rules.errors import Code, Problem, invalid_field
 from jobgate.service.jobs import operating, producing

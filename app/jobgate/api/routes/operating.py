@@ -12,7 +12,7 @@ from jobgate.api.dependencies import (
     json_body,
     query_string,
 )
-from jobgate.api.errors import refusals
+from jobgate.api.replies import refusals
 from jobgate.api.responses import Json
 from jobgate.service import events
 from jobgate.service.jobs import bulk, migration, operating

@@ -11,8 +11,8 @@ from jobgate.api.dependencies import (
     json_body,
     query_string,
 )
-from jobgate.api.errors import refusals
 from jobgate.api.parsing.body import RefusedItem
+from jobgate.api.replies import refusals
 from jobgate.api.responses import Json
 from jobgate.api.routes.jobs import REFUSALS
 from jobgate.rules.errors import Problem, invalid_field

@@ -14,7 +14,7 @@ from jobgate.api.dependencies import (
     json_body,
     query_string,
 )
-from jobgate.api.errors import refusals
+from jobgate.api.replies import refusals
 from jobgate.api.responses import Json
 from jobgate.api.routes.jobs import (
     HEADERS,

@@ -11,8 +11,8 @@ from jobgate.rules.jobs import admission
 from jobgate.rules.jobs.accepts import takes
 from jobgate.rules.spelling import Names
 from jobgate.rules.times import SECOND, ClockStep, rfc3339
+from jobgate.rules.topology.overview import QueueTopology, quotas_in_use, systemd_unit
 from jobgate.rules.topology.presence import Worker, clashing_ids
-from jobgate.rules.topology.queues import QueueTopology, quotas_in_use, systemd_unit
 
 
 class Diagnostic(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.cron import Schedule
 from jobgate.rules.jobs.job import QueueId
+from jobgate.rules.topology.overview import QueueTopology, queue_topologies
 from jobgate.rules.topology.presence import Worker
-from jobgate.rules.topology.queues import QueueTopology, queue_topologies
 from jobgate.service import scheduling
 from jobgate.service.gateway import Gateway
 from jobgate.store.maintenance import shortages

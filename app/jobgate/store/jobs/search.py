@@ -10,7 +10,7 @@ from jobgate.rules.counts import Counts, no_jobs
 from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import FINISHED, STATES, Job, QueueId
 from jobgate.rules.times import HOUR, from_datetime
-from jobgate.rules.topology.queues import LongRunning
+from jobgate.rules.topology.overview import LongRunning
 from jobgate.store.jobs.rows import as_jobs, job_columns
 from jobgate.store.records import counts
 from jobgate.store.schema.columns import among, by_ids, state_is

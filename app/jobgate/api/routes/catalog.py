@@ -9,7 +9,7 @@ from jobgate.api.dependencies import (
     json_body,
     query_string,
 )
-from jobgate.api.errors import refusals
+from jobgate.api.replies import refusals
 from jobgate.api.responses import Json
 from jobgate.service.catalog import types
 from jobgate.wire.fields import Freshness, FreshPaging, TypeName, Version
