@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from jobgate.rules.access import secret_access_key, secret_digest
+from jobgate.rules.access import access_key_id, secret_access_key, secret_digest
 from jobgate.sqs.routes import ACTIONS
 from tests.client.support import JOBGATE, finish
 from tests.project.test_deploy import Nginx
@@ -61,9 +61,9 @@ def test_a_key_reaches_only_its_own_queues_in_its_own_tenant(api, gateway, queue
 
 
 def test_wrong_and_revoked_credentials_are_refused(api, gateway, key, sqs):
-    access_key_id, secret = key.credentials
+    key_id, secret = key.credentials
     with refused("SignatureDoesNotMatch", status=403):
-        boto_client(api.url, access_key_id, secret[::-1]).list_queues()
+        boto_client(api.url, key_id, secret[::-1]).list_queues()
     with refused("InvalidClientTokenId", status=403):
         boto_client(api.url, "AKIAUNKNOWN", secret).list_queues()
     native_only = access_key_id(secret_digest(api.with_key("admin").key.encode()))

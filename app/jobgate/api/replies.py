@@ -1,15 +1,16 @@
-"""From a refusal to its HTTP reply: an RFC 9457 problem document."""
+"""Writes HTTP replies: JSON for a success, and an RFC 9457 problem document for a refusal."""
 
 from http import HTTPStatus
 from typing import Any
 
+import msgspec
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
 
 from jobgate.api.parsing.messages import invalid_part
-from jobgate.api.responses import Json
 from jobgate.rules.errors import Code, Problem, nearest, quoted
 from jobgate.rules.quotas import QuotaExceeded
 
@@ -44,6 +45,13 @@ _CODES: dict[int, tuple[Code, ...]] = {
 STATUS = {code: status for status, codes in _CODES.items() for code in codes}
 MEDIA_TYPE = "application/problem+json"
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+
+
+class Json(JSONResponse):
+    """A route's `response_model` describes the reply, and this writes it, so that stored JSON goes out as it is."""
+
+    def render(self, content: Any) -> bytes:
+        return msgspec.json.encode(content)
 
 
 def refusals(*codes: Code) -> dict[int | str, dict[str, Any]]:

@@ -13,7 +13,7 @@ _COMMANDS = {
     "demo": "demo.command",
     "work": "working.work",
     "enqueue": "producing.enqueue",
-    "topology": "operating.topology",
+    "topology": "operating.monitoring",
     "events": "operating.monitoring",
     "apply": "operating.apply",
     "relay": "producing.relay",
@@ -23,7 +23,7 @@ _COMMANDS = {
     "workflows": "operating.workflows",
     "types": "operating.job_types",
     "schedules": "operating.schedules",
-    "tenants": "operating.tenants",
+    "tenants": "operating.access",
     "keys": "operating.access",
     "db": "server",
 }

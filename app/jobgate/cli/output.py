@@ -1,5 +1,9 @@
-"""Tables for people and JSON for scripts. Whatever a job holds reaches a terminal as text, never as commands."""
+"""What commands print: tables for people, JSON for scripts, and logs.
 
+Whatever a job holds reaches a terminal in a table or a message as text, never as commands.
+"""
+
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -125,3 +129,18 @@ def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
 
 def counted(count: int, noun: str = "job") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class _LogFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        job = f" [job {job_id}]" if (job_id := getattr(record, "jobgate_job_id", None)) else ""
+        return f"{self.formatTime(record)} {record.levelname}{job} {record.message}"
+
+
+def log_to_stderr() -> None:
+    """Sets up the log of a worker or the relay, unless the application has set up logging itself."""
+    if not logging.getLogger().handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_LogFormatter())
+        logging.basicConfig(level=logging.INFO, handlers=[handler])
+        logging.getLogger("httpx").setLevel(logging.WARNING)

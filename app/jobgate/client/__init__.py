@@ -9,9 +9,9 @@ from jobgate.client._worker import Worker
 from jobgate.client._workflows import NewWorkflow
 from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown, Unreachable
 from jobgate.transport.raw_json import RawJson
+from jobgate.wire.access import TenantQuotas
 from jobgate.wire.jobs import Enqueued, Job
 from jobgate.wire.operations import JobCount
-from jobgate.wire.tenants import TenantQuotas
 from jobgate.wire.workflows import Workflow, WorkflowResult
 from jobgate.worker_runtime.errors import Cancelled, HandlersHung, PermanentFailure, Snooze, StopProcess, TimedOut
 

@@ -13,10 +13,10 @@ from jobgate.client._worker import Worker
 from jobgate.client._workflows import NewWorkflow
 from jobgate.transport.calls import AsyncTransport, Gateways, Transport, Urls, path_of
 from jobgate.transport.errors import JobgateError
+from jobgate.wire.access import TenantQuotas
 from jobgate.wire.jobs import Enqueued, Job
 from jobgate.wire.operations import JobCount
 from jobgate.wire.schedules import Missed
-from jobgate.wire.tenants import TenantQuotas
 from jobgate.wire.workflows import Workflow, WorkflowResult
 from jobgate.worker_runtime.leased_job import LeasedJob
 

@@ -14,9 +14,9 @@ from jobgate.transport.calls import Call, Transport, path_of
 from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown, Unreachable
 from jobgate.transport.keys import key_as_text
 from jobgate.transport.tracing import trace_headers
+from jobgate.wire.access import TenantQuotas
 from jobgate.wire.jobs import Enqueued, Job
 from jobgate.wire.operations import JobCount
-from jobgate.wire.tenants import TenantQuotas
 from jobgate.wire.workflows import Workflow
 from jobgate.worker_runtime.leased_job import LeasedJob
 

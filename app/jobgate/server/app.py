@@ -16,9 +16,8 @@ from jobgate import __version__
 from jobgate.api import openapi, pages, replies
 from jobgate.api.access import Authenticator
 from jobgate.api.dependencies import Resources
-from jobgate.api.middleware import Cors, Reporting
+from jobgate.api.middleware import Cors, Reporting, Shortcut
 from jobgate.api.routes import BUSIEST, ROUTERS
-from jobgate.api.shortcut import Shortcut
 from jobgate.api.uploads import Uploads
 from jobgate.service.lifecycle import running
 from jobgate.settings import Settings

@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import msgspec
 from fastapi import Request, Response
 
-from jobgate.api.responses import Json
+from jobgate.api.replies import Json
 from jobgate.rules.errors import quoted
 from jobgate.service.views import View
 from jobgate.sqs.errors import SqsError, invalid

@@ -1,4 +1,4 @@
-"""Keys, and what the one in use may do."""
+"""Keys and what they allow, and tenants with their quotas."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from jobgate.wire.fields import GLOB_PATTERN, Key, Listing, Reply, Request, example
+from jobgate.wire.queues import Quota
 
 Scope = Literal["produce", "consume", "observe", "operate", "admin"]
 Glob = Annotated[str, Field(min_length=1, max_length=128, pattern=GLOB_PATTERN)]
@@ -46,3 +47,34 @@ class Identity(Reply):
     key_name: str
     root: bool
     open_mode: bool
+
+
+class TenantChange(Request):
+    """Only the fields given change, and `null` removes a quota."""
+
+    model_config = example({"max_waiting": 100_000, "max_queues": 50})
+
+    max_waiting: Quota | None = Field(None, description="Most delayed, ready and blocked jobs in all its queues.")
+    max_queues: Quota | None = None
+
+
+class TenantUsage(Reply):
+    waiting: int
+    queues: int
+
+
+class TenantQuotas(Reply):
+    name: str
+    max_waiting: int | None
+    max_queues: int | None
+    usage: TenantUsage
+
+
+class Tenant(Reply):
+    name: str
+    max_waiting: int | None = None
+    max_queues: int | None = None
+
+
+class Tenants(Listing):
+    tenants: list[Tenant]

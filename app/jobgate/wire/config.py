@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
+from jobgate.wire.access import TenantChange
 from jobgate.wire.fields import MAX_JOBS, Name, Request, TypeName, Version, example
 from jobgate.wire.queues import QueueChange
 from jobgate.wire.schedules import NewSchedule
-from jobgate.wire.tenants import TenantChange
 from jobgate.wire.topology import NewProducer
 from jobgate.wire.types import TypeChange, VersionChange
 

@@ -1,37 +1,21 @@
 """Every route of the API, by subject. Internal."""
 
 from jobgate.api.dependencies import Operation
-from jobgate.api.routes import (
-    access,
-    catalog,
-    config,
-    health,
-    jobs,
-    monitoring,
-    operating,
-    queues,
-    schedules,
-    tenants,
-    work,
-    workflows,
-)
+from jobgate.api.routes import access, catalog, jobs, monitoring, operating, schedules, work, workflows
 
+# The OpenAPI document lists the routes in this order.
 ROUTERS = [
-    module.router
-    for module in (
-        jobs,
-        work,
-        workflows,
-        queues,
-        catalog,
-        operating,
-        monitoring,
-        schedules,
-        config,
-        access,
-        tenants,
-        health,
-    )
+    jobs.router,
+    work.router,
+    workflows.router,
+    catalog.queues_router,
+    catalog.types_router,
+    operating.router,
+    monitoring.topology_router,
+    schedules.router,
+    catalog.config_router,
+    access.router,
+    monitoring.health_router,
 ]
 BUSIEST = [
     route

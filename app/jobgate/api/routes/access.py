@@ -1,20 +1,25 @@
+"""The routes for keys and tenants."""
+
 from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 
 from jobgate.api.dependencies import (
+    Access,
     AnyKey,
+    Call,
     IsAdmin,
     Operation,
     json_body,
     query_string,
 )
-from jobgate.api.responses import Json
+from jobgate.api.replies import Json
 from jobgate.service.catalog import access
-from jobgate.wire.access import CreatedKey, Identity, Keys, NewKey
-from jobgate.wire.fields import Paging
+from jobgate.wire.access import CreatedKey, Identity, Keys, NewKey, TenantChange, TenantQuotas, Tenants
+from jobgate.wire.fields import Name, Paging
 
 router = APIRouter(tags=["Access"], route_class=Operation)
+IsRoot = Annotated[Call, Depends(Access(only="root"))]
 
 
 @router.get("/v1/whoami", response_model=Identity)
@@ -36,7 +41,7 @@ async def whoami(call: AnyKey) -> Response:
 @router.post("/v1/keys", status_code=201, response_model=CreatedKey)
 async def create_key(call: IsAdmin, body: Annotated[NewKey, json_body(NewKey)]) -> Response:
     """Make a key. Its secret is shown only this once."""
-    return Json(await access.create(call.gateway, call.caller, body), 201)
+    return Json(await access.create_key(call.gateway, call.caller, body), 201)
 
 
 @router.get("/v1/keys", response_model=Keys)
@@ -48,4 +53,22 @@ async def list_keys(call: IsAdmin, query: Annotated[Paging, query_string(Paging)
 @router.delete("/v1/keys/{key_id}", status_code=204)
 async def revoke_key(call: IsAdmin, key_id: str) -> None:
     """Revoke a key, on every gateway within 2 seconds."""
-    await access.revoke(call.gateway, call.caller, key_id)
+    await access.revoke_key(call.gateway, call.caller, key_id)
+
+
+@router.get("/v1/tenants", response_model=Tenants)
+async def list_tenants(call: IsRoot, query: Annotated[Paging, query_string(Paging)]) -> Response:
+    """List the tenants that have stored anything."""
+    return Json(await access.list_tenants(call.gateway, query))
+
+
+@router.get("/v1/tenants/{tenant}", response_model=TenantQuotas)
+async def get_tenant(call: IsRoot, tenant: Name) -> Response:
+    """Read a tenant's quotas, and what it has used of them."""
+    return Json(await access.get_tenant(call.gateway, tenant))
+
+
+@router.patch("/v1/tenants/{tenant}", response_model=TenantQuotas)
+async def change_tenant(call: IsRoot, tenant: Name, body: Annotated[TenantChange, json_body(TenantChange)]) -> Response:
+    """Change a tenant's quotas."""
+    return Json(await access.change_tenant(call.gateway, call.caller, tenant, body))

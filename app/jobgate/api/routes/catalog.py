@@ -1,54 +1,106 @@
+"""The routes that read and configure queues and job types, and the check of a planned configuration."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Response
 
 from jobgate.api.dependencies import (
+    CanOperate,
     CanRead,
     IsAdmin,
     Operation,
     json_body,
     query_string,
 )
-from jobgate.api.replies import refusals
-from jobgate.api.responses import Json
-from jobgate.service.catalog import types
-from jobgate.wire.fields import Freshness, FreshPaging, TypeName, Version
+from jobgate.api.replies import Json, refusals
+from jobgate.api.routes.schedules import JOB_REFUSED
+from jobgate.service.catalog import config, queues, types
+from jobgate.wire.config import PlannedChanges
+from jobgate.wire.fields import Freshness, FreshPaging, Name, TypeName, Version
+from jobgate.wire.jobs import Valid
+from jobgate.wire.queues import Queue, QueueChange, Queues, QueueStats, StatsQuery
 from jobgate.wire.types import JobType, JobTypes, TypeChange, TypeVersion, VersionChange
 
-router = APIRouter(tags=["Types"], route_class=Operation)
+queues_router = APIRouter(tags=["Queues"], route_class=Operation)
+types_router = APIRouter(tags=["Types"], route_class=Operation)
+config_router = APIRouter(tags=["Configuration"], route_class=Operation)
 
 
-@router.get("/v1/types", response_model=JobTypes)
+@queues_router.get("/v1/queues", response_model=Queues)
+async def list_queues(call: CanRead, query: Annotated[FreshPaging, query_string(FreshPaging)]) -> Response:
+    """List queues, with their settings and counts."""
+    return Json(await queues.list_queues(call.gateway, call.caller, query))
+
+
+@queues_router.get("/v1/queues/{queue}", response_model=Queue)
+async def get_queue(call: CanRead, queue: Name, query: Annotated[Freshness, query_string(Freshness)]) -> Response:
+    """Read a queue's settings and counts."""
+    return Json(await queues.get(call.gateway, call.caller, queue))
+
+
+@queues_router.patch("/v1/queues/{queue}", response_model=Queue, responses=refusals("quota_exceeded"))
+async def change_queue(call: IsAdmin, queue: Name, body: Annotated[QueueChange, json_body(QueueChange)]) -> Response:
+    """Change a queue's settings, making the queue if need be."""
+    return Json(await queues.change(call.gateway, call.caller, queue, body))
+
+
+@queues_router.delete("/v1/queues/{queue}", status_code=204, responses=refusals("queue_not_empty"))
+async def delete_queue(call: IsAdmin, queue: Name) -> None:
+    """Delete a queue that has no unfinished or failed job."""
+    await queues.delete(call.gateway, call.caller, queue)
+
+
+@queues_router.post("/v1/queues/{queue}/pause", response_model=Queue, responses=refusals("quota_exceeded"))
+async def pause_queue(call: CanOperate, queue: Name) -> Response:
+    """Stop handing out a queue's jobs. It still takes new ones."""
+    return Json(await queues.set_paused(call.gateway, call.caller, queue, True))
+
+
+@queues_router.post("/v1/queues/{queue}/resume", response_model=Queue)
+async def resume_queue(call: CanOperate, queue: Name) -> Response:
+    """Hand out a paused queue's jobs again."""
+    return Json(await queues.set_paused(call.gateway, call.caller, queue, False))
+
+
+@queues_router.get("/v1/queues/{queue}/stats", response_model=QueueStats)
+async def get_queue_stats(
+    call: CanRead, queue: Name, query: Annotated[StatsQuery, query_string(StatsQuery)]
+) -> Response:
+    """Read what a queue did in each minute of the last 24 hours."""
+    return Json(await queues.statistics(call.gateway, call.caller, queue, query.minutes))
+
+
+@types_router.get("/v1/types", response_model=JobTypes)
 async def list_types(call: CanRead, query: Annotated[FreshPaging, query_string(FreshPaging)]) -> Response:
     """List the job types that are registered or have been seen."""
     return Json(await types.list_types(call.gateway, call.caller, query))
 
 
-@router.get("/v1/types/{type}", response_model=JobType)
+@types_router.get("/v1/types/{type}", response_model=JobType)
 async def get_type(call: CanRead, type: TypeName, query: Annotated[Freshness, query_string(Freshness)]) -> Response:
     """Read a type, and whether each version is safe to write or to retire."""
     return Json(await types.get(call.gateway, call.caller, type))
 
 
-@router.put("/v1/types/{type}", response_model=JobType)
+@types_router.put("/v1/types/{type}", response_model=JobType)
 async def put_type(call: IsAdmin, type: TypeName, body: Annotated[TypeChange, json_body(TypeChange)]) -> Response:
     """Register a type, or replace its description. Its versions stay."""
     return Json(await types.change(call.gateway, call.caller, type, body, whole=True))
 
 
-@router.patch("/v1/types/{type}", response_model=JobType)
+@types_router.patch("/v1/types/{type}", response_model=JobType)
 async def change_type(call: IsAdmin, type: TypeName, body: Annotated[TypeChange, json_body(TypeChange)]) -> Response:
     """Change part of a type's description."""
     return Json(await types.change(call.gateway, call.caller, type, body, whole=False))
 
 
-@router.delete("/v1/types/{type}", status_code=204, responses=refusals("version_in_use"))
+@types_router.delete("/v1/types/{type}", status_code=204, responses=refusals("version_in_use"))
 async def delete_type(call: IsAdmin, type: TypeName) -> None:
     """Delete a type that no unfinished or failed job and no schedule has."""
     await types.delete(call.gateway, call.caller, type)
 
 
-@router.put(
+@types_router.put(
     "/v1/types/{type}/versions/{version}",
     response_model=TypeVersion,
     responses=refusals("version_in_use", "schema_incompatible"),
@@ -60,7 +112,7 @@ async def put_version(
     return Json(await types.change_version(call.gateway, call.caller, type, version, body, whole=True))
 
 
-@router.patch(
+@types_router.patch(
     "/v1/types/{type}/versions/{version}",
     response_model=TypeVersion,
     responses=refusals("version_in_use", "schema_incompatible"),
@@ -70,3 +122,17 @@ async def change_version(
 ) -> Response:
     """Change a version's schema or status."""
     return Json(await types.change_version(call.gateway, call.caller, type, version, body, whole=False))
+
+
+@config_router.post(
+    "/v1/config/check",
+    response_model=Valid,
+    responses=refusals(*JOB_REFUSED, "version_in_use", "schema_incompatible", "not_found", "quota_exceeded"),
+)
+async def check_config(call: IsAdmin, body: Annotated[PlannedChanges, json_body(PlannedChanges)]) -> Response:
+    """Check changes to queues, types, producers and schedules, and make none of them.
+
+    Each is checked as if those before it had been made. The first refusal is the answer, and points to its change.
+    """
+    await config.check(call.gateway, call.caller, body)
+    return Json({"valid": True})

@@ -15,8 +15,7 @@ from jobgate.api.dependencies import (
     query_string,
 )
 from jobgate.api.parsing.messages import invalid_part
-from jobgate.api.replies import refusals
-from jobgate.api.responses import Json
+from jobgate.api.replies import Json, refusals
 from jobgate.rules.errors import Code, Problem, invalid_field
 from jobgate.service.jobs import operating, producing
 from jobgate.store.jobs.enqueue import EnqueueCall, Receipt

@@ -1,42 +1,72 @@
+"""The routes that show whether all is well: topology with its declared producers, health checks and metrics."""
+
 from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
+from fastapi.responses import PlainTextResponse
 
 from jobgate.api.dependencies import (
+    Access,
+    Call,
     CanProduce,
     CanRead,
     Operation,
     json_body,
+    open_gateway,
     query_string,
+    resources_of,
 )
-from jobgate.api.responses import Json
+from jobgate.api.replies import Json, refusals
 from jobgate.service import topology
 from jobgate.service.catalog import producers
+from jobgate.service.gateway import Gateway
+from jobgate.telemetry.exposition import exposition
 from jobgate.wire.fields import Freshness, Name, Paging
-from jobgate.wire.topology import NewProducer, Producer, Producers, Topology
+from jobgate.wire.topology import Health, NewProducer, Producer, Producers, Topology
 
-router = APIRouter(tags=["Topology"], route_class=Operation)
+topology_router = APIRouter(tags=["Topology"], route_class=Operation)
+health_router = APIRouter(tags=["Health"], route_class=Operation)
 
 
-@router.get("/v1/topology", response_model=Topology)
+@topology_router.get("/v1/topology", response_model=Topology)
 async def get_topology(call: CanRead, query: Annotated[Freshness, query_string(Freshness)]) -> Response:
     """See producers, queues and workers, and what is wrong between them."""
     return Json(await topology.topology(call.gateway, call.caller, query.fresh))
 
 
-@router.get("/v1/producers", response_model=Producers)
+@topology_router.get("/v1/producers", response_model=Producers)
 async def list_producers(call: CanRead, query: Annotated[Paging, query_string(Paging)]) -> Response:
     """List the declared producers."""
     return Json(await producers.list_producers(call.gateway, call.caller, query))
 
 
-@router.put("/v1/producers/{name}", response_model=Producer)
+@topology_router.put("/v1/producers/{name}", response_model=Producer)
 async def put_producer(call: CanProduce, name: Name, body: Annotated[NewProducer, json_body(NewProducer)]) -> Response:
     """Declare a producer, so that its queue is known to need workers."""
     return Json(await producers.put(call.gateway, call.caller, name, body))
 
 
-@router.delete("/v1/producers/{name}", status_code=204)
+@topology_router.delete("/v1/producers/{name}", status_code=204)
 async def delete_producer(call: CanProduce, name: Name) -> None:
     """Withdraw a producer's declaration."""
     await producers.delete(call.gateway, call.caller, name)
+
+
+@health_router.get("/healthz", response_model=Health)
+async def healthz() -> Response:
+    """Check that the process answers. Touches nothing."""
+    return Json({"status": "ok"})
+
+
+@health_router.get("/readyz", response_model=Health, responses=refusals("database_unavailable", "shutting_down"))
+async def readyz(gateway: Annotated[Gateway, Depends(open_gateway)]) -> Response:
+    """Check that the gateway can write to its database. Redis does not matter."""
+    await gateway.readiness.check()
+    return Json({"status": "ok"})
+
+
+@health_router.get("/metrics", response_class=PlainTextResponse, response_description="The metrics")
+async def metrics(call: Annotated[Call, Depends(Access(only="metrics"))]) -> Response:
+    """Read the metrics of every tenant, in Prometheus's text format."""
+    text = await exposition(call.gateway, resources_of(call.request.scope).metrics)
+    return Response(text, media_type="text/plain; version=0.0.4")

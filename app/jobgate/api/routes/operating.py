@@ -12,8 +12,7 @@ from jobgate.api.dependencies import (
     json_body,
     query_string,
 )
-from jobgate.api.replies import refusals
-from jobgate.api.responses import Json
+from jobgate.api.replies import Json, refusals
 from jobgate.service import events
 from jobgate.service.jobs import bulk, migration, operating
 from jobgate.wire.jobs import Job, Jobs

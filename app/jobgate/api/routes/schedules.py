@@ -10,8 +10,7 @@ from jobgate.api.dependencies import (
     json_body,
     query_string,
 )
-from jobgate.api.replies import refusals
-from jobgate.api.responses import Json
+from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import REFUSALS, receipt_response
 from jobgate.service import scheduling
 from jobgate.wire.fields import Name, Paging

@@ -12,8 +12,7 @@ from jobgate.api.dependencies import (
     query_string,
 )
 from jobgate.api.parsing.body import RefusedItem
-from jobgate.api.replies import refusals
-from jobgate.api.responses import Json
+from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import REFUSALS
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.job import Job

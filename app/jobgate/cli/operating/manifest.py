@@ -14,10 +14,10 @@ from jobgate.cli.output import CommandError
 from jobgate.transport.calls import path_of
 from jobgate.transport.keys import with_keys_as_text
 from jobgate.transport.raw_json import RawJson, dumps
+from jobgate.wire.access import TenantChange
 from jobgate.wire.fields import PATTERN_MEANINGS, Name, TypeName, Version
 from jobgate.wire.queues import QueueChange
 from jobgate.wire.schedules import NewSchedule
-from jobgate.wire.tenants import TenantChange
 from jobgate.wire.topology import NewProducer
 from jobgate.wire.types import TypeChange, VersionChange
 

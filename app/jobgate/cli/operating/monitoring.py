@@ -1,13 +1,42 @@
-"""`jobgate events`."""
+"""`jobgate topology` and `jobgate events`, which show what is wrong now and what has happened."""
 
 import time
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from jobgate.cli.calls import call, given, pages
-from jobgate.cli.output import Format, FormatOption, complain, safe, say, say_json
+from jobgate.cli.output import Column, Format, FormatOption, complain, safe, say, say_json, table
 from jobgate.transport.errors import OutcomeUnknown, Unreachable
+
+_QUEUE_COLUMNS: list[Column] = [
+    ("queue", lambda queue: queue["name"]),
+    ("producers", lambda queue: [producer["name"] for producer in queue["producers"]] + queue["schedules"]),
+    ("workers", lambda queue: len(queue["workers"])),
+    ("expected", lambda queue: queue["expected_workers"] if queue["needs_workers"] else 0),
+    "backlog",
+    ("failed", lambda queue: queue["counts"]["failed"]),
+    "paused",
+]
+
+
+def topology(
+    cached: Annotated[bool, Option("--cached", help="Accept counts a few seconds old.")] = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """Show who produces, who works and what is wrong. Exits with 1 when something is."""
+    seen = call("GET", "/v1/topology", fresh=not cached)
+    if format is Format.json:
+        say_json(seen)
+    else:
+        transport, verdict = seen["transport"], "ok" if seen["ok"] else "NOT OK"
+        say(safe(f"Tenant {seen['tenant']} on {transport['database']}, woken by {transport['active']}: {verdict}"))
+        say("")
+        table(seen["queues"], _QUEUE_COLUMNS, "No queues.")
+        for found in seen["diagnostics"]:
+            say("\n" + safe(f"{found['severity']} {found['code']}: {found['message']}"))
+            say("  " + safe(found["remedy"]))
+    raise Exit(0 if seen["ok"] else 1)
 
 
 def events(
@@ -27,7 +56,7 @@ def events(
         say_json({"events": past})
         return
     for event in past:
-        _print(event, format)
+        _print_event(event, format)
     if not (past or follow):
         say("No events.")
     # The cursor of `end` marks its older event, so following begins by reading on, one at a time, past the last.
@@ -45,12 +74,12 @@ def events(
         cursor, away = page["next_cursor"], False
         if last_id is None:
             for event in page["events"]:
-                _print(event, format)
+                _print_event(event, format)
         elif not page["events"] or page["events"][0]["id"] == last_id:
             last_id = None
 
 
-def _print(event: dict[str, Any], format: Format) -> None:
+def _print_event(event: dict[str, Any], format: Format) -> None:
     if format is Format.json:
         say_json(event, compact=True)
         return

@@ -9,8 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from jobgate.cli.logs import log_to_stderr
-from jobgate.cli.output import say
+from jobgate.cli.output import log_to_stderr, say
 
 
 class Engine(StrEnum):

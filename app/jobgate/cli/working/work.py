@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from jobgate.cli.logs import log_to_stderr
-from jobgate.cli.output import CommandError
+from jobgate.cli.output import CommandError, log_to_stderr
 from jobgate.cli.working import supervisor
 from jobgate.transport.calls import Call, Gateways, Transport
 from jobgate.worker_runtime.errors import HandlersHung

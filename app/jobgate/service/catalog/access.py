@@ -1,21 +1,24 @@
-"""Making, listing and revoking keys."""
+"""Who may use the gateway, and how much: keys, and tenants with their quotas."""
 
 import secrets
 
+from msgspec.structs import replace
+
+from jobgate.rules import quotas
 from jobgate.rules.access import Caller, access_key_id, new_secret, secret_access_key, secret_digest
-from jobgate.rules.catalog import AccessKey
+from jobgate.rules.catalog import AccessKey, patched
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem, invalid_field, no_such
 from jobgate.rules.times import rfc3339
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
-from jobgate.store.records import catalog
+from jobgate.store.records import catalog, counts, events
 from jobgate.store.transaction import Tx
-from jobgate.wire.access import NewKey
+from jobgate.wire.access import NewKey, TenantChange
 from jobgate.wire.fields import Paging
 
 
-def _view(key_id: str, key: AccessKey) -> views.View:
+def _key_view(key_id: str, key: AccessKey) -> views.View:
     return {
         "id": key_id,
         "name": key.name,
@@ -26,7 +29,7 @@ def _view(key_id: str, key: AccessKey) -> views.View:
     }
 
 
-async def create(gateway: Gateway, caller: Caller, request: NewKey) -> views.View:
+async def create_key(gateway: Gateway, caller: Caller, request: NewKey) -> views.View:
     """Only an admin key for all queues gets this far, and no key within a tenant is stronger than that."""
     caller.check_unnarrowed()
     if caller.open_mode:
@@ -41,7 +44,7 @@ async def create(gateway: Gateway, caller: Caller, request: NewKey) -> views.Vie
         audit.record(tx, caller, "key.created", None, key_id=key_id, name=key.name, scopes=scopes, queues=key.queues)
 
     await gateway.db.write(write, caller.tenant, exclusive=True)
-    return _view(key_id, key) | {"key": secret} | credentials
+    return _key_view(key_id, key) | {"key": secret} | credentials
 
 
 def _sqs_credentials(gateway: Gateway, key: AccessKey) -> views.View:
@@ -56,10 +59,10 @@ async def list_keys(gateway: Gateway, caller: Caller, paging: Paging) -> views.V
     caller.check_unnarrowed()
     keys = (await gateway.db.refresh()).all(caller.tenant, AccessKey)
     ids, cursor = page(keys, lambda key_id: f"{keys[key_id].created_at:020}{key_id}", paging)
-    return {"keys": [_view(key_id, keys[key_id]) for key_id in ids], "next_cursor": cursor}
+    return {"keys": [_key_view(key_id, keys[key_id]) for key_id in ids], "next_cursor": cursor}
 
 
-async def revoke(gateway: Gateway, caller: Caller, key_id: str) -> None:
+async def revoke_key(gateway: Gateway, caller: Caller, key_id: str) -> None:
     caller.check_unnarrowed()
 
     def write(tx: Tx) -> None:
@@ -69,3 +72,30 @@ async def revoke(gateway: Gateway, caller: Caller, key_id: str) -> None:
         audit.record(tx, caller, "key.revoked", None, key_id=key_id, name=key.name)
 
     await gateway.db.write(write, caller.tenant, exclusive=True)
+
+
+async def list_tenants(gateway: Gateway, paging: Paging) -> views.View:
+    with_events = await gateway.db.refresh_with(events.latest)  # a tenant with only a schedule is not in the catalog
+    names, cursor = page({*gateway.db.catalog.tenants(), *with_events}, str, paging)
+    return {"tenants": [views.named(name, gateway.db.catalog.quotas(name)) for name in names], "next_cursor": cursor}
+
+
+async def get_tenant(gateway: Gateway, tenant: str) -> views.View:
+    """A tenant is made on first use, so one that has stored nothing has no quotas and no usage."""
+    totals = await gateway.db.refresh_with(lambda tx: counts.totals(tx, tenant))
+    used = quotas.usage(known := gateway.db.catalog, tenant, totals)
+    usage = {"waiting": used["max_waiting"], "queues": used["max_queues"]}
+    return views.named(tenant, known.quotas(tenant)) | {"usage": usage}
+
+
+async def change_tenant(gateway: Gateway, root: Caller, tenant: str, request: TenantChange) -> views.View:
+    await gateway.db.write(lambda tx: save_quotas(tx, root, tenant, request), tenant, exclusive=True)
+    return await get_tenant(gateway, tenant)
+
+
+def save_quotas(tx: Tx, root: Caller, tenant: str, request: TenantChange) -> None:
+    old = tx.catalog.quotas(tenant)
+    if (new := patched(old, request)) != old:
+        catalog.put(tx, tenant, "", new)
+        changes = request.model_dump(exclude_unset=True)
+        audit.record(tx, replace(root, tenant=tenant), "tenant.changed", None, changes=changes)

@@ -8,7 +8,7 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Problem, Unavailable
 from jobgate.service import scheduling
-from jobgate.service.catalog import producers, queues, tenants, types
+from jobgate.service.catalog import access, producers, queues, types
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.store.db.database import Work
@@ -57,7 +57,7 @@ async def _catalog_writes(gateway: Gateway, caller: Caller, changes: PlannedChan
         raise Problem("forbidden", "A tenant's quotas need the root key.")
     for index, tenant in enumerate(changes.tenants):
         if tenant.name == caller.tenant:  # another's quotas bear on nothing here, and nothing can refuse them
-            save_quotas = partial(tenants.save, root=caller, tenant=tenant.name, request=tenant.body)
+            save_quotas = partial(access.save_quotas, root=caller, tenant=tenant.name, request=tenant.body)
             writes.append((f"/tenants/{index}/body", save_quotas))
     for index, name in enumerate(changes.delete_schedules):
         writes.append((f"/delete_schedules/{index}", partial(scheduling.remove, caller=caller, name=name)))
