@@ -24,7 +24,7 @@ request_ids = map(f"{secrets.token_hex(5)}-%x".__mod__, itertools.count())
 
 
 def _route_of(scope: Scope) -> str | None:
-    """Logs, metrics and spans name the route, and never the path or the query, which hold callers' text."""
+    """The route's name for logs, metrics and spans. They never get the path or query, which hold callers' text."""
     if action := scope["state"].get("sqs_action"):
         return f"sqs:{action}"
     route = scope.get("route")

@@ -48,7 +48,7 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503:
 
 
 class Json(JSONResponse):
-    """A route's `response_model` describes the reply, and this writes it, so that stored JSON goes out as it is."""
+    """A JSON reply that sends stored JSON as it is. A route's `response_model` only documents it."""
 
     def render(self, content: Any) -> bytes:
         return msgspec.json.encode(content)

@@ -83,7 +83,7 @@ def complain(error: JobgateError) -> None:
 
 
 def table(rows: Iterable[Row], columns: Sequence[Column], empty: str) -> None:
-    """Never cut to the terminal's width: an id has to survive being copied."""
+    """Prints rows in columns. Lines are never cut to the terminal's width, so that an id can be copied whole."""
     from rich.cells import cell_len
 
     cells = [[safe(row.get(c) if isinstance(c, str) else c[1](row)) for c in columns] for row in rows]

@@ -28,13 +28,13 @@ class Caller(Struct, frozen=True):
         return "admin" in self.scopes or not self.scopes.isdisjoint(scopes)
 
     def check_scopes(self, subject: str, scopes: Sequence[Scope]) -> None:
-        """Any one of them is enough."""
+        """Refuses the call unless the key has at least one of `scopes`."""
         if not self.has(*scopes):
             held = ", ".join(sorted(self.scopes))
             raise Problem("forbidden", f"{subject} needs the scope {' or '.join(scopes)}, and the key has {held}.")
 
     def sees(self, queue: str | None) -> bool:
-        """None stands for something that belongs to no one queue, which a narrowed key never sees."""
+        """Says whether the key covers a queue. None means no queue in particular, which takes a key for all queues."""
         if self.queues is None:
             return True
         return queue is not None and any(fnmatchcase(queue, glob) for glob in self.queues)
@@ -77,7 +77,7 @@ def new_secret() -> str:
 
 
 def secret_digest(secret: bytes) -> str:
-    """A plain hash is enough: a secret is 192 random bits, so there is no dictionary to try."""
+    """What is stored in place of a key's secret. A plain hash is enough, since a secret is 192 random bits."""
     return sha256(secret).hexdigest()
 
 

@@ -2,10 +2,10 @@
 
 
 class SharedLimit:
-    """One tenant alone may use the whole bound.
+    """Counts how much of a resource each tenant holds, so that a busy one cannot shut the others out.
 
-    Once that is reached, a reserve of the same size opens to the tenants that hold little: each may have half of what
-    an equal division of the bound would give it.
+    One tenant alone may use the whole bound. Once that is reached, a reserve of the same size opens to the tenants
+    that hold little: each may have half of what an equal division of the bound would give it.
     """
 
     __slots__ = ("_bound", "_held", "_total")
@@ -16,7 +16,7 @@ class SharedLimit:
         self._total = 0
 
     def has_room(self, tenant: str, more: int = 0) -> bool:
-        """For that much more, or with no amount given, for any at all."""
+        """Says whether the tenant may take `more` of the resource. Without `more`, says whether it may take any."""
         total = self._total + max(more, 1)
         if total <= self._bound:
             return True
@@ -24,7 +24,7 @@ class SharedLimit:
         return total <= 2 * self._bound and self._held.get(tenant, 0) + more <= self._bound / tenants / 2
 
     def add(self, tenant: str, amount: int) -> None:
-        """A negative amount gives back."""
+        """Records that the tenant has taken `amount`, or with a negative amount, that it has given some back."""
         self._total += amount
         if held := self._held.pop(tenant, 0) + amount:
             self._held[tenant] = held

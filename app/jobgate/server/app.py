@@ -78,7 +78,7 @@ async def serving(
 
 @contextlib.contextmanager
 def _on_stop_signal(callback: Callable[[], None]) -> Iterator[None]:
-    """uvicorn waits for every request before it ends the lifespan, so parked polls have to hear of the signal."""
+    """Calls back on SIGTERM or SIGINT, so that parked polls can end: uvicorn waits for them before it shuts down."""
     loop = asyncio.get_running_loop()
     stop_signals = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
     servers = {int(number): handler for number in stop_signals if callable(handler := signal.getsignal(number))}

@@ -42,7 +42,7 @@ class Authorization(NamedTuple):
 
 
 class SignedRequest(NamedTuple):
-    """A POST, with every part as it arrived but its path, which may have been any of `paths` when it was signed."""
+    """The parts of a POST that its signature covers. The path that was signed may be any of `paths`."""
 
     paths: Sequence[bytes]
     query: bytes
@@ -56,7 +56,7 @@ def region_of(request: Request) -> str:
 
 
 async def _signed(request: Request) -> Call:
-    """The body is read only for a key that is known."""
+    """Authenticates a request and receives its body. An unknown key is refused before the body is read."""
     gateway, authenticator = await open_gateway(request), resources_of(request.scope).authenticator
     if not gateway.db.catalog.site.closed:
         caller = await authenticator.identify(request)
@@ -96,7 +96,7 @@ def _read_authorization(header: str) -> Authorization | None:
 
 
 def _signing_time(authorization: Authorization, headers: Mapping[str, str], now: int) -> str:
-    """Checks all that can be checked before the body has arrived."""
+    """Returns when the request was signed, after the checks that do not need its body."""
     needed = {"host", "x-amz-date", *({"x-amz-target"} & set(headers))}
     if unsigned := needed.difference(authorization.signed_headers.split(";")):
         raise SqsError("IncompleteSignature", f"The header {min(unsigned)} must be among the SignedHeaders.")
@@ -112,7 +112,10 @@ def _signing_time(authorization: Authorization, headers: Mapping[str, str], now:
 
 
 def _paths_as_sent(path: bytes, public_url: str | None) -> list[bytes]:
-    """A proxy may have taken off the public URL's prefix. An SDK sends the bare prefix if its endpoint ends with it."""
+    """Lists the paths that the client may have signed.
+
+    A proxy may have taken off the public URL's prefix. An SDK sends the bare prefix if its endpoint ends with it.
+    """
     if not (prefix := urlsplit(public_url or "").path.encode()):
         return [path]
     return [prefix + path, path, *([prefix] if path == b"/" else [])]

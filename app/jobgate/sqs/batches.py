@@ -1,4 +1,4 @@
-"""Batches, which answer for each entry."""
+"""Helps the batch actions, in which each entry succeeds or fails by itself."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -44,7 +44,7 @@ def accepted(entries: Entries[T]) -> dict[str, T]:
 
 
 def reply(entries: Entries[T], outcomes: Iterable[View | SqsError]) -> View:
-    """`outcomes` has one for each entry that was accepted."""
+    """Builds a batch's reply. `outcomes` has one item for each accepted entry, in order."""
     answers: View = {"Successful": [], "Failed": []}
     remaining = iter(outcomes)
     for entry_id, entry in entries.items():

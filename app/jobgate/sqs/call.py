@@ -1,4 +1,4 @@
-"""What every action is given."""
+"""The context that every SQS action gets: the gateway, the caller, and a way to find a queue."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

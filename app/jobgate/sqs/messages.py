@@ -131,7 +131,7 @@ def _deduplication_id(message: NewMessage, name: str, queue: Queue) -> str | Non
 
 
 def _payload(body: str) -> str:
-    """A JSON object or array is the payload itself. Any other body becomes a string, so that `_body` can undo this."""
+    """Turns a body into a payload: a JSON object or array as it is, and anything else as a JSON string."""
     if body[0] + body[-1] in ("{}", "[]"):
         with contextlib.suppress(msgspec.DecodeError, RecursionError, Problem):
             text = body.encode()
@@ -141,7 +141,7 @@ def _payload(body: str) -> str:
 
 
 def _body(payload: str) -> str:
-    """A native job's string may be empty, or hold what no message can. It then stays JSON, with escapes."""
+    """Turns a payload back into a body. A string that is empty, or that XML cannot hold, stays JSON with escapes."""
     if payload.startswith('"') and (text := msgspec.json.decode(payload, type=str)) and not NOT_XML.search(text):
         return text
     return NOT_XML.sub(lambda found: f"\\u{ord(found[0]):04x}", payload)
@@ -160,12 +160,12 @@ def receipt(message: NewMessage, name: str, job_id: str) -> dict[str, Any]:
 
 
 def _message_id(job_id: str) -> str:
-    """Some clients, such as Spring Cloud AWS, fail on an id that is not written as a UUID."""
+    """Writes a job's id as a UUID, because some clients, such as Spring Cloud AWS, fail on any other form."""
     return str(UUID(job_id))
 
 
 def _sequence_number(job_id: str) -> str:
-    """An id starts with the job's moment of arrival."""
+    """A number that rises with each message of a FIFO queue: the time of arrival, with which a job's id starts."""
     return f"{int(job_id[:16], 16):020}"
 
 
@@ -195,7 +195,7 @@ _NO_ENVELOPE = _Envelope()
 
 
 def _envelope(job: Job) -> _Envelope:
-    """A native producer may have put anything under the same key."""
+    """Reads the SQS fields from a job's metadata, ignoring anything else that a native producer put there."""
     if job.metadata:
         with contextlib.suppress(ValidationError, SqsError):
             envelope = _Metadata.model_validate_json(job.metadata).sqs
@@ -205,7 +205,7 @@ def _envelope(job: Job) -> _Envelope:
 
 
 def _attributes(job: Job, envelope: _Envelope) -> _Attributes:
-    """The type and version are the job's own, since an alias or a migration may have changed them."""
+    """The message's attributes, with the job's current type and version, which an alias or migration may change."""
     return envelope.attributes | {
         name: MessageAttribute.model_validate({"DataType": data_type, "StringValue": str(getattr(job, field))})
         for name, (field, default, data_type) in _JOB_FIELDS.items()
@@ -282,7 +282,7 @@ def _md5_of_attributes(attributes: _Attributes) -> str:
 
 
 def _selected_attributes(attributes: _Attributes, filters: Sequence[str]) -> _Attributes:
-    """A filter is a name, a prefix followed by `.*`, or a word for all."""
+    """Picks the attributes that a receive asks for. A filter is a name, a prefix followed by `.*`, or `All`."""
     if not _EVERYTHING.isdisjoint(filters):
         return attributes
     prefixes = tuple(each.removesuffix(".*") for each in filters if each.endswith(".*"))

@@ -50,7 +50,7 @@ def protocol_of(request: Request) -> Protocol:
 
 
 def _read_form(request: Request, body: bytes) -> tuple[str, dict[str, Any]]:
-    """Gives the fields as the JSON protocol has them."""
+    """Reads a Query request into its action and its fields, in the shape that the JSON protocol gives them."""
     try:
         form = b"&".join([request.scope["query_string"], body]).decode()
         pairs = parse_qsl(form, keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS)
@@ -83,7 +83,7 @@ def _fields(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def _items(value: Any) -> list[Any]:
-    """A lone item may come without its number, and an empty list as an empty field."""
+    """Turns numbered fields into a list. A lone item may have no number, and an empty field is an empty list."""
     if isinstance(value, dict) and all(map(str.isdecimal, value)):
         return [value[number] for number in sorted(value, key=lambda number: (len(number), number))]
     return [value] if value else []

@@ -1,4 +1,4 @@
-"""A queue's names, and its attributes as settings."""
+"""Translates between an SQS queue's URL, ARN and attributes and a Jobgate queue's name and settings."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -47,12 +47,12 @@ def arn(region: str, name: str) -> str:
 
 
 def name_in(address: str) -> str:
-    """Of a URL or an ARN only the name counts, and a bare name will do."""
+    """Returns the queue's name from its URL, its ARN or the name itself."""
     return re.split("[/:]", address.strip().rstrip("/"))[-1]
 
 
 def new_queue(name: str, given: QueueAttributes, now: int) -> Queue:
-    """SQS's defaults, under which a message comes back at once and without end until it is deleted or expires."""
+    """Makes a queue with SQS's defaults: a message is retried at once and without end, until deleted or expired."""
     if not _NEW_NAME.fullmatch(name):
         raise invalid("A queue's name is 1 to 80 letters, digits, '_' and '-', and a FIFO queue's ends with .fifo.")
     if is_fifo(name) != bool(given.fifo_queue):
@@ -67,7 +67,7 @@ def new_queue(name: str, given: QueueAttributes, now: int) -> Queue:
 
 
 def read_attributes(sent: Mapping[str, str]) -> QueueAttributes:
-    """What Jobgate would not enforce is refused. An empty value asks for nothing, and provisioning tools send those."""
+    """Validates a request's attributes. Unsupported ones are refused unless empty, as provisioning tools send them."""
     if refused := [name for name in _UNSUPPORTED if sent.get(name)]:
         raise SqsError("InvalidAttributeName", f"Jobgate does not support the attribute {min(refused)}. Leave it out.")
     try:

@@ -23,7 +23,7 @@ _DELETE_TRIES = 5
 
 
 async def create(call: SqsCall, request: requests.CreateQueue) -> View:
-    """Frameworks call this at every start, so a queue that exists costs no write."""
+    """Makes a queue if it is missing. Frameworks call this at every start, so one that exists costs no write."""
     name, given = request.queue_name, read_attributes(request.attributes)
     call.caller.check_queue(name)
 

@@ -77,7 +77,7 @@ def _new_lease(call: SqsCall, queue: str, request: NewVisibility) -> Settlement:
 
 
 async def _settle(call: SqsCall, settlements: Sequence[Settlement]) -> list[View | SqsError]:
-    """As in SQS, a delete succeeds and does nothing when its message has gone, or has been received again."""
+    """Applies deletes and changes of visibility. As in SQS, a delete with a stale handle succeeds and does nothing."""
     outcomes = await working.settle(call.gateway, call.caller, settlements, call.size)
     return [
         invalid("The receipt handle no longer holds its message, which was deleted, moved or received again.")

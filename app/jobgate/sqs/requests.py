@@ -27,7 +27,7 @@ Attributes = Annotated[dict[Text, Text], Field(max_length=100)]
 
 
 class SqsRequest(BaseModel):
-    """As SQS does, it ignores a field that it does not know, since newer SDKs send newer fields."""
+    """The base of every request. As in SQS, unknown fields are ignored, since newer SDKs send newer fields."""
 
     model_config = ConfigDict(alias_generator=to_pascal, defer_build=True)
 
@@ -83,7 +83,7 @@ class RedrivePolicy(BaseModel):
 
 
 class QueueAttributes(SqsRequest):
-    """Those that can be set. Every value arrives as text, and an empty `RedrivePolicy` removes the policy."""
+    """The attributes that can be set on a queue. Each arrives as text, and an empty `RedrivePolicy` removes it."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -148,7 +148,7 @@ class ChangeMessageVisibility(OnQueue, NewVisibility):
 
 
 class Batch(OnQueue):
-    """Each entry is read later, so that a bad one is refused by itself."""
+    """A request of any batch action. Its entries are validated later, so that a bad one is refused by itself."""
 
     entries: list[dict[str, Any]] = []
 

@@ -60,7 +60,7 @@ ACTIONS = {
 
 
 class _SqsRoute(APIRoute):
-    """Answers for its dependencies' refusals too, which the application would turn into problem documents."""
+    """A route that answers every error in SQS's format, including those that its dependencies raise."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

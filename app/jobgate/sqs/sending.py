@@ -55,7 +55,10 @@ async def send_batch(call: SqsCall, request: Batch) -> View:
 
 
 async def _destination(call: SqsCall, address: str, grouped: bool) -> tuple[str, Queue]:
-    """Taking turns makes reserves share a lock, so a queue from CreateQueue starts that only at its first group."""
+    """Finds the queue to send to, and makes a standard queue from CreateQueue fair to groups when it gets its first.
+
+    That is not on from the start, because it makes the queue's reserves share a lock.
+    """
     name, queue = await call.queue(address)
     if not grouped or any(queue.group_settings) or not queue.sqs.created_at or is_fifo(name):
         return name, queue

@@ -30,7 +30,7 @@ def _key_view(key_id: str, key: AccessKey) -> views.View:
 
 
 async def create_key(gateway: Gateway, caller: Caller, request: NewKey) -> views.View:
-    """Only an admin key for all queues gets this far, and no key within a tenant is stronger than that."""
+    """Makes a key and returns its secret. That takes an admin key for all queues, so no key can make a stronger one."""
     caller.check_unnarrowed()
     if caller.open_mode:
         raise Problem("forbidden", "No key can be made in open mode. Start the gateway with JOBGATE_ROOT_KEY set.")
@@ -81,7 +81,7 @@ async def list_tenants(gateway: Gateway, paging: Paging) -> views.View:
 
 
 async def get_tenant(gateway: Gateway, tenant: str) -> views.View:
-    """A tenant is made on first use, so one that has stored nothing has no quotas and no usage."""
+    """Returns a tenant's quotas and usage. Any name has an answer, since a tenant is made on first use."""
     totals = await gateway.db.refresh_with(lambda tx: counts.totals(tx, tenant))
     used = quotas.usage(known := gateway.db.catalog, tenant, totals)
     usage = {"waiting": used["max_waiting"], "queues": used["max_queues"]}
