@@ -1,9 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { JobFailed, JobgateError, OutcomeUnknown, WaitTimeout } from "./errors.js";
-import { toCamel, toSnake, type Wire } from "./fields.js";
+import { type Job, toCamel, toSnake, type Wire } from "./fields.js";
 import {
   type Enqueued,
-  type Job,
   type JobArguments,
   type JobDefinition,
   type Key,

@@ -1,5 +1,4 @@
-import type { Wire } from "./fields.js";
-import type { Job } from "./jobs.js";
+import type { Job, Wire } from "./fields.js";
 
 /** Every error of this library has a `code` that a program can act on. */
 export class JobgateError extends Error {

@@ -6,6 +6,8 @@ export type Wire = components["schemas"];
 type CamelName<Name> = Name extends `${infer Head}_${infer Tail}` ? `${Head}${Capitalize<CamelName<Tail>>}` : Name;
 export type Camel<Fields> = { [Name in keyof Fields as CamelName<Name>]: Fields[Name] };
 
+export type Job = Camel<Wire["Job"]>;
+
 /** Renames only the object's own fields, and nothing inside them. */
 export function toCamel<Fields extends object>(fields: Fields): Camel<Fields> {
   return renamed(fields, (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase())) as Camel<Fields>;

@@ -2,7 +2,8 @@
 export type { Context, Handler } from "./attempt.js";
 export { Client, type Reference, type WaitOptions } from "./client.js";
 export * from "./errors.js";
-export type { Enqueued, EnqueueOptions, Job, JobDefinition, Key, NewJob, Schema } from "./jobs.js";
+export type { Job } from "./fields.js";
+export type { Enqueued, EnqueueOptions, JobDefinition, Key, NewJob, Schema } from "./jobs.js";
 export { defineJob, newJob } from "./jobs.js";
 export type { ConnectionOptions } from "./transport.js";
 export { type RunOptions, Worker, type WorkerOptions } from "./worker.js";

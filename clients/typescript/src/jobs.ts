@@ -21,7 +21,6 @@ export interface JobDefinition<Input = unknown, Output = Input> {
   readonly schema?: Schema<Input, Output>;
 }
 
-export type Job = Camel<Wire["Job"]>;
 export type Enqueued = Camel<Wire["Enqueued"]>;
 export type Key = string | number | bigint;
 
