@@ -19,8 +19,9 @@ def test_a_reader_gets_the_events_that_follow_a_restore_though_their_positions_a
     server.sql(f"UPDATE jobgate_event_counters SET position = 1 WHERE tenant = '{api.tenant}'", gateway.database_url)
     change("new-1")
     assert read(cursor=cursor)[0] == ["new-1"]
-    of_an_earlier_release = write_cursor(3)
-    assert "restored" in api.refused("invalid_request", "GET", "/v1/events", cursor=of_an_earlier_release)["detail"]
     change("new-2", "new-3")
     assert read(cursor=cursor)[0] == ["new-1", "new-2", "new-3"]
-    assert read(cursor=write_cursor(2))[0] == ["new-2", "new-3"]
+
+
+def test_a_cursor_that_holds_only_a_position_is_refused(api):
+    assert "next_cursor" in api.refused("invalid_request", "GET", "/v1/events", cursor=write_cursor(3))["detail"]

@@ -5,7 +5,6 @@ from typing import Any
 
 from jobgate.rules import cursors
 from jobgate.rules.access import Caller
-from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.times import NEVER
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
@@ -15,20 +14,22 @@ from jobgate.store.records.events import Place
 from jobgate.wire.operations import EventsQuery
 
 _MOST_PASSED_OVER = 20_000  # events that a filter or a narrowed key leaves out, before the page is cut short
+_CURSOR = tuple[cursors.Number, cursors.Number]
 
 
 async def read(gateway: Gateway, caller: Caller, query: EventsQuery, peer: Peer) -> views.View:
     if query.queue:
         caller.check_queue(query.queue)
-    place = _read_cursor(query.cursor) if query.cursor else None
+    place = Place(*cursors.read_cursor(query.cursor, _CURSOR)) if query.cursor else None
     if query.order == "newest":
         shown, place, more = await _page(gateway, caller, place or Place(NEVER, NEVER), query)
         return {"events": shown, "next_cursor": cursors.write_cursor(place) if more else None}
     waiter = Waiter(caller, peer, query.wait_seconds)
     with gateway.wakeups.events.watching(caller.tenant, waiter):
         while True:
-            place = await _resume(gateway, caller, place) if place else Place(0, 0)
-            shown, place, more = await _page(gateway, caller, place, query)
+            if place:  # after a restore from a backup, the reader goes back to where the two histories part
+                place = await gateway.db.read(partial(events.last_seen, tenant=caller.tenant, place=place))
+            shown, place, more = await _page(gateway, caller, place or Place(0, 0), query)
             waiter.position = place.position
             again = not (shown or more or gateway.closing) and await waiter.sleep()
             caller.check_still_valid(gateway.db.catalog)
@@ -36,26 +37,11 @@ async def read(gateway: Gateway, caller: Caller, query: EventsQuery, peer: Peer)
                 return {"events": shown, "next_cursor": cursors.write_cursor(place)}
 
 
-def _read_cursor(cursor: str) -> Place:
-    """A cursor of an earlier release has only the position."""
-    try:
-        return Place(*cursors.read_cursor(cursor, tuple[cursors.Number, cursors.Number]))
-    except Problem:
-        return Place(cursors.read_cursor(cursor, cursors.Number), NEVER)
-
-
-async def _resume(gateway: Gateway, caller: Caller, place: Place) -> Place:
-    """After a restore from a backup, the reader goes back to where the two histories part."""
-    seen = await gateway.db.read(partial(events.last_seen, tenant=caller.tenant, place=place))
-    if place.at == NEVER and 0 < seen.position < place.position:
-        raise invalid_field(
-            "/cursor", "cursor is beyond the last event, so the database was restored. Read again without it."
-        )
-    return seen
-
-
 def _visible(caller: Caller, row: Any) -> bool:
-    """A bulk call that named no queue reached only the queues of its key, so a key with all of those may see it."""
+    """Says whether the caller may see an event.
+
+    A bulk call that named no queue reached only the queues of its key, so a key with all of those may see it.
+    """
     if caller.sees(row.queue):
         return True
     reach = views.event(row).get("key_queues", ()) if row.queue is None and row.kind.startswith("jobs.") else ()
