@@ -98,17 +98,22 @@ def test_gateways_on_two_schemas_keep_apart_also_behind_a_pooler(server):
 
 
 @POSTGRESQL
-def test_tables_from_when_the_schema_was_ignored_stay_in_use_until_they_are_moved(server, caplog):
+def test_a_schema_is_refused_while_the_tables_are_in_the_default_one_and_works_once_they_are_moved(server):
     url, schema = server.new_database(), "s" + uuid.uuid4().hex
-    with Store(url) as earlier:
-        earlier.enqueue({}, {})
-    with Store(f"{url}?schema={schema}") as store:
+    with Store(url) as store:
+        store.enqueue({}, {})
+    with pytest.raises(StartupError, match=f"drop that option.*SET SCHEMA {schema}"), Store(f"{url}?schema={schema}"):
+        pass
+    with Store(f"{url}?search_path=beside") as store:
+        assert store.reserve() == []
+    with Store(url) as store:
         assert len(store.reserve()) == 1
-    assert f"SET SCHEMA {schema}" in caplog.text
     move = re.search(r"DO \$\$.*?\$\$;", (ROOT / "docs/databases.md").read_text(), re.DOTALL)[0]
     server.sql(move.replace("live", schema), url)
     with Store(f"{url}?schema={schema}") as store:
         assert len(store.reserve()) == 1 and ask(store, "SELECT current_schema()") == schema
+    left = "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace"
+    assert server.sql(left, url) == []
 
 
 def with_certificate(server):

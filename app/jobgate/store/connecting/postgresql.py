@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import asyncpg
 import structlog
 
+from jobgate.rules.errors import StartupError
 from jobgate.store.connecting.connector import Connector, NotPrimary, read_prisma_certificates, tls_context
 from jobgate.store.connecting.server_checks import refuse_imitation
 from jobgate.store.connecting.urls import DatabaseUrl, Host, plain, warn_once
@@ -77,7 +78,7 @@ class PostgreSQLConnector(Connector):
                 # A pooler gives its client a process id of its own, which the server has never heard of.
                 self.pooled |= connection.get_server_pid() != await connection.fetchval("SELECT pg_backend_pid()")
                 if self._schema:
-                    await self._stay_with_earlier_tables(connection, own_table)
+                    await self._refuse_tables_elsewhere(connection, own_table)
         finally:
             self.abort(connection)
         if self.pooled:
@@ -89,16 +90,16 @@ class PostgreSQLConnector(Connector):
         if self.search_path:
             self._arguments["server_settings"] = {"search_path": self.search_path}
 
-    async def _stay_with_earlier_tables(self, connection: Any, own_table: str) -> None:
-        """An earlier release ignored `schema`, and made its tables in the default one."""
+    async def _refuse_tables_elsewhere(self, connection: Any, own_table: str) -> None:
+        """Stops the gateway from starting empty in the URL's schema while its jobs are in the default one."""
         in_default = await connection.fetchval(_HAS_TABLE, own_table)
         await connection.execute("SELECT set_config('search_path', $1, true)", self.search_path)
         if in_default and not await connection.fetchval(_HAS_TABLE, own_table):
-            self.search_path = None
-            warn_once(
-                f"The URL names the schema {self._schema}, but {own_table} is in the default schema, which stays in "
-                f"use. To move, stop Jobgate and run ALTER ... SET SCHEMA {self._schema} on its tables and functions. "
-                f"To start empty there, write search_path={self._schema} in place of schema={self._schema}."
+            raise StartupError(
+                f"JOBGATE_DATABASE_URL has schema={self._schema}, but Jobgate's tables are in the default schema. "
+                f"To use them there, drop that option. To move them, stop every gateway and run ALTER ... SET SCHEMA "
+                f"{self._schema} on each table, view and function whose name begins with jobgate_, as "
+                f"docs/databases.md shows. To start empty instead, write search_path={self._schema} in its place."
             )
 
     async def ping(self, connection: Any) -> None:
