@@ -61,6 +61,18 @@ def test_calls_wait_for_a_connection_when_the_server_allows_fewer_than_the_pool_
 
 
 @pytest.mark.engines("postgresql")
+def test_a_lost_connection_does_not_hide_a_live_one_while_the_server_is_full(server):
+    url, user = server.new_database(), "u" + uuid.uuid4().hex[:12]
+    server.sql(f"CREATE ROLE {user} LOGIN")
+    server.sql(f"ALTER DATABASE {url.rpartition('/')[2]} OWNER TO {user}")
+    with Store(str(httpx.URL(url).copy_with(username=user))) as store:
+        burst(store, 2)
+        server.sql(f"ALTER ROLE {user} CONNECTION LIMIT 1")
+        store.read(lambda tx: tx.connection.invalidate())
+        assert burst(store, 1) == [True]
+
+
+@pytest.mark.engines("postgresql")
 def test_writes_follow_the_address_when_the_old_primary_is_read_only_with_its_connections_open(engine):
     with StandbyPair(synchronous=False) as pair, Proxy(pair.primary.port) as address:
         old, url = pair.primary, pair.primary.new_database()

@@ -1,4 +1,7 @@
-"""SQLAlchemy's pool, with what a failover, a NAT and a server's limit on connections ask of it."""
+"""Sets up SQLAlchemy's pool of connections to cope with a failover, a NAT and a server's limit on connections.
+
+`Pool` and `replace_all` use private methods of SQLAlchemy's, so check them before allowing its next minor version.
+"""
 
 import asyncio
 import time
@@ -18,7 +21,10 @@ _PING_SECONDS = 1
 
 class Pool(AsyncAdaptedQueuePool):
     def _do_return_conn(self, record: ConnectionPoolEntry) -> None:
-        """An entry that has lost its connection is dropped. Kept, it would be chosen ahead of those that have one."""
+        """Takes an entry back, and drops it if it has lost its connection, which no public call or event can do.
+
+        Kept, it would be chosen ahead of those that have one, and fail again and again while the server is full.
+        """
         if record.dbapi_connection is None:
             self._dec_overflow()
         else:
@@ -27,7 +33,10 @@ class Pool(AsyncAdaptedQueuePool):
 
 
 def replace_all(connection: Connection) -> None:
-    """Closes this connection now, and each of the others before its next use, as SQLAlchemy does for a lost one."""
+    """Closes this connection now, and each of the others before its next use, as SQLAlchemy does for a lost one.
+
+    The public `Engine.dispose` would leave those that are in use open, in a pool that nothing closes.
+    """
     connection.engine.pool._invalidate(connection.connection, _checkin=False)
     connection.invalidate()
 
@@ -52,7 +61,7 @@ def pooled_engine(driver: str, connector: Connector, size: int) -> Engine:
 
     @event.listens_for(engine, "checkout")
     def check_if_long_idle(connection: object, record: ConnectionPoolEntry, proxy: object) -> None:
-        """A NAT forgets an idle connection without a word, so SQLAlchemy's own ping would wait for ever."""
+        """Pings a connection that has been idle, with a time limit: if a NAT has forgotten it, no answer comes."""
         now = time.monotonic()
         if now - record.info.get("idle_since", now) > _TRUSTED_IDLE_SECONDS:
             try:
@@ -63,7 +72,7 @@ def pooled_engine(driver: str, connector: Connector, size: int) -> Engine:
 
     @event.listens_for(engine, "close")
     def leave_without_waiting(connection: Any, record: ConnectionPoolEntry) -> None:
-        """Its server may be frozen. One that is in use still takes its time, to cancel its statement there."""
+        """Closes an idle connection at once, as its server may be frozen. One in use first cancels its statement."""
         if not record.in_use:
             connector.abort(connection.driver_connection)
 
