@@ -149,6 +149,7 @@ def test_what_a_handler_raises_decides_what_becomes_of_its_job(client, is_async)
         (asyncio.CancelledError(), ("delayed", 1, ["CancelledError"])),
         (Unprintable(), ("delayed", 1, ["Unprintable"])),
         (PermanentFailure("No.", code="bad_address"), ("failed", 1, ["bad_address"])),
+        (PermanentFailure("caf\udce9", code="caf\udce9"), ("failed", 1, ["caf\ufffd"])),
         (Snooze(600), ("delayed", 0, [])),
     ]
     client.configure_queue("default", retry={"initial_seconds": 600})

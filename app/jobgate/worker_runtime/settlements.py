@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ Verb = Literal["ack", "fail", "release", "extend"]
 STOPPED = 70  # EX_SOFTWARE
 LARGEST_RESULT = 8 * 1024 * 1024  # no gateway can be set to take more
 _CODES: dict[type, str] = {Cancelled: "cancelled", TimedOut: "timed_out"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Settlement(NamedTuple):
@@ -98,8 +100,13 @@ def after_error(held: LeasedJob, error: BaseException, log_exception: bool = Fal
     log.warning(
         "Job %s (%s) failed on attempt %d with %r", job["id"], job["type"], job["attempt"], code[:128], exc_info=shown
     )
-    report = {"code": code[:128], "message": message, "trace": trace}
+    report = {"code": _sendable(code[:128]), "message": _sendable(message), "trace": trace and _sendable(trace)}
     return settlement("fail", held, error=report, permanent=permanent)._replace(code=code)
+
+
+def _sendable(text: str) -> str:
+    """Replaces surrogates, for which the gateway would refuse the report. An undecodable file name has them."""
+    return _SURROGATE.sub("\ufffd", text)
 
 
 def _stop_in(error: BaseException) -> BaseException | None:

@@ -106,14 +106,19 @@ export function unfitResult(cause: unknown): Settlement {
 /** JavaScript can throw any value. */
 function reportOf(error: unknown): Wire["ErrorReport"] {
   if (!(error instanceof Error)) {
-    return { code: "error", message: (typeof error === "string" ? error : inspect(error)).slice(0, 4096) };
+    return { code: "error", message: sendable(typeof error === "string" ? error : inspect(error), 4096) };
   }
   const name = error.name === "Error" ? error.constructor.name : error.name;
   return {
-    code: String(error instanceof JobgateError ? error.code : name).slice(0, 128),
-    message: String(error.message).slice(0, 4096),
-    trace: traceOf(error).slice(0, 30_000),
+    code: sendable(String(error instanceof JobgateError ? error.code : name), 128),
+    message: sendable(String(error.message), 4096),
+    trace: sendable(traceOf(error), 30_000),
   };
+}
+
+/** The start of a text, without the halves of surrogate pairs that the gateway refuses. The cut itself can leave one. */
+function sendable(text: string, most: number): string {
+  return text.slice(0, most).replace(/\p{Surrogate}/gu, "\ufffd");
 }
 
 /** The stacks alone, because an error's other properties often hold a request with its secrets. */
