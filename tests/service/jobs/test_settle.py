@@ -59,10 +59,9 @@ def test_a_job_with_no_limit_goes_on_and_keeps_its_last_ten_errors(api):
     [
         (("x" + "😀" * 50_000).encode(), "x" + "😀" * 1023),
         (rb"a\u0000b", "a\ufffdb"),
-        (rb"a\ud800b \\ud800 \ud83d\ude00", "a\ufffdb \\ud800 😀"),
-        (b"caf\xe9", "caf?"),
+        (rb"\\ud800 \ud83d\ude00", "\\ud800 😀"),
     ],
-    ids=["long", "nul", "surrogate", "latin-1"],
+    ids=["long", "nul", "escapes"],
 )
 def test_error_text_is_cut_and_cleaned_and_never_refused(api, sent, kept):
     job = held(api)
@@ -73,11 +72,15 @@ def test_error_text_is_cut_and_cleaned_and_never_refused(api, sent, kept):
     assert 0 < len(error["code"].encode()) <= 128
 
 
-def test_cleaning_error_text_never_alters_a_result_beside_it(api):
+@pytest.mark.parametrize(("text", "cause"), [(rb"a\ud800b", "surrogate"), (b"caf\xe9", "not UTF-8")])
+@pytest.mark.parametrize(("verb", "field"), [(b"ack", b"result"), (b"fail", b"error")])
+def test_a_settle_that_is_not_unicode_is_refused_whole_and_can_be_sent_again(api, verb, field, text, cause):
     job = held(api)
-    body = json.dumps({"ack": [{"id": job["id"], "lease_token": job["lease_token"], "result": "\ud800"}]})
-    assert api.post("/v1/settle", body)["ack"][0]["code"] == "malformed_json"
+    item = b'"id":"%s","lease_token":"%s"' % (job["id"].encode(), job["lease_token"].encode())
+    body = b'{"%s":[{%s,"%s":"%s"}]}' % (verb, item, field, text)
+    assert cause in api.refused("malformed_json", "POST", "/v1/settle", body)["detail"]
     assert api.state(job["id"]) == "reserved"
+    assert api.post("/v1/settle", body.replace(text, b"clean"))[verb.decode()][0]["ok"]
 
 
 def test_a_release_gives_the_attempt_back(api):

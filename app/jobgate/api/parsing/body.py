@@ -21,7 +21,6 @@ from jobgate.rules import documents
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.wire.fields import KIB, MAX_JOBS, Request
 from jobgate.wire.jobs import NewJob
-from jobgate.wire.work import ErrorReport, Fail, Reserve, Settle
 
 M = TypeVar("M", bound=Request)
 
@@ -29,9 +28,6 @@ _LARGE = 256 * KIB  # above this, a container is checked for a flood of tiny mem
 _LONGEST_PLAIN_CONTAINER = 1024 * KIB
 _MOST_NEW_JOBS = 10 * MAX_JOBS  # in all the lists of one body
 _LIMITS = {"progress": 16 * KIB, "definition": 256 * KIB}
-_ESCAPE = re.compile(
-    rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})|\\\\"
-)
 _whole = msgspec.json.Decoder(Raw).decode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
@@ -39,7 +35,6 @@ _value = msgspec.json.Decoder().decode
 _first_items = msgspec.json.Decoder(
     msgspec.defstruct("First", [(f"n{n}", Raw, None) for n in range(MAX_JOBS + 1)], array_like=True)
 ).decode
-codecs.register_error("jobgate.mask", lambda error: ("?" * (error.end - error.start), error.end))
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,53 +45,39 @@ class RefusedItem:
     problem: Problem
 
 
-def _malformed(cause: str) -> Problem:
-    return Problem("malformed_json", f"The body is not valid JSON: {cause}. Send one JSON value in UTF-8.")
-
-
-def _checked(body: bytes) -> Raw:
-    """The body's one value, without the BOM and the white space around it."""
-    body = body.removeprefix(codecs.BOM_UTF8)
-    if body[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or b"\x00" in body[:4]:
-        raise _malformed("it is UTF-16 or UTF-32")
+def _utf8(body: bytes) -> bytes:
+    """The body without its BOM. msgspec does not check the encoding of the text that it leaves raw."""
     try:
-        if not body.isascii():
-            body.decode()
-        return _whole(body)
+        body.decode()
     except UnicodeDecodeError as error:
-        raise _malformed(f"byte {error.start} is not UTF-8") from None
+        detail = f"The body is not UTF-8, at byte {error.start}. It may be UTF-16 or Latin-1; send it as UTF-8."
+        raise Problem("malformed_json", detail) from None
+    return body.removeprefix(codecs.BOM_UTF8)
+
+
+def _one_value(body: bytes) -> Raw:
+    try:
+        return _whole(body)
     except msgspec.DecodeError as error:
-        if any(match[1] for match in _ESCAPE.finditer(body)):
-            raise _malformed("a \\u escape is half of a surrogate pair") from None
-        raise _malformed(str(error).removeprefix("JSON is malformed: ").lower()) from None
+        cause = str(error).removeprefix("JSON is malformed: ").lower()
+        advice = "If it looks right, it may be UTF-16, or hold a \\u escape that is half of a surrogate pair."
+        raise Problem("malformed_json", f"The body is not valid JSON: {cause}. {advice}") from None
     except RecursionError:
         raise documents.too_deep("", "The body") from None
 
 
 def read_payload(body: bytes, limit: int) -> str | None:
-    return _Reader(limit, None).document("payload", "payload", _checked(body))
+    return _Reader(limit).document("payload", "payload", _one_value(_utf8(body)))
 
 
 def read_body(model: type[M], body: bytes, payload_limit: int) -> M:
-    original = None
-    try:
-        raw = _checked(body if body.removeprefix(codecs.BOM_UTF8).strip() else b"{}")
-    except Problem as problem:
-        if not issubclass(model, Fail | Settle | Reserve):
-            raise
-        # A failure must be recorded whatever its text holds. Masking keeps lengths, and every other field is
-        # checked to be as it was sent.
-        masked = _ESCAPE.sub(lambda m: b"\\ufffd" if m[1] else m[0], body.decode(errors="jobgate.mask").encode())
-        raw, original = _checked(masked), (body, problem)
-    return cast(M, _Reader(payload_limit, original).model(model, raw))
+    body = _utf8(body)
+    return cast(M, _Reader(payload_limit).model(model, _one_value(body if body.strip() else b"{}")))
 
 
 class _Reader:
-    __slots__ = ("_new_jobs", "_original", "_payload_limit")
-
-    def __init__(self, payload_limit: int, original: tuple[bytes, Problem] | None) -> None:
+    def __init__(self, payload_limit: int) -> None:
         self._payload_limit = payload_limit
-        self._original = original
         self._new_jobs = 0
 
     def model(self, model: type[Request], raw: Raw) -> Any:
@@ -107,8 +88,6 @@ class _Reader:
             field = fields.get(name)
             if field is None:
                 raise unknown_name("field", name, fields, "")
-            if self._original and not field.model and model is not ErrorReport:
-                self._check_unmasked(member, *self._original)
             if field.verbatim:
                 values[name] = self.document(name, field.verbatim, member)
                 continue
@@ -119,10 +98,6 @@ class _Reader:
             return validate(values)
         except ValidationError as errors:
             raise invalid(errors, model) from None
-
-    def _check_unmasked(self, member: Raw, body: bytes, problem: Problem) -> None:
-        if (b"?" in (text := bytes(member)) or b"\\ufffd" in text) and text not in body:
-            raise problem
 
     def _split(self, raw: Raw, fields: dict[str, Field], strict: Callable[[Any], Any]) -> dict[str, Raw]:
         try:
