@@ -34,7 +34,7 @@ def endpoint():
                 for header in headers.items():
                     self.send_header(*header)
                 self.end_headers()
-                self.wfile.write(body.encode())
+                self.wfile.write(body.encode(errors="surrogateescape"))
 
         def log_message(self, *_):
             pass
@@ -77,6 +77,7 @@ def test_the_reply_decides_what_becomes_of_the_job(api, endpoint, push):
         "empty": ((204, {}, ""), ("succeeded", 1)),
         "flood": ((200, {}, "x" * 9_000_000), ("failed", 1, "invalid_result")),
         "error": ((500, {"Retry-After": "5"}, "The disk is full."), ("delayed", 1, "http_500")),
+        "latin-1": ((500, {}, "caf\udce9"), ("delayed", 1, "http_500")),
         "moved": ((307, {"Location": f"{endpoint.url}/other"}, ""), ("delayed", 1, "http_307")),
         "never": ((422, {"Jobgate-Retry": "never"}, ""), ("failed", 1, "http_422")),
         "busy": ((429, {"Retry-After": "soon"}, ""), ("delayed", 1, "http_429")),
@@ -90,6 +91,7 @@ def test_the_reply_decides_what_becomes_of_the_job(api, endpoint, push):
     outcomes = {kind: (j["state"], j["attempt"], *(e["code"] for e in j["errors"])) for kind, j in jobs.items()}
     assert outcomes == {kind: wanted for kind, (_, wanted) in cases.items()}
     assert jobs["error"]["errors"][0]["message"] == "The disk is full."
+    assert jobs["latin-1"]["errors"][0]["message"] == "caf\ufffd"
     assert 6900 < datetime.fromisoformat(jobs["away"]["run_at"]).timestamp() - time.time() < 7300
     assert len(endpoint.received) == len(cases)
 

@@ -109,10 +109,10 @@ def test_a_programs_exit_decides_what_becomes_of_its_job(api, work, tmp_path):
     script = """case $JOBGATE_JOB_TYPE in
         text) echo 'not JSON';;  silent) ;;  background) sleep 60 & echo $! > pid;;
         retry) seq 100000 >&2; exit 3;;  never) echo 'No such user' >&2; exit 65;;  killed) kill -9 $$;;
-        flood) head -c 9000000 /dev/zero;;
+        flood) head -c 9000000 /dev/zero;;  binary) printf 'caf\\351 \\355\\240\\200' >&2; exit 4;;
     esac"""
     api.configure(retry={"initial_seconds": 600})
-    kinds = ("text", "silent", "background", "retry", "never", "killed", "flood")
+    kinds = ("text", "silent", "background", "retry", "never", "killed", "flood", "binary")
     ids = [api.enqueue(kind, payload="unread" * 20_000) for kind in kinds]
     finish(work("--exec", script, "--stop-when-empty", "--concurrency", "2"))
     jobs = list(map(api.job, ids))
@@ -124,7 +124,9 @@ def test_a_programs_exit_decides_what_becomes_of_its_job(api, work, tmp_path):
         ("failed", None, "exit_65"),
         ("delayed", None, "signal_9"),
         ("failed", None, "invalid_result"),
+        ("delayed", None, "exit_4"),
     ]
+    assert jobs[-1]["errors"][0]["message"].startswith("caf\ufffd \ufffd")
     assert jobs[3]["errors"][0]["message"].endswith("99999\n100000")
     assert eventually(lambda: is_gone(tmp_path / "pid"))
 

@@ -59,6 +59,7 @@ final class WorkerTest extends GatewayTestCase
             ['DivisionByZeroError', fn () => 1 % 0],
             ['Exception@anonymous', fn () => throw new class ("\xff\0") extends Exception {
             }],
+            ['RuntimeException', fn () => throw new \RuntimeException('x' . str_repeat('😀', 20_000))],
             ['invalid_result', fn () => $circle],
             ['invalid_result', fn () => ["\xff" => 1]],
             ['too_large', fn (Context $context) => $context->progress(str_repeat('x', 20_000))],

@@ -116,7 +116,7 @@ function reportOf(error: unknown): Wire["ErrorReport"] {
   };
 }
 
-/** The start of a text, without the halves of surrogate pairs that the gateway refuses. The cut itself can leave one. */
+/** The start of a text, without the lone surrogates that the gateway refuses. The cut itself can leave one. */
 function sendable(text: string, most: number): string {
   return text.slice(0, most).replace(/\p{Surrogate}/gu, "\ufffd");
 }

@@ -1,6 +1,5 @@
 """Acks, failures, releases and extensions."""
 
-import json
 from datetime import datetime
 
 import pytest
