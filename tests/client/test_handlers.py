@@ -136,6 +136,13 @@ def test_payloads_are_found_whatever_the_order_and_spacing_of_a_reply(indent):
     assert [job["payload"] for job in loads_reserved(text)["jobs"]] == ["2", '"x"']
 
 
+def test_a_field_that_a_reserved_job_gains_reaches_the_worker():
+    for added in ({}, {"novel": {"a": [1.5, None]}}, {"later": "x"}, {}):
+        jobs = [{"id": "a", "payload": 1}, {"id": "b", "payload": 1} | added]
+        read = loads_reserved(json.dumps({"jobs": jobs}))["jobs"]
+        assert read == [sent | {"payload": "1", "metadata": "{}"} for sent in jobs]
+
+
 class Unprintable(Exception):
     def __str__(self):
         raise RuntimeError

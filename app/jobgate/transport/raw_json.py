@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -29,32 +29,6 @@ class RawJson:
     text: str
 
 
-class _ReservedJob(TypedDict, total=False):
-    """The fields that a worker reads."""
-
-    id: str
-    queue: str
-    type: str
-    version: int
-    payload: msgspec.Raw
-    metadata: msgspec.Raw
-    attempt: int
-    max_attempts: int
-    group: str | None
-    workflow: dict[str, str] | None
-    traceparent: str | None
-    created_at: str
-    lease_token: str
-    lease_seconds: float
-    timeout_seconds: float | None
-
-
-class _Reserved(TypedDict, total=False):
-    jobs: list[_ReservedJob]
-    settled: Any
-    rate_limited: bool
-
-
 def _integer(digits: str) -> int | Decimal:
     return int(digits) if len(digits) < 4000 else Decimal(digits)  # int() refuses more, and a payload may have them
 
@@ -67,7 +41,6 @@ loads = json.JSONDecoder(parse_int=_integer).decode
 _syntax = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_no_constant)
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _items = msgspec.json.Decoder(list[msgspec.Raw])
-_reserved = msgspec.json.Decoder(_Reserved)
 
 
 def end_of_value(text: str, start: int) -> int:
@@ -131,12 +104,37 @@ def _member(name: str, text: str, depth: int) -> Any:
     return RawJson(text) if name in _VERBATIM else loads_verbatim(text, depth + 1)
 
 
-def loads_reserved(text: str) -> dict[str, Any]:
-    """A reserve's reply, with each job's payload and metadata as text."""
-    reply: Any = _reserved.decode(text)
-    for job in reply["jobs"]:
-        job["payload"], job["metadata"] = str(job["payload"], "utf-8"), str(job.get("metadata", b"{}"), "utf-8")
-    return dict(reply)
+class _ReservedReader:
+    """Parses a reserve's reply, with each job's payload and metadata as text and all its other fields decoded.
+
+    A msgspec shape must name every field, so this one learns the names from the replies. Without a shape, a job
+    takes twice as long to parse.
+    """
+
+    def __init__(self) -> None:
+        self._expect({"payload": msgspec.Raw, "metadata": msgspec.Raw})
+
+    def _expect(self, types: dict[str, Any]) -> msgspec.json.Decoder[Any]:
+        fields = [(name, kind, msgspec.UNSET) for name, kind in types.items()]
+        job: Any = msgspec.defstruct("Job", fields, forbid_unknown_fields=True)
+        reply = msgspec.defstruct("Reply", [("jobs", list[job]), ("settled", Any, {}), ("rate_limited", bool, False)])
+        decoder = msgspec.json.Decoder(reply)
+        self._types, self._decoder = types, decoder
+        return decoder  # another thread may replace the attribute at once
+
+    def __call__(self, text: str) -> dict[str, Any]:
+        try:
+            decoded = self._decoder.decode(text)
+        except msgspec.ValidationError:
+            names = (name for job in items(members(text).get("jobs", "[]")) for name in members(job))
+            decoded = self._expect(dict.fromkeys(names, Any) | self._types).decode(text)
+        reply: dict[str, Any] = msgspec.to_builtins(decoded, builtin_types=(msgspec.Raw,))
+        for job in reply["jobs"]:
+            job["payload"], job["metadata"] = str(job["payload"], "utf-8"), str(job.get("metadata", b"{}"), "utf-8")
+        return reply
+
+
+loads_reserved = _ReservedReader()
 
 
 def dumps(value: object) -> str:
