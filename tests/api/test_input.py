@@ -1,8 +1,14 @@
 """Requests as other languages really write them, and requests that are wrong."""
 
 import gzip
+import json
 
 import pytest
+
+from jobgate.api.parsing import body as parsing
+from jobgate.wire.jobs import NewJob, NewJobs
+from jobgate.wire.work import Reserve
+from jobgate.wire.workflows import NewWorkflow
 
 pytestmark = pytest.mark.engines("sqlite")  # all of this is settled before any SQL
 
@@ -118,6 +124,40 @@ def test_lists_and_bodies_past_their_limits_are_refused(api):
     api.refused("too_large", "POST", "/v1/jobs", b" " * (16 * 2**20 + 1))
     streamed = api.http.post("/v1/jobs", content=(b" " * 2**20 for _ in range(17)), headers=api.headers)
     assert streamed.json()["code"] == "too_large"
+
+
+def test_new_jobs_are_limited_in_each_list_and_in_all(api):
+    jobs = [{"type": "t"}] * 1000
+    added = {"lease_token": "b", "add": {"s": [*jobs, {"type": "t"}]}}
+    assert "at most 1000" in api.refused("invalid_request", "POST", "/v1/jobs/a/ack", added)["detail"]
+    steps = {f"s{n}": {"jobs": jobs} for n in range(11)}
+    assert "10000 new jobs" in api.refused("too_large", "POST", "/v1/workflows", {"steps": steps})["detail"]
+
+
+JOB = {"type": "t", "queue": "q", "priority": 0, "idempotency_key": "k", "metadata": {"a": 1}, "payload": [1.5]}
+ACKS = [{"id": "a", "lease_token": "b"}, {"id": "a", "lease_token": "b", "result": None, "enqueue": None, "add": {}}]
+
+
+@pytest.mark.parametrize(
+    ("model", "body"),
+    [
+        (NewJob, JOB),
+        (NewJobs, {"jobs": [JOB, JOB | {"priority": -5, "run_at": "2030-01-01T00:00:00Z"}]}),
+        (NewWorkflow, {"steps": {"a": {"jobs": [JOB]}, "b": {"after": ["a"], "open": True}}}),
+        (Reserve, {"queues": ["q"], "accepts": [{"type": "t", "versions": None}], "settle": {"ack": ACKS, "fail": []}}),
+    ],
+)
+def test_the_usual_bodies_are_not_read_field_by_field(monkeypatch, model, body):
+    monkeypatch.delattr(parsing._Reader, "model")
+    assert type(parsing.read_body(model, json.dumps(body).encode(), 100)) is model
+
+
+@pytest.mark.parametrize(
+    "zero", [{"delay_seconds": 0}, {"delay_seconds": "0"}, {"expires_at": "0001-01-01T00:00:00Z"}, {"group": ""}]
+)
+def test_one_zero_value_in_a_plain_batch_is_absent(zero):
+    first, second = parsing.read_body(NewJobs, json.dumps({"jobs": [JOB, JOB | zero]}).encode(), 100).jobs
+    assert first == second
 
 
 def test_the_frameworks_own_errors_are_problems_too(api):

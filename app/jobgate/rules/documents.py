@@ -1,6 +1,7 @@
 """Checks on the JSON text that users store: payloads, results, progress, metadata and error text."""
 
 import re
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -57,6 +58,7 @@ def _keep_digits(number: str) -> msgspec.Raw:
 _decode_metadata = msgspec.json.Decoder(float_hook=_keep_digits).decode
 
 
+@lru_cache(maxsize=64)  # many jobs share their metadata, and checking it costs 3 µs
 def metadata_text(text: bytes) -> str | None:
     """Metadata in the one spelling that every engine can search, with its numbers' digits kept. None if it is empty."""
     try:

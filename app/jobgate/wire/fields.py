@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, WrapValidator
+from pydantic_core.core_schema import CoreSchema, ValidationInfo, with_info_before_validator_function
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -63,16 +64,27 @@ def _refuse_zero(value: int) -> int:
 
 @dataclass(frozen=True)
 class Verbatim:
-    """Marks a field that is data: the gateway keeps its JSON text, and `None` means that it was not sent."""
+    """Marks a field that is data: the gateway keeps its JSON text, and `None` means that it was not sent.
+
+    The reader of a body validates with a function as the context, which turns a slice of the body into that text.
+    """
 
     kind: Literal["payload", "metadata", "progress", "definition"]
 
+    def __get_pydantic_core_schema__(self, source: Any, schema_of: Callable[[Any], CoreSchema]) -> CoreSchema:
+        return with_info_before_validator_function(self._text, schema_of(source))
+
+    def _text(self, value: object, info: ValidationInfo) -> object:
+        return read(info.field_name, self.kind, value) if (read := info.context) else value
+
 
 def _keep_items(value: object, validate: Callable[[object], object]) -> object:
-    return value if isinstance(value, list) else validate(value)
+    already_read = isinstance(value, list) and dict not in map(type, value)
+    return value if already_read else validate(value)
 
 
-# Marks a list in which a bad item is refused by itself, while the others go ahead. Its reader checks each item.
+# Marks a list in which a bad item is refused by itself, while the others go ahead. Its reader may have checked each
+# item, and put something else in the place of a bad one.
 StandsAlone = WrapValidator(_keep_items)
 OneOrMany = BeforeValidator(_as_list)
 State = Literal["delayed", "ready", "blocked", "reserved", "succeeded", "failed", "cancelled"]

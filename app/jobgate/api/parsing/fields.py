@@ -1,23 +1,51 @@
-"""What reading a request needs to know of each field of its model."""
+"""What reading a request needs to know of each field of its model, and the msgspec shapes that follow from it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
-import msgspec
-from msgspec import Raw
+from msgspec import UNSET, Meta, Raw, Struct, defstruct
+from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from jobgate.wire.fields import Request, StandsAlone, Verbatim
+from jobgate.api.parsing.messages import invalid_part
+from jobgate.rules.errors import invalid_field, pointer_to, quoted
+from jobgate.wire.fields import MAX_JOBS, MAX_STEPS, Name, Request, StandsAlone, Verbatim
 
 _ZERO_TIME = "0001-01-01T00:00:00"
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
+
+
+class StepName(str):
+    """A type of our own makes msgspec show each key as it comes, where a second of the same name would be lost."""
+
+
+def step_namer(field: str) -> Callable[[type, str], StepName]:
+    """A hook for msgspec that checks each name, and refuses a repeat or one too many."""
+    names: list[str] = []
+
+    def take(_: type, name: str) -> StepName:
+        if len(names) == MAX_STEPS:
+            detail = f"A workflow has at most {MAX_STEPS} steps. One step can hold any number of jobs."
+            raise invalid_field(f"/{field}", detail)
+        if name in names:
+            raise invalid_field(pointer_to([field, name]), f"The step {name} is given twice; give it once.")
+        try:
+            names.append(_NAME.validate_python(name))
+        except ValidationError as errors:
+            detail = invalid_part(errors.errors(), "name").detail
+            raise invalid_field(pointer_to([field, name]), f"{quoted(name)} cannot be a step: its {detail}") from None
+        return StepName(name)
+
+    return take
 
 
 @dataclass(frozen=True, slots=True)
 class Field:
     required: bool
+    default: Any
     numeric: bool
     timely: bool
     is_list: bool
@@ -36,6 +64,7 @@ def _field(info: FieldInfo) -> Field:
     model = next((kind for kind in types if isinstance(kind, type) and issubclass(kind, Request)), None)
     return Field(
         required=info.is_required(),
+        default=info.default,
         numeric=(int in types or float in types) and str not in types,
         timely=datetime in types,
         is_list=list in types,
@@ -47,12 +76,42 @@ def _field(info: FieldInfo) -> Field:
 
 
 @cache
-def plan_of(model: type[Request]) -> tuple[dict[str, Field], Callable[[Any], Any], Callable[[Any], Any]]:
-    """The model's fields, its validator, and a decoder that stops at the first unknown field."""
+def fields_of(model: type[Request]) -> dict[str, Field]:
     model.model_rebuild()
-    fields = {info.alias or name: _field(info) for name, info in model.model_fields.items()}
-    strict = msgspec.defstruct("Known", [(name, Raw, None) for name in fields], forbid_unknown_fields=True)
-    return fields, model.__pydantic_validator__.validate_python, msgspec.json.Decoder(strict).decode
+    return {info.alias or name: _field(info) for name, info in model.model_fields.items()}
+
+
+@cache
+def raw_shape(model: type[Request]) -> type[Struct]:
+    """Splits an object into the text of its members, and stops at the first unknown one."""
+    return defstruct("Members", [(name, Raw, UNSET) for name in fields_of(model)], forbid_unknown_fields=True)
+
+
+@cache
+def plain_shape(model: type[Request]) -> type[Struct]:
+    """Decodes a whole request in which every value means what it says, and fails on any other."""
+    fields = [(name, _plain_type(field), UNSET) for name, field in fields_of(model).items()]
+    return defstruct(model.__name__, fields, forbid_unknown_fields=True)
+
+
+def _plain_type(field: Field) -> Any:
+    """Leaves out whatever `is_zero` might take for absent, unless it is the field's default anyway."""
+    if field.verbatim:
+        return Raw
+    zero_is_default = field.default in (0, "", [])
+    filled = Meta(min_length=0 if zero_is_default else 1)
+    kind: Any = Annotated[str, Meta(pattern=f"^(?!{_ZERO_TIME}).") if field.timely else filled]
+    if field.model:
+        kind = plain_shape(field.model)
+    elif field.numeric:
+        kind = int | float if zero_is_default else Annotated[int, Meta(gt=0)] | Annotated[float, Meta(gt=0)]
+    elif type(field.default) is bool:
+        kind = bool
+    if field.is_list:
+        kind = Annotated[list[kind], filled, Meta(max_length=MAX_JOBS)]
+    if field.by_step:
+        kind = dict[StepName, kind]
+    return kind | None if field.default is None else kind
 
 
 def is_zero(field: Field, value: Any) -> bool:

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from pydantic import ValidationError
 
-from jobgate.api.parsing.fields import is_zero, plan_of
+from jobgate.api.parsing.fields import fields_of, is_zero
 from jobgate.api.parsing.messages import invalid, unknown_name
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.wire.fields import Request
@@ -19,7 +19,7 @@ def read_query(model: type[Request], query: bytes) -> Any:
         raise Problem(
             "invalid_request", "The query is not percent-encoded UTF-8, or has too many parameters."
         ) from None
-    fields, validate, _ = plan_of(model)
+    fields = fields_of(model)
     filters = issubclass(model, Conditions)
     values: dict[str, Any] = {}
     for name, text in pairs:
@@ -39,6 +39,6 @@ def read_query(model: type[Request], query: bytes) -> Any:
         elif text and not (field and model.zero_is_absent and is_zero(field, text)):
             values[name] = text
     try:
-        return validate(values)
+        return model.model_validate(values)
     except ValidationError as errors:
         raise invalid(errors, model) from None
