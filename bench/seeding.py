@@ -27,7 +27,6 @@ _SETTLE = {
     "sqlite": (),
     "mysql": ("ANALYZE TABLE jobgate_jobs",),
 }
-_ERRORS = '[{"attempt":1,"code":"bounced","message":"No such address","trace":null,"at":"2026-01-01T00:00:00.000Z"}]'
 _DAY = 86_400_000_000
 
 
@@ -51,7 +50,7 @@ def insert_statement(engine: str, stock: Stock, first: int, tenant: str = "defau
     if stock.state in ("succeeded", "failed"):
         values |= {"attempt": 1, "finished_at": at}
     if stock.state == "failed":
-        texts |= {"error_code": "bounced", "errors": _ERRORS}
+        texts["error_code"] = "bounced"
     if stock.group:
         texts["group_key"], values["group_position"] = stock.group, at
     values |= {name: f"'{text}'" for name, text in texts.items()}

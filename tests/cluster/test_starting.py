@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.store.db.test_migrating import upgrade
 from tests.support.cluster import hands_over
 from tests.support.gateway import Gateway, environment
 from tests.support.processes import alive, eventually
@@ -62,8 +63,8 @@ def test_an_unknown_schema_is_refused_with_the_reason_and_left_alone(server, com
 def test_a_migration_that_was_cut_short_on_mysql_goes_on(server, start_gateway):
     """MySQL commits each table by itself, so a crash leaves some tables and no version."""
     url = server.new_database()
-    assert jobgate(url, "db", "upgrade").returncode == 0
-    for statement in ("DELETE FROM jobgate_schema_version", "DELETE FROM jobgate_catalog", "DROP TABLE jobgate_marks"):
+    upgrade(url, "0001")
+    for statement in ("DELETE FROM jobgate_schema_version", "DROP TABLE jobgate_marks"):
         server.sql(statement, url)
     api = start_gateway(url).api()
     hands_over(api, api)

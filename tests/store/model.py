@@ -21,7 +21,9 @@ class Job:
     timeout: int | None = None
     on_duplicate: str = "keep"
     holds_key: bool = True
-    stepped_out: bool = False  # of its group's line
+    in_line: bool = False  # it has just begun to wait, and its group has yet to say whether it may
+    comes_back: bool = False  # from a worker or a delay
+    is_member: bool = True
     times_out: float = inf
     state: str = "ready"
     attempt: int = 0
@@ -50,6 +52,7 @@ class Model:
         job.type, job.priority, job.expires, job.on_duplicate = repeat.type, repeat.priority, repeat.expires, "replace"
         if delay or job.state != "ready":
             self.wait(job, delay)
+        job.in_line = True
         self.regroup()
 
     def add(self, job, delay):
@@ -58,6 +61,7 @@ class Model:
         self.regroup()
 
     def wait(self, job, delay):
+        job.in_line, job.comes_back = True, job.comes_back or job.state in ("reserved", "delayed")
         job.state, job.due = "delayed" if delay else "ready", self.hour + delay
         # A delay of n hours is asked for as n - 0.5, so it ends before anything that happens in its last hour.
         job.ready_since = (job.due - 0.5 if delay else job.due, next(self.steps))
@@ -65,27 +69,39 @@ class Model:
     def regroup(self, tie=lambda job: 0):
         """`tie` orders the jobs that come back to a line in the same step."""
         grouped = [job for job in self.jobs if job.group and job.state in UNFINISHED]
-        for job in sorted(grouped, key=tie):
-            out = not self.group_cap and (job.state == "reserved" or job.due > self.hour)
-            if job.stepped_out and not out and not self.group_cap:
+        for job in sorted((job for job in grouped if job.in_line and job.state != "reserved"), key=tie):
+            if not job.is_member or (job.comes_back and not self.group_cap):
                 job.place = next(self.steps)
-            job.stepped_out = out
+            job.is_member = bool(self.group_cap) or job.state != "delayed"
         admitted = []
         for group in {job.group for job in grouped}:
-            room = self.room_in(group)
-            for rank, job in enumerate(sorted((j for j in grouped if j.group == group), key=lambda j: j.place)):
-                if job.state == "reserved":
-                    continue
-                if rank >= (self.group_cap or inf):
-                    job.state = "blocked"
-                elif job.due > self.hour:
-                    job.state = "delayed"
-                elif (room := room - 1) < 0:
-                    job.state = "blocked"
-                elif job.state == "blocked":
-                    admitted.append(job)
+            members = sorted((job for job in grouped if job.group == group and job.is_member), key=lambda j: j.place)
+            admitted += self.plan(group, members)
         for job in sorted(admitted, key=self.jobs.index):
             self.wait(job, 0)
+        for job in self.jobs:
+            job.in_line = job.comes_back = False
+
+    def plan(self, group, members):
+        """Blocks the last admitted jobs that are over a limit, and admits from the front. Returns the newly ready."""
+        holding = [job for job in members if job.state == "reserved" or not (job.state == "blocked" or job.in_line)]
+        places = (self.group_cap or inf) - len(holding)
+        room = self.room_in(group) - sum(job.state == "ready" for job in holding)
+        for job in reversed(holding):
+            if job.state != "reserved" and (places < 0 or (room < 0 and job.state == "ready")):
+                places, room, job.state = places + 1, room + (job.state == "ready"), "blocked"
+        admitted, stopped = [], False
+        for job in (job for job in members if job.state == "blocked" or job not in holding):
+            is_due = job.due <= self.hour
+            if stopped := stopped or places <= 0 or (is_due and room <= 0):
+                job.state = "blocked"
+                continue
+            places, room = places - 1, room - is_due
+            if not is_due:
+                job.state, job.is_member = "delayed", bool(self.group_cap)
+            elif job.state == "blocked":
+                admitted.append(job)
+        return admitted
 
     def room_in(self, group):
         """How many of the group's jobs may be ready."""
@@ -175,5 +191,5 @@ class Model:
             if job.state in WAITING and job.expires is not None and job.expires <= self.hour:
                 job.state = "failed"
             elif job.state == "delayed" and job.due <= self.hour:
-                job.state = "ready"
+                job.state, job.in_line, job.comes_back = "ready", True, True
         self.regroup(tie)

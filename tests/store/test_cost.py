@@ -9,7 +9,7 @@ from jobgate.rules.catalog import Rate
 from jobgate.rules.jobs.filters import JobFilter
 from jobgate.store.calls.hints import Hints
 from jobgate.store.jobs import enqueue, search
-from jobgate.store.maintenance import retention, timers
+from jobgate.store.maintenance import recount, retention, timers
 from jobgate.wire.operations import Conditions
 from jobgate.wire.work import Ack, Fail
 from tests.support.store import Store
@@ -94,11 +94,22 @@ def test_a_reserve_reads_no_more_however_many_jobs_a_group_holds_back(store, ser
         store.configure(group_rate_limit=Rate(10, 3600), group_ready=5)
         throttled = Stock("default", "blocked", size, group="g")
         server.sql(insert_statement(engine, throttled, store.db.now() - size, store.tenant), store.url)
-        store.enqueue({"group": "g"}, *[{"group": "g", "delay_seconds": 3600}] * (size // 50))  # admits the first five
+        store.write(partial(recount.recount, tenant=store.tenant))  # admits the first five
+        store.enqueue(*[{"group": "g", "delay_seconds": 3600}] * (size // 50))
         jobs, rows = measured(store, store.reserve_work(100))
         assert len(jobs) == 10
         cost.append(rows)
     assert 0 < 10 * cost[1] <= 11 * cost[0]
+
+
+def test_a_job_that_joins_or_leaves_a_group_reads_a_few_rows_however_high_its_cap(store):
+    store.configure(group_concurrency=BACKLOG)
+    for _ in ("within the cap", "beyond it"):
+        store.enqueue(*[{"group": "g"}] * (BACKLOG - 10))
+        assert measured(store, partial(enqueue.enqueue, calls=[store.enqueue_call([{"group": "g"}])]))[1] < 100
+    [job] = store.reserve()
+    assert 0 < measured(store, store.settle_work((job.id, Ack(lease_token=job.lease_token))))[1] < 100
+    assert store.counts()["t", "ready"] == BACKLOG
 
 
 @pytest.mark.parametrize("stored_when_analysed", [0, 1, 20])

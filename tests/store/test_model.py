@@ -20,10 +20,10 @@ from jobgate.rules.times import HOUR, to_datetime
 from jobgate.store.calls import operations
 from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import backfills
-from jobgate.store.records import counts
+from jobgate.store.records import counts, group_rows
 from jobgate.wire.operations import BulkRetry
 from jobgate.wire.work import Ack, Extend, Fail, Release
-from tests.store.model import Job, Model
+from tests.store.model import UNFINISHED, Job, Model
 
 LEASE = 1.5 * 3600
 picks = st.integers(0, 999)
@@ -72,7 +72,6 @@ class Machine(RuleBasedStateMachine):
             group_concurrency=group_cap,
             group_rate_limit=group_rate and Rate(group_rate, seconds(2)),
             group_ready=group_ready,
-            delays_groups=store.db.catalog.queue(store.tenant, "default").delays_groups,
             concurrency=None if concurrency == 99 else concurrency,
             retry=Backoff(initial_seconds=0),
         )
@@ -118,6 +117,7 @@ class Machine(RuleBasedStateMachine):
             self.model.regroup()
             most -= len(expected)
         assert got == []
+        self.adopt_ties()
 
     @precondition(lambda self: self.leases)
     @rule(
@@ -182,6 +182,9 @@ class Machine(RuleBasedStateMachine):
         assert [(j.id, j.state, j.attempt) for j in stored] == [(j.id, j.state, j.attempt) for j in jobs]
         found = store.read(lambda tx: counts.of_tenant(tx, store.tenant)).total()
         assert +Counter(found) == Counter(job.state for job in jobs) and min(found.values()) >= 0
+        for name, group in store.read(lambda tx: group_rows.read(tx, (store.tenant, "default"), "gh")).items():
+            members = Counter(job.state for job in stored if job.group_key == name and job.group_position)
+            assert +Counter({state: getattr(group, state) for state in UNFINISHED}) == members
         self.checked = next(self.model.steps)
 
 

@@ -7,21 +7,23 @@ from sqlalchemy.util import await_
 
 from jobgate.rules.errors import Problem
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
-from jobgate.store.jobs import changes, enqueue
+from jobgate.store.jobs import enqueue, rows
 from jobgate.store.records import counts
 from jobgate.wire.work import Ack, Extend
 
 
 def overtaken(store, monkeypatch, slow, quick):
     """`slow` reads its jobs; `quick` then runs and commits; and only then does `slow` write."""
-    save, results = changes.save, []
+    read, results = rows.read, []
 
-    def late_save(tx, changed):
-        monkeypatch.setattr(changes, "save", save)
-        results.append(await_(store.db.write(quick, store.tenant)))
-        save(tx, changed)
+    def read_and_wait(*arguments):
+        found = read(*arguments)
+        if found:
+            monkeypatch.setattr(rows, "read", read)
+            results.append(await_(store.db.write(quick, store.tenant)))
+        return found
 
-    monkeypatch.setattr(changes, "save", late_save)
+    monkeypatch.setattr(rows, "read", read_and_wait)
     return store.write(slow), results[0]
 
 
@@ -30,11 +32,12 @@ def overtaken(store, monkeypatch, slow, quick):
 @pytest.mark.parametrize(("verb", "state"), [(Ack, "succeeded"), (Extend, "reserved")])
 def test_a_settlement_at_the_moment_of_a_reclaim_stands(store, monkeypatch, verb, state, reclaimer_is_slow):
     store.configure(group_concurrency=1)
-    # Only the ack of a job with a group reads before it writes, and so can be overtaken.
-    store.enqueue({} if reclaimer_is_slow else {"group": "g"})
+    store.enqueue({"group": "g"})
     [job] = store.reserve(lease=60)
     store.pass_time(61)
-    works = [store.settle_work((job.id, verb(lease_token=job.lease_token))), lambda tx: store.advance(tx, "reserved")]
+    # An ack reads its job, and so can be overtaken, only if something else in its transaction is about that job too.
+    settling = [(job.id, verb(lease_token=job.lease_token)), (job.id, Extend(lease_token="wrong"))]
+    works = [store.settle_work(*settling[: 1 if reclaimer_is_slow else 2]), lambda tx: store.advance(tx, "reserved")]
     overtaken(store, monkeypatch, *(reversed(works) if reclaimer_is_slow else works))
     store.pass_time(30)
     store.run_timers()
@@ -50,8 +53,8 @@ def test_a_late_ack_that_is_overtaken_by_a_redelivery_is_refused(store, monkeypa
     [job] = store.reserve(lease=60)
     store.pass_time(61)
     store.run_timers()
-    ack = store.settle_work((job.id, Ack(lease_token=job.lease_token)))
-    [outcome], [again] = overtaken(store, monkeypatch, ack, store.reserve_work())
+    ack = store.settle_work((job.id, Ack(lease_token=job.lease_token)), (job.id, Extend(lease_token="wrong")))
+    [outcome, _], [again] = overtaken(store, monkeypatch, ack, store.reserve_work())
     assert (outcome.code, again.attempt) == ("lease_lost", 2)
 
 
@@ -145,9 +148,9 @@ def test_a_job_that_lands_behind_the_hint_is_still_handed_out(store):
     store.pass_time(20)
     store.enqueue({})
     store.reserve()
-    store.db.on_commit.remove(store.hints.pull_back)
+    store.db.on_commit.remove(store.hints.note_commit)
     store.run_timers()
-    store.db.on_commit.append(store.hints.pull_back)
+    store.db.on_commit.append(store.hints.note_commit)
     assert [job.id for job in store.reserve()] == [early.id]
 
 

@@ -157,10 +157,10 @@ def test_rows_that_count_for_nothing_are_pruned_and_a_reserve_never_sees_empty_k
     assert len(store.read(partial(counts.rows_of_tenant, tenant=store.tenant))) == leftovers.EMPTY_KINDS_KEPT + 1
     assert store.counts() == {("waiting", "ready"): 1}
     assert list(store.read(partial(memos.every, kind="no_worker"))) == [(store.tenant, "current")]
-    assert server.sql("SELECT 1 FROM jobgate_handouts", store.url)
-    store.configure()
+    assert server.sql("SELECT 1 FROM jobgate_groups", store.url)  # the queue's own window
+    store.pass_time(2 * 86400)
     store.run(Retention(store.db).prune())
-    assert not server.sql("SELECT 1 FROM jobgate_handouts", store.url)
+    assert not server.sql("SELECT 1 FROM jobgate_groups", store.url)
 
 
 @pytest.mark.engines("sqlite")

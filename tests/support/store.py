@@ -15,7 +15,8 @@ from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.db.database import Database
 from jobgate.store.db.migrate import open_database
 from jobgate.store.dialects import dialect_for
-from jobgate.store.jobs import enqueue, search
+from jobgate.store.jobs import enqueue
+from jobgate.store.jobs import rows as job_rows
 from jobgate.store.maintenance import timers
 from jobgate.store.records import catalog, counts
 from jobgate.wire.jobs import NewJob
@@ -31,7 +32,7 @@ class Store:
         self.run = self._runner.run
         self.db = Database(dialect_for(url, 5, server_timeout), 60)
         self.hints = Hints(trusted_seconds=3600)
-        self.db.on_commit.append(self.hints.pull_back)
+        self.db.on_commit.append(self.hints.note_commit)
         self.run(open_database(self.db, True, 2**20))
 
     def __enter__(self):
@@ -117,7 +118,7 @@ class Store:
         return ids
 
     def jobs(self, ids):
-        return self.read(lambda tx: search.read(tx, self.tenant, ids, ("errors",)))
+        return self.read(lambda tx: job_rows.read(tx, self.tenant, ids))
 
     def counts(self):
         """By type and state, without the zeros."""

@@ -23,7 +23,7 @@ from jobgate.api.parsing.body import read_body, read_payload
 from jobgate.api.parsing.query import read_query
 from jobgate.api.uploads import Uploads
 from jobgate.rules.access import Caller
-from jobgate.rules.errors import Problem
+from jobgate.rules.errors import Problem, Superseded
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting.waiters import Peer
 from jobgate.telemetry.metrics import Metrics
@@ -118,6 +118,8 @@ async def open_gateway(request: Request) -> Gateway:
     gateway = resources_of(request.scope).gateway
     if gateway.closing:
         raise Problem("shutting_down", "This gateway is shutting down. Nothing was done; try again.")
+    if gateway.db.superseded:
+        raise Superseded
     return gateway
 
 

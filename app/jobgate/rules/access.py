@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from jobgate.rules.catalog import Catalog
+from jobgate.rules.catalog import Catalog, Queue
 from jobgate.rules.errors import Problem, quoted
 from jobgate.wire.access import Scope
 
@@ -38,6 +38,14 @@ class Caller(Struct, frozen=True):
         if self.queues is None:
             return True
         return queue is not None and any(fnmatchcase(queue, glob) for glob in self.queues)
+
+    def own_queues(self, catalog: Catalog) -> list[str] | None:
+        """The existing queues that a narrowed key may use. None for a key that may use all."""
+        if self.queues is None:
+            return None
+        if (key := (self.tenant, self.queues)) not in catalog.queues_by_key:
+            catalog.queues_by_key[key] = list(filter(self.sees, catalog.all(self.tenant, Queue)))
+        return catalog.queues_by_key[key]
 
     def check_queue(self, queue: str) -> None:
         if self.queues is not None and not self.sees(queue):

@@ -56,7 +56,6 @@ class Queue(Struct, frozen=True):
     group_concurrency: int | None = None
     group_rate_limit: Rate | None = None
     group_ready: int | None = None
-    delays_groups: bool = False  # no setting: it says that a worker has used `delay_group` here
     dead_letter_queue: str | None = None
     sqs: SqsSettings = SqsSettings()
 
@@ -69,18 +68,13 @@ class Queue(Struct, frozen=True):
 
     @property
     def limited(self) -> bool:
-        """Whether a reserve needs the queue's lock."""
-        return self.concurrency is not None or self.rate_limit is not None or self.gated
+        """Whether a reserve may have to leave ready jobs where they are, for the sake of the queue's own limits."""
+        return self.concurrency is not None or self.rate_limit is not None
 
     @property
     def group_settings(self) -> tuple[int | None, Rate | None, int | None]:
         """A queue takes grouped jobs if it has any of them."""
         return self.group_concurrency, self.group_rate_limit, self.group_ready
-
-    @property
-    def gated(self) -> bool:
-        """Whether store/jobs/gates.py arranges its groups."""
-        return bool(self.group_rate_limit or self.group_ready or (self.delays_groups and self.group_concurrency))
 
 
 class Schema(Struct, frozen=True):
@@ -159,7 +153,8 @@ class Catalog:
         self._entries = entries or {}
         self._keys: dict[str, tuple[str, AccessKey]] | None = None
         self._type_names: dict[str, Names] = {}
-        self._keeping_none: dict[str, set[str]] = {}
+        self._sensitive_types: dict[str, list[str]] = {}
+        self.queues_by_key: dict[object, list[str]] = {}  # worked out by rules/access.py
         self.destinations: dict[object, Any] = {}  # worked out by rules/jobs/admission.py
         self.site: Site = self.all("", Site).get("", Site())
 
@@ -173,13 +168,6 @@ class Catalog:
 
     def has_queue(self, tenant: str, name: str) -> bool:
         return name in self.all(tenant, Queue)
-
-    def queues_keeping_none(self, tenant: str) -> set[str]:
-        """Those whose jobs are deleted as they succeed."""
-        if tenant not in self._keeping_none:
-            queues = self.all(tenant, Queue).items()
-            self._keeping_none[tenant] = {name for name, queue in queues if not queue.keep_succeeded_seconds}
-        return self._keeping_none[tenant]
 
     def quotas(self, tenant: str) -> Quotas:
         return self.all(tenant, Quotas).get("", _NO_QUOTAS)
@@ -199,6 +187,13 @@ class Catalog:
 
     def is_sensitive(self, tenant: str, name: str) -> bool:
         return (entry := self.job_type(tenant, name)) is not None and entry.sensitive
+
+    def sensitive_types(self, tenant: str) -> list[str]:
+        if tenant not in self._sensitive_types:
+            self._sensitive_types[tenant] = [
+                name for name, entry in self.all(tenant, JobType).items() if entry.sensitive
+            ]
+        return self._sensitive_types[tenant]
 
     def key(self, digest: str) -> tuple[str, AccessKey] | None:
         """The tenant and the key that a secret's digest belongs to."""

@@ -64,6 +64,17 @@ class Unavailable(Problem):
         self.cause = cause
 
 
+class Superseded(Problem):
+    """The database is in another format than this gateway's, so the gateway must not touch it."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "shutting_down",
+            "Another version of Jobgate has migrated the database, so this gateway has stood down. Nothing was done; "
+            "try again on a gateway of that version.",
+        )
+
+
 class StartupError(Exception):
     """The gateway cannot start. The message is one line that says why, and what to do."""
 

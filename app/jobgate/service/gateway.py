@@ -65,8 +65,9 @@ class Gateway:
             db, self._work, Parallelism(most=4, min_jobs=64), Bounds(calls=50_000, jobs=50_000_000, size=64 * MIB)
         )
 
-        db.on_commit += [self.hints.pull_back, self._announce, self.stats.note]
+        db.on_commit += [self.hints.note_commit, self._announce, self.stats.note]
         db.on_catalog.append(self.wakeups.catalog_changed)
+        db.on_superseded.append(self.wakeups.dismiss_all)
         redis.on_notice.append(self.wakeups.hear)
         redis.on_change.append(self.wakeups.look_now)
 

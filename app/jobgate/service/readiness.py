@@ -2,7 +2,7 @@
 
 import asyncio
 
-from jobgate.rules.errors import Unavailable
+from jobgate.rules.errors import Superseded, Unavailable
 from jobgate.store.db.database import Database
 
 
@@ -21,6 +21,6 @@ class Readiness:
     async def holds(self) -> bool:
         try:
             await self.check()
-        except Unavailable:
+        except (Unavailable, Superseded):
             return False
         return True

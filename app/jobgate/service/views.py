@@ -1,26 +1,25 @@
 """Stored things as replies show them. The models in wire/ describe these shapes, and tests hold the two together."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Queue
 from jobgate.rules.jobs.accepts import describe
-from jobgate.rules.jobs.gates import awaiting_a_turn
-from jobgate.rules.jobs.job import Job
+from jobgate.rules.jobs.groups import awaiting_a_turn
+from jobgate.rules.jobs.job import Entry, Handout, Job
 from jobgate.rules.jobs.transitions import attempts_allowed, time_limit
 from jobgate.rules.times import as_seconds, rfc3339, rfc3339_or_none
 from jobgate.rules.topology.presence import Worker
 from jobgate.service.count_cache import RecentCounts
 
 View = dict[str, Any]
-_INTERNAL = ("sqs", "delays_groups")  # kept with a queue's settings, and not shown
 
 
-def job(job: Job, caller: Caller, catalog: Catalog, with_data: bool = True) -> View:
+def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, with_data: bool = True) -> View:
     """What the caller may not see is left out. `with_data` asks for the payload and the result."""
     sensitive = job.sensitive or catalog.is_sensitive(job.tenant, job.type)
     in_full, own = caller.has("operate"), caller.has("operate", "produce")
@@ -30,7 +29,6 @@ def job(job: Job, caller: Caller, catalog: Catalog, with_data: bool = True) -> V
         "progress": (job.progress, own),
         "result": (job.result, with_data and own),
     }
-    errors = msgspec.json.decode(job.errors or "[]")
     return {
         "id": job.id,
         "queue": job.queue,
@@ -40,8 +38,8 @@ def job(job: Job, caller: Caller, catalog: Catalog, with_data: bool = True) -> V
         **{name: Raw(text or "null") for name, (text, shown) in documents.items() if shown},
         "priority": -job.neg_priority,
         "attempt": job.attempt,
-        "max_attempts": attempts_allowed(job, catalog.queue(job.tenant, job.queue)),
-        "timeout_seconds": _timeout_seconds(job, catalog),
+        "max_attempts": attempts_allowed(job.max_attempts, catalog.queue(job.tenant, job.queue)),
+        "timeout_seconds": (limit := time_limit(job, catalog)) and as_seconds(limit),
         "unique_key": job.unique_key,
         "unique_while": job.unique_while,
         "group": job.group_key,
@@ -58,60 +56,43 @@ def job(job: Job, caller: Caller, catalog: Catalog, with_data: bool = True) -> V
         "cancel_requested": job.cancel_requested,
         "sensitive": sensitive,
         "dead_letter_source": job.dead_letter_source if caller.sees(job.dead_letter_source) else None,
-        "errors": errors if in_full and not sensitive else [e | {"message": None, "trace": None} for e in errors],
+        "errors": [_error(entry, in_full and not sensitive) for entry in errors],
     }
 
 
-def _timeout_seconds(job: Job, catalog: Catalog) -> float | None:
-    limit = time_limit(job, catalog)
-    return limit and as_seconds(limit)
+def _error(entry: Entry, with_text: bool) -> View:
+    text = msgspec.json.decode(entry.content) if with_text and entry.content else {"message": None, "trace": None}
+    return {"attempt": entry.attempt, "code": entry.name, **text, "at": rfc3339(entry.at)}
 
 
-def _workflow_step(job: Job) -> View | None:
+def _workflow_step(job: Job | Handout) -> View | None:
     return {"id": job.workflow_id, "step": job.step} if job.workflow_id else None
 
 
-class Handout(Struct, gc=False):
-    """A job as its worker gets it (`wire.work.ReservedJob`). It is no dict, since there is one for every attempt."""
-
-    id: str
-    queue: str
-    type: str
-    version: int
-    payload: Raw
-    metadata: Raw
-    attempt: int
-    max_attempts: int
-    group: str | None
-    workflow: View | None
-    traceparent: str | None
-    created_at: str
-    lease_token: str
-    lease_seconds: float
-    lease_expires_at: str
-    timeout_seconds: float | None
-
-
-def handout(job: Job, catalog: Catalog) -> Handout:
-    assert job.lease_token and job.leased_at and job.due_at
-    return Handout(
-        id=job.id,
-        queue=job.queue,
-        type=job.type,
-        version=job.version,
-        payload=Raw(job.payload or "null"),
-        metadata=Raw(job.metadata or "{}"),
-        attempt=job.attempt,
-        max_attempts=attempts_allowed(job, catalog.queue(job.tenant, job.queue)),
-        group=job.group_key,
-        workflow=_workflow_step(job),
-        traceparent=job.traceparent,
-        created_at=rfc3339(job.created_at),
-        lease_token=job.lease_token,
-        lease_seconds=as_seconds(job.due_at - job.leased_at),
-        lease_expires_at=rfc3339(job.due_at),
-        timeout_seconds=_timeout_seconds(job, catalog),
-    )
+def handouts(jobs: Sequence[Handout], tenant: str, catalog: Catalog) -> list[View]:
+    """Jobs as their worker gets them."""
+    queues = {name: catalog.queue(tenant, name) for name in {job.queue for job in jobs}}
+    return [
+        {
+            "id": job.id,
+            "queue": job.queue,
+            "type": job.type,
+            "version": job.version,
+            "payload": Raw(job.payload or "null"),
+            "metadata": Raw(job.metadata or "{}"),
+            "attempt": job.attempt,
+            "max_attempts": attempts_allowed(job.max_attempts, queues[job.queue]),
+            "group": job.group_key,
+            "workflow": _workflow_step(job),
+            "traceparent": job.traceparent,
+            "created_at": rfc3339(job.created_at),
+            "lease_token": job.lease_token,
+            "lease_seconds": as_seconds(job.due_at - job.leased_at),
+            "lease_expires_at": rfc3339(job.due_at),
+            "timeout_seconds": job.times_out_at and as_seconds(job.times_out_at - job.leased_at),
+        }
+        for job in jobs
+    ]
 
 
 def queue_load(name: str, settings: Queue, recent: RecentCounts) -> View:
@@ -128,7 +109,7 @@ def queue_load(name: str, settings: Queue, recent: RecentCounts) -> View:
 
 
 def queue(name: str, settings: Queue, recent: RecentCounts) -> View:
-    native = {setting: value for setting, value in msgspec.to_builtins(settings).items() if setting not in _INTERNAL}
+    native = {setting: value for setting, value in msgspec.to_builtins(settings).items() if setting != "sqs"}
     return {"name": name, **_whole(native)} | queue_load(name, settings, recent) | {"as_of": rfc3339(recent.as_of)}
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from jobgate.rules import documents
 from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import Problem, quoted
-from jobgate.rules.jobs.job import Job, digest
+from jobgate.rules.jobs.job import Handout, digest
 from jobgate.rules.times import MINUTE, SECOND, to_datetime
 from jobgate.sqs.errors import SqsError, invalid, missing
 from jobgate.sqs.queue_attributes import ACCOUNT, arn, is_fifo
@@ -169,7 +169,7 @@ def _sequence_number(job_id: str) -> str:
     return f"{int(job_id[:16], 16):020}"
 
 
-def as_message(job: Job, request: ReceiveMessage, region: str) -> dict[str, Any]:
+def as_message(job: Handout, request: ReceiveMessage, region: str) -> dict[str, Any]:
     body, envelope = _body(job.payload or "null"), _envelope(job)
     message: dict[str, Any] = {
         "MessageId": _message_id(job.id),
@@ -194,7 +194,7 @@ def as_message(job: Job, request: ReceiveMessage, region: str) -> dict[str, Any]
 _NO_ENVELOPE = _Envelope()
 
 
-def _envelope(job: Job) -> _Envelope:
+def _envelope(job: Handout) -> _Envelope:
     """Reads the SQS fields from a job's metadata, ignoring anything else that a native producer put there."""
     if job.metadata:
         with contextlib.suppress(ValidationError, SqsError):
@@ -204,7 +204,7 @@ def _envelope(job: Job) -> _Envelope:
     return _NO_ENVELOPE
 
 
-def _attributes(job: Job, envelope: _Envelope) -> _Attributes:
+def _attributes(job: Handout, envelope: _Envelope) -> _Attributes:
     """The message's attributes, with the job's current type and version, which an alias or migration may change."""
     return envelope.attributes | {
         name: MessageAttribute.model_validate({"DataType": data_type, "StringValue": str(getattr(job, field))})
@@ -213,7 +213,7 @@ def _attributes(job: Job, envelope: _Envelope) -> _Attributes:
     }
 
 
-def _delivery_attributes(job: Job, envelope: _Envelope, region: str) -> dict[str, object]:
+def _delivery_attributes(job: Handout, envelope: _Envelope, region: str) -> dict[str, object]:
     return {
         "SenderId": ACCOUNT,
         "SentTimestamp": job.created_at // 1000,

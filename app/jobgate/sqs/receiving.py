@@ -20,7 +20,7 @@ from jobgate.sqs.requests import (
     Received,
     ReceiveMessage,
 )
-from jobgate.store.calls.worker_calls import Lapse, Settlement
+from jobgate.store.calls.settle import Lapse, Settlement
 from jobgate.wire.work import Ack, Extend, Reserve
 
 
@@ -37,7 +37,7 @@ async def receive(call: SqsCall, request: ReceiveMessage) -> View:
         jobs, _ = await working.lease(call.gateway, call.caller, reserve, (), call.size, peer)
     reply = {"Messages": [messages.as_message(job, request, call.region) for job in jobs]} if jobs else {}
     if lease <= SHORTEST_LEASE:
-        lapses = [(job.id, Lapse(lease_token=job.lease_token or "")) for job in jobs]
+        lapses = [(job.id, Lapse(lease_token=job.lease_token)) for job in jobs]
         await working.settle(call.gateway, call.caller, lapses)
     return reply
 

@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, CursorResult, Executable
+from sqlalchemy import Column, Connection, CursorResult, Executable, Table
 
 from jobgate.rules.catalog import Catalog, Entry
 from jobgate.rules.jobs.effects import Effects
-from jobgate.rules.jobs.job import Job
-from jobgate.store.dialects.base import Dialect, steady_micros
+from jobgate.rules.jobs.groups import Group
+from jobgate.rules.jobs.job import Job, QueueId
+from jobgate.store.dialects.base import Columns, Dialect, Merge, Sql, steady_micros
 from jobgate.store.schema.columns import Query
 from jobgate.wire.fields import MIB
 
@@ -45,12 +46,12 @@ class Deadline:
 
 
 class Tx:
-    """Work may be run more than once, and on another thread, so it changes nothing but this and the database."""
+    """One transaction. Work may run again, or on another thread, so it changes nothing but this and the database."""
 
     def __init__(
         self, connection: Connection, dialect: Dialect, catalog: Catalog, now: int, deadline: Deadline
     ) -> None:
-        self.connection = connection
+        self._connection = connection
         self.dialect = dialect
         self.catalog = catalog
         self.clock_offset = now - steady_micros()
@@ -68,6 +69,18 @@ class Tx:
         self.locked: set[int] = set()
         # Each loaded job as the database has it, by id.
         self.stored: dict[str, Job] = {}
+        # Each group that has been read, as it is now and as it was, and those that have still to be planned.
+        self.groups: dict[QueueId, dict[str, tuple[Group, Group]]] = {}
+        self.groups_to_plan: dict[QueueId, set[str]] = {}
+        # Writes that are held back in the hope that they can travel with the commit.
+        self.unsent: list[Sql] = []
+
+    @property
+    def connection(self) -> Connection:
+        """Sends any writes that were held back, so that the next statement sees them."""
+        while self.unsent:
+            self.unsent.pop(0).run(self._connection)
+        return self._connection
 
     def now(self) -> int:
         """The database's clock: as it was read when the transaction began, plus the time since."""
@@ -88,6 +101,25 @@ class Tx:
     def rows_by(self, query: Query, column: Column[str], keys: Iterable[str], **parameters: Any) -> Sequence[Any]:
         """The query's rows that have one of the keys in `column`, which comes after the tenant in an index."""
         return self.rows(_by_keys(self.dialect, query, column), wanted_keys=sorted(set(keys)), **parameters)
+
+    def insert(self, table: Table, columns: Columns) -> None:
+        for sql in self.dialect.insert(table, columns):
+            sql.run(self.connection)
+
+    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> None:
+        if rows:
+            self.dialect.upsert(table, rows, merge).run(self.connection)
+
+    def send_with_commit(self, writes: Iterable[Sql]) -> None:
+        """Saves a round trip, for writes whose result is not needed.
+
+        They may show in the server's log as text, so they must hold no payload or other private data.
+        """
+        for sql in writes:
+            if self.dialect.commits_with_writes:
+                self.unsent.append(sql)
+            else:
+                sql.run(self.connection)
 
     def emit(self, tenant: str, kind: str, queue: str | None, **details: Any) -> None:
         self.events.append(NewEvent(tenant, kind, queue, details))

@@ -1,4 +1,4 @@
-"""`group_rate_limit`, `group_ready` and `delay_group` over HTTP. tests/store/jobs/test_gates.py has the rules."""
+"""`group_rate_limit`, `group_ready` and `delay_group` over HTTP. tests/store/jobs/test_groups.py has the rules."""
 
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -77,7 +77,6 @@ def test_the_backlog_is_what_enough_workers_could_run_at_once(api, settings, bac
         ({"group_ready": 0}, "/group_ready"),
         ({"group_rate_limit": {"jobs": 5}}, "/group_rate_limit/per_seconds"),
         ({"group_rate_limit": 5}, "/group_rate_limit"),
-        ({"delays_groups": True}, "/delays_groups"),
     ],
 )
 def test_a_wrong_setting_is_refused_by_its_field(api, settings, pointer):

@@ -213,9 +213,9 @@ def test_the_audit_trail_is_exact_when_a_gateway_is_killed_in_a_purge(server, st
     api = gateway.api()
     api.enqueue_many(10_000)
     in_background(lambda: api.post("/v1/jobs/purge", PURGE_ALL | {"filter": {"state": "ready"}, "limit": 10_000}))
-    eventually(lambda: server.sql("SELECT 1 FROM jobgate_marks WHERE kind = 'bulk'", url), every=0.002)
+    eventually(lambda: server.sql("SELECT 1 FROM jobgate_memos WHERE kind = 'bulk'", url), every=0.002)
     gateway.kill()
-    server.sql("UPDATE jobgate_marks SET until = 0 WHERE kind = 'bulk'", url)  # as if its time had passed
+    server.sql("UPDATE jobgate_memos SET until = 0 WHERE kind = 'bulk'", url)  # as if its time had passed
     gateway.start()
     [event] = eventually(lambda: events(api, "jobs.purged"))
     assert (event["count"], event["reason"]) == (10_000 - api.counts()["ready"], "test data")

@@ -15,7 +15,9 @@ def everything_shown(api):
 
 
 def stored(server, gateway, job_id):
-    return repr(server.sql(f"SELECT payload, errors FROM jobgate_jobs WHERE id = '{job_id}'", gateway.database_url))
+    payload = f"SELECT payload FROM jobgate_jobs WHERE id = '{job_id}'"
+    errors = f"SELECT content FROM jobgate_entries WHERE job_id = '{job_id}'"
+    return repr([server.sql(query, gateway.database_url) for query in (payload, errors)])
 
 
 def test_only_a_reserve_shows_the_payload_and_errors_keep_only_their_code(api):

@@ -1,5 +1,6 @@
 """Acks, failures, releases and extensions."""
 
+import json
 from datetime import datetime
 
 import pytest
@@ -58,9 +59,9 @@ def test_a_job_with_no_limit_goes_on_and_keeps_its_last_ten_errors(api):
     [
         (("x" + "😀" * 50_000).encode(), "x" + "😀" * 1023),
         (rb"a\u0000b", "a\ufffdb"),
-        (rb"\\ud800 \ud83d\ude00", "\\ud800 😀"),
+        (rb"a\ud800b \\ud800 \ud83d\ude00", "a\ufffdb \\ud800 😀"),
     ],
-    ids=["long", "nul", "escapes"],
+    ids=["long", "nul", "surrogate"],
 )
 def test_error_text_is_cut_and_cleaned_and_never_refused(api, sent, kept):
     job = held(api)
@@ -71,15 +72,18 @@ def test_error_text_is_cut_and_cleaned_and_never_refused(api, sent, kept):
     assert 0 < len(error["code"].encode()) <= 128
 
 
-@pytest.mark.parametrize(("text", "cause"), [(rb"a\ud800b", "surrogate"), (b"caf\xe9", "not UTF-8")])
-@pytest.mark.parametrize(("verb", "field"), [(b"ack", b"result"), (b"fail", b"error")])
-def test_a_settle_that_is_not_unicode_is_refused_whole_and_can_be_sent_again(api, verb, field, text, cause):
+def test_cleaning_error_text_never_alters_a_result_beside_it(api):
     job = held(api)
-    item = b'"id":"%s","lease_token":"%s"' % (job["id"].encode(), job["lease_token"].encode())
-    body = b'{"%s":[{%s,"%s":"%s"}]}' % (verb, item, field, text)
-    assert cause in api.refused("malformed_json", "POST", "/v1/settle", body)["detail"]
+    body = json.dumps({"ack": [{"id": job["id"], "lease_token": job["lease_token"], "result": "\ud800"}]})
+    assert api.post("/v1/settle", body)["ack"][0]["code"] == "malformed_json"
     assert api.state(job["id"]) == "reserved"
-    assert api.post("/v1/settle", body.replace(text, b"clean"))[verb.decode()][0]["ok"]
+
+
+def test_a_failure_that_is_not_utf_8_is_refused_with_the_cause_and_can_be_sent_again(api):
+    job = held(api)
+    body, path = b'{"lease_token":"%s","error":"caf\xe9"}' % job["lease_token"].encode(), f"/v1/jobs/{job['id']}/fail"
+    assert "not UTF-8" in api.refused("malformed_json", "POST", path, body)["detail"]
+    assert api.post(path, body.decode("latin-1"))["state"] == "delayed"
 
 
 def test_a_release_gives_the_attempt_back(api):

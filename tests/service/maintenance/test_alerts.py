@@ -92,7 +92,7 @@ def test_a_missing_worker_is_reported_once_and_again_only_after_it_has_been_back
     api.put("/v1/schedules/s", {"cron": "0 0 1 1 *", "job": {"type": "t", "queue": "later"}})
     eventually(lambda: len(events(api, "worker.missing")) > 1)
     assert [event["queue"] for event in events(api, "worker.missing")] == ["later", "default"]
-    raised = "SELECT 1 FROM jobgate_marks WHERE kind = 'worker_missing' AND name = 'default'"
+    raised = "SELECT 1 FROM jobgate_memos WHERE kind = 'worker_missing' AND name = 'default'"
     eventually(lambda: heartbeat(api, "w") or not server.sql(raised, url))
     eventually(lambda: len(events(api, "worker.missing")) == 3)
 

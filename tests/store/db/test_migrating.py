@@ -1,4 +1,4 @@
-"""The third migration, on a database that is in use or where it is cut short."""
+"""Migrations on a database that is in use, or where they are cut short."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from jobgate.store.dialects import dialect_for
 from tests.support.api import in_background
 from tests.support.citus import Citus
 
-_A_WRITE = "SELECT pg_advisory_xact_lock_shared(7669456886591415553); SELECT 1 FROM jobgate_locks FOR UPDATE"
+_A_WRITE = "SELECT revision FROM jobgate_catalog_revision; SELECT 1 FROM jobgate_locks FOR UPDATE"
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_it_does_not_deadlock_with_an_older_gateway(second_schema, begins):
         connection = await asyncpg.connect(second_schema, statement_cache_size=0)
         async with connection.transaction(), asyncio.timeout(60):
             await connection.execute(begins)
-            migrating = in_background(lambda: upgrade(second_schema, "0003"))
+            migrating = in_background(lambda: upgrade(second_schema, "head"))
             while not await connection.fetch(waits):
                 await asyncio.sleep(0.02)
             await connection.execute("SELECT 1 FROM jobgate_jobs")
@@ -71,7 +71,7 @@ def test_it_goes_on_wherever_it_was_cut_short(server, second_schema):
     done = set()
 
     def stop_after_a_new_change(connection, cursor, statement, *_):
-        if statement.split()[0] in ("ALTER", "CREATE", "INSERT", "DELETE") and statement not in done:
+        if statement.split()[0] in ("ALTER", "CREATE", "INSERT", "DELETE", "DROP", "RENAME") and statement not in done:
             if len(done) > done_before:
                 raise CutShort
             done.add(statement)
@@ -81,7 +81,7 @@ def test_it_goes_on_wherever_it_was_cut_short(server, second_schema):
         for _ in range(100):
             done_before = len(done)
             with contextlib.suppress(CutShort):
-                upgrade(second_schema, "0003")
+                upgrade(second_schema, "head")
                 break
     finally:
         event.remove(Engine, "before_cursor_execute", stop_after_a_new_change)
@@ -92,5 +92,5 @@ def test_it_goes_on_wherever_it_was_cut_short(server, second_schema):
         lines = [sorted(line.rstrip(",") for line in table.splitlines()) for table in tables]
         return lines, [server.sql(f"SELECT * FROM {name}", url) for name in ("jobgate_locks", migrate.VERSION_TABLE)]
 
-    upgrade(uninterrupted := server.new_database(), "0003")
+    upgrade(uninterrupted := server.new_database(), "head")
     assert len(done) > 20 and schema(second_schema) == schema(uninterrupted)

@@ -3,12 +3,13 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import delete, inspect
+from sqlalchemy import delete, inspect, update
 
 from jobgate.store.db.migrate import VERSION_TABLE
 from jobgate.store.maintenance import recount
-from jobgate.store.records import counts
+from jobgate.store.records import catalog, counts
 from jobgate.store.schema import tables
+from tests.stored.snapshots import newest_schema
 
 
 @pytest.mark.filterwarnings("ignore:autogenerate skipping metadata-specified expression")  # only PostgreSQL has those
@@ -36,6 +37,18 @@ def test_the_migrations_give_each_partial_index_its_declared_condition(store):
     indexes = [index for index in tables.jobs.indexes if "sqlite" in index.info.get("engines", ["sqlite"])]
     declared = {index.name: str(index.dialect_options["sqlite"]["where"]) for index in indexes}
     assert {index["name"]: str(index["dialect_options"]["sqlite_where"]) for index in found} == declared
+
+
+def test_the_code_and_the_database_name_the_newest_migration_as_their_format(store):
+    assert store.read(catalog.clock_and_revision).format == tables.FORMAT == newest_schema()
+
+
+def test_the_table_refuses_a_row_that_its_state_rules_out(store):
+    store.enqueue({})
+    for state in ("reserved", "delayed", "succeeded"):
+        careless = update(tables.jobs).where(tables.jobs.c.tenant == store.tenant).values(state=state)
+        with pytest.raises(RuntimeError, match="A statement failed"):
+            store.write(lambda tx: tx.run(careless))  # noqa: B023
 
 
 def test_a_recount_mends_the_counts_after_jobs_were_deleted_by_hand(store):

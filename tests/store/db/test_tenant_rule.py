@@ -20,8 +20,8 @@ from tests.support.store import Store
         ("SELECT id FROM jobgate_locks FOR UPDATE", False),
         ("INSERT INTO jobgate_events (tenant) VALUES ($1) ON CONFLICT DO UPDATE SET at = jobgate_events.at", False),
         ("INSERT INTO jobgate_events (tenant) SELECT tenant FROM jobgate_jobs", True),
-        ("DELETE FROM jobgate_jobs USING jobgate_marks WHERE jobgate_jobs.tenant = $1", True),
-        ("DELETE FROM jobgate_jobs j USING jobgate_marks m WHERE j.tenant = $1 AND m.tenant = j.tenant", False),
+        ("DELETE FROM jobgate_jobs USING jobgate_memos WHERE jobgate_jobs.tenant = $1", True),
+        ("DELETE FROM jobgate_jobs j USING jobgate_memos m WHERE j.tenant = $1 AND m.tenant = j.tenant", False),
     ],
 )
 def test_the_check_tells_statements_apart(statement, broken):
@@ -57,7 +57,7 @@ def test_every_key_holds_the_tenant():
         "jobgate_jobs_unique",
     }
     shared = set(tables.metadata.tables.values()) - set(of_tenants)
-    assert shared == {tables.locks, tables.catalog_revision}
+    assert shared == {tables.locks, tables.revision}
 
 
 def test_a_write_may_change_only_the_tenants_that_it_names(store):

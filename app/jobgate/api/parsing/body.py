@@ -20,6 +20,7 @@ from jobgate.rules import documents
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.wire.fields import KIB, MAX_JOBS, Request
 from jobgate.wire.jobs import NewJob
+from jobgate.wire.work import ErrorReport, Fail, Reserve, Settle
 
 M = TypeVar("M", bound=Request)
 
@@ -28,6 +29,8 @@ _MOST_VALUES = 100_000  # that are decoded at once, before any list's length has
 _LONGEST_CONTAINER = 1024 * KIB
 _MOST_NEW_JOBS = 10 * MAX_JOBS  # in all the lists of one body
 _LIMITS = {"progress": 16 * KIB, "definition": 256 * KIB}
+_ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]|(ud[89a-f]..)|\\)", re.IGNORECASE)
+_REPLACEMENT = rb"\uFfFd"  # in a spelling that no encoder writes
 _whole = msgspec.json.Decoder(Raw).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 _value = msgspec.json.Decoder().decode
@@ -80,6 +83,8 @@ def read_body(model: type[M], body: bytes, payload_limit: int) -> M:
             return model.model_validate(values, context=reader.document)
         except (msgspec.DecodeError, RecursionError, ValidationError, Problem):
             pass
+    if issubclass(model, Fail | Settle | Reserve):  # a message that was cut within an emoji must not cost a lease
+        body = reader.replace_half_pairs(body)
     return reader.model(model, _one_value(body if body.strip() else b"{}"))
 
 
@@ -89,6 +94,13 @@ class _Reader:
     def __init__(self, payload_limit: int) -> None:
         self._payload_limit = payload_limit
         self._new_jobs = 0
+        self._has_half_pairs = False
+
+    def replace_half_pairs(self, body: bytes) -> bytes:
+        """Lets the body be split though it escapes half of a surrogate pair. Only an error's text may then hold one."""
+        replaced = _ESCAPE.sub(lambda escape: _REPLACEMENT if escape[1] else escape[0], body)
+        self._has_half_pairs = replaced != body
+        return replaced
 
     def document(self, name: str, kind: str, raw: Raw) -> str | None:
         """The checked text of a field that is data."""
@@ -102,6 +114,8 @@ class _Reader:
         fields, zero_is_absent, values = fields_of(model), model.zero_is_absent, {}
         for name, member in _members(model, raw).items():
             field = fields[name]
+            if self._has_half_pairs and not field.model and model is not ErrorReport and _REPLACEMENT in bytes(member):
+                raise Problem("malformed_json", f"{name} holds a \\u escape that is half of a surrogate pair.")
             if field.verbatim:
                 values[name] = self.document(name, field.verbatim, member)
                 continue

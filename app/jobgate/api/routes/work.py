@@ -21,7 +21,7 @@ from jobgate.service.jobs import working
 from jobgate.service.views import View
 from jobgate.service.workers import calls
 from jobgate.store.calls.follow_ups import AckedWithJobs
-from jobgate.store.calls.worker_calls import Settled as Outcome
+from jobgate.store.calls.settle import Settled as Outcome
 from jobgate.wire.fields import MAX_JOBS, Key, Paging
 from jobgate.wire.work import (
     Ack,

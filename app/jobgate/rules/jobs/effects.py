@@ -1,15 +1,18 @@
-"""What a transaction did, gathered so that others can be told once it has committed."""
+"""What a transaction did, gathered so that the counts can follow, and others can be told once it has committed."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
-from jobgate.rules.jobs.job import UNFINISHED, Job, QueueId
-from jobgate.rules.jobs.transitions import was_dead_lettered
+from jobgate.rules.jobs.job import FINISHED, Acked, Handout, JobStatus, QueueId
 from jobgate.rules.times import NEVER
 from jobgate.wire.fields import State
 
 CountKey = tuple[str, str, str, int, State]  # tenant, queue, type, version, state
+_count_key = attrgetter("tenant", "queue", "type", "version", "state")
+_queue_and_kind = attrgetter("queue", "type", "version")
 
 
 class StepId(NamedTuple):
@@ -45,64 +48,49 @@ class Effects:
     tenants_with_events: set[str] = field(default_factory=set)
     catalog_changed: bool = False
     step_moves: Counter[tuple[StepId, State]] = field(default_factory=Counter)
-    # Steps in which a job has finished, and the marks of that kind that the resolver has seen, by slot.
+    # Steps in which a job has finished, and by slot how many such finishes the resolver has dealt with.
     steps_to_decide: set[StepId] = field(default_factory=set)
     finishes_seen: dict[tuple[StepId, int], int] = field(default_factory=dict)
     next_workflow_due: int = NEVER
     workflows_ended: Counter[tuple[str, str]] = field(default_factory=Counter)  # by tenant and state
 
-    def note_move(self, was: Job | None, job: Job | None, now: int) -> None:
-        """`was` is None for a new job, and `job` for a deleted one."""
-        if was:
-            self.left[was.tenant, was.queue, was.type, was.version, was.state] += 1
-        if not job:
-            return
-        self.entered[job.tenant, job.queue, job.type, job.version, job.state] += 1
-        if job.workflow_id:
-            self._note_member(was, job)
-        if job.due_at is not None and job.due_at < self.next_due:
-            self.next_due = job.due_at
-        if job.state == "ready":
-            place = job.tenant, job.queue, job.neg_priority
-            if job.run_at < self.landed.get(place, NEVER):
-                self.landed[place] = job.run_at
-        if (
-            job.error_code == "timed_out"
-            and was
-            and was.state == "reserved"
-            and job.lease_ended_by in ("timeout", "fail")
-        ):
-            self.activity[was.tenant, was.queue].timed_out += 1
-        if not was:
-            self.activity[job.tenant, job.queue].enqueued += 1
-        elif was_dead_lettered(was, job):
-            self.activity[was.tenant, was.queue].failed += 1
-            self.activity[job.tenant, job.queue].enqueued += 1
-        elif job.attempt > was.attempt:
-            self.activity[job.tenant, job.queue].waits.append(max(0, (job.leased_at or now) - job.run_at))
-        elif was.state == "reserved" and job.state != "reserved" and job.lease_ended_by != "release":
-            activity = self.activity[job.tenant, job.queue]
-            if job.lease_ended_by in ("ack", "fail"):
-                activity.runs.append((job.finished_at or now) - (job.leased_at or 0))
-            if job.state in UNFINISHED:
-                activity.retried += 1
+    def leave(self, jobs: Sequence[JobStatus]) -> None:
+        """Takes jobs out of the counts, as they stood before a write."""
+        self.left.update(map(_count_key, jobs))
+        for job in jobs:
+            if job.workflow_id:
+                self._count_member(job.tenant, job, job.state, -1)
 
-    def _note_member(self, was: Job | None, job: Job) -> None:
-        """A deleted job does not come here: it stays in its step's counts as it ended."""
-        if was and was.state == job.state:
-            return
-        step = StepId(job.tenant, job.workflow_id or "", job.step or "")
-        self.step_moves[step, job.state] += 1
-        if was:
-            self.step_moves[step, was.state] -= 1
-        if job.state not in UNFINISHED:
+    def enter(self, jobs: Sequence[JobStatus]) -> None:
+        """Puts jobs into the counts as they stand after a write, and notes when and where to look for them."""
+        self.entered.update(map(_count_key, jobs))
+        landed = self.landed
+        for job in jobs:
+            if job.workflow_id:
+                self._count_member(job.tenant, job, job.state, 1)
+            if job.due_at is not None and job.due_at < self.next_due:
+                self.next_due = job.due_at
+            if job.state == "ready":
+                place = job.tenant, job.queue, job.neg_priority
+                if job.run_at < landed.get(place, NEVER):
+                    landed[place] = job.run_at
+
+    def move(self, tenant: str, jobs: Sequence[Handout | Acked], origin: State, state: State) -> None:
+        """Counts a set of jobs that went from one state to another."""
+        for (queue, name, version), count in Counter(map(_queue_and_kind, jobs)).items():
+            self.left[tenant, queue, name, version, origin] += count
+            self.entered[tenant, queue, name, version, state] += count
+        for job in jobs:
+            if job.workflow_id:
+                self._count_member(tenant, job, origin, -1)
+                self._count_member(tenant, job, state, 1)
+
+    def delete(self, tenant: str, jobs: Sequence[JobStatus | Acked]) -> None:
+        """A deleted job stays in its step's counts as it ended."""
+        self.left.update((tenant, job.queue, job.type, job.version, job.state) for job in jobs)
+
+    def _count_member(self, tenant: str, job: JobStatus | Handout | Acked, state: State, more: int) -> None:
+        step = StepId(tenant, job.workflow_id or "", job.step or "")
+        self.step_moves[step, state] += more
+        if more > 0 and state in FINISHED:
             self.steps_to_decide.add(step)
-
-    def note_finish(self, job: Job) -> None:
-        activity = self.activity[job.tenant, job.queue]
-        if job.state == "succeeded":
-            activity.succeeded += 1
-        elif job.state == "failed":
-            activity.failed += 1
-        else:
-            activity.cancelled += 1

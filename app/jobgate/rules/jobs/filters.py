@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from jobgate.rules.access import Caller
-from jobgate.rules.catalog import Catalog, Queue
+from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import invalid_field
 from jobgate.rules.jobs.job import Job
 from jobgate.wire.fields import State
@@ -75,8 +75,8 @@ def _filter(
     queues = None
     if given.queue is not None:
         caller.check_queue(given.queue)
-    elif caller.queues is not None:
-        queues = list(filter(caller.sees, catalog.all(caller.tenant, Queue)))
+    else:
+        queues = caller.own_queues(catalog)
     return JobFilter(caller.tenant, given, frozenset(given.state) if given.state else None, queues, metadata)
 
 

@@ -1,7 +1,7 @@
 """A job as it is stored, and the words for its states."""
 
 from hashlib import sha256
-from typing import get_args
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
@@ -17,8 +17,43 @@ QueueId = tuple[str, str]  # tenant, queue
 JobKind = tuple[str, int]  # type, version
 
 
-class Job(Struct, gc=False):
-    """One row of `jobs`. Times are microseconds on the database's clock."""
+class Entry(NamedTuple):
+    """One thing that a job has gathered on its way, such as an error. It is a row of `entries`."""
+
+    number: int
+    kind: Literal["error"]
+    at: int
+    attempt: int
+    name: str  # an error's code
+    content: str | None  # JSON with the user's own text, which a sensitive job does not keep
+
+
+ReportKind = Literal[
+    "replaced",
+    "attempt_failed",
+    "retry_scheduled",
+    "dead_lettered",
+    "expired",
+    "skipped",
+    "unskipped",
+    "concealed",
+    "failed",
+    "cancelled",
+]
+
+
+class Report(NamedTuple):
+    """What a transition did to a job, and in which queue and attempt. store/jobs/consequences.py acts on it."""
+
+    kind: ReportKind
+    queue: str
+    attempt: int
+    entry: Entry | None = None
+    ran_for: int | None = None  # of an attempt that its worker ended
+
+
+class JobStatus(Struct, gc=False):
+    """The columns that say where a job stands, which is all that counts and groups need of it."""
 
     id: str
     tenant: str
@@ -28,18 +63,33 @@ class Job(Struct, gc=False):
     state: State
     # Negated, so that one ascending index gives the order of hand-out on every engine.
     neg_priority: int
-    created_at: int
     run_at: int
+    # Raised by every write. A change of a job that was read without a lock is conditional on it.
+    revision: int
+    expires_at: int | None
+    # When the clock next changes this job: the end of its lease or its delay, its expiry, or its group's turn.
+    due_at: int | None
+    group_key: str | None
+    # Its place in its group's line, for as long as it is a member (rules/jobs/groups.py).
+    group_position: int | None
+    workflow_id: str | None
+    step: str | None
+
+
+class Job(JobStatus, gc=False):
+    """One row of `jobs`. Times are microseconds on the database's clock."""
+
+    created_at: int
     payload_size: int
     max_attempts: int | None
     traceparent: str | None
     sensitive: bool
-    # Raised by every write, which is conditional on it.
-    revision: int = 0
+    # JSON text, loaded only where it is needed. None means "not loaded" or "never set", and is never written back.
+    payload: str | None = None
+    metadata: str | None = None
+    progress: str | None = None
+    result: str | None = None
     attempt: int = 0
-    expires_at: int | None = None
-    # When the clock next changes this job: the end of its lease or its delay, its expiry, or its group's turn.
-    due_at: int | None = None
     finished_at: int | None = None
     # The token outlives the lease. With `lease_ended_by`, it decides what a late or repeated call may do.
     lease_token: str | None = None
@@ -53,10 +103,9 @@ class Job(Struct, gc=False):
     unique_while: str | None = None
     # Set while the job holds its unique key. A unique index on it is what makes the key unique.
     unique_lock: str | None = None
-    group_key: str | None = None
-    # Set while the job has a place in its group. store/jobs/gates.py says when it is negative.
-    group_position: int | None = None
     error_code: str | None = None
+    # The number of its last entry. A job that has none never touches that table.
+    last_entry: int | None = None
     # Set by the second hand-out. Until then `leased_at` says it, and most jobs never need both.
     first_leased_at: int | None = None
     # The queue in which the job failed for good, for as long as it is in that queue's dead-letter queue.
@@ -66,19 +115,65 @@ class Job(Struct, gc=False):
     times_out_at: int | None = None
     # How long after `created_at` a repeat that replaces the job may put its `run_at`.
     max_delay: int | None = None
-    workflow_id: str | None = None
-    step: str | None = None
     # Set until the job has started with its step: how long after that it is to run.
     step_delay: int | None = None
-    # JSON text, loaded only where it is needed. None means "not loaded" or "never set", and is never written back.
-    payload: str | None = None
-    metadata: str | None = None
-    errors: str | None = None
-    progress: str | None = None
-    result: str | None = None
+    # Not a column: what has been done to the job since it was last written.
+    reports: tuple[Report, ...] = ()
+
+    def report(self, kind: ReportKind, entry: Entry | None = None, ran_for: int | None = None) -> None:
+        self.reports += (Report(kind, self.queue, self.attempt, entry, ran_for),)
 
 
-DOCUMENTS = ("payload", "metadata", "errors", "progress", "result")
+COLUMNS = Job.__struct_fields__[:-1]
+DOCUMENTS = ("payload", "metadata", "progress", "result")
+
+
+class Handout(Struct, gc=False):
+    """What a reserve reads of a job, with the attempt that it starts, and then the lease that the job gets."""
+
+    id: str
+    queue: str
+    type: str
+    version: int
+    neg_priority: int
+    run_at: int
+    created_at: int
+    attempt: int
+    max_attempts: int | None
+    timeout: int | None
+    group_key: str | None
+    workflow_id: str | None
+    step: str | None
+    traceparent: str | None
+    first_leased_at: int | None
+    dead_letter_source: str | None
+    payload_size: int
+    metadata: str | None
+    payload: str | None
+    lease_token: str = ""
+    leased_at: int = 0
+    due_at: int = 0
+    times_out_at: int | None = None
+
+
+class Acked(Struct, gc=False):
+    """What an ack reads of its job."""
+
+    id: str
+    queue: str
+    type: str
+    version: int
+    leased_at: int
+    worker_id: str
+    worker_instance: str
+    group_key: str | None
+    workflow_id: str | None
+    step: str | None
+    last_entry: int | None
+
+    @property
+    def state(self) -> State:
+        return "succeeded"
 
 
 def digest(*parts: object) -> str:

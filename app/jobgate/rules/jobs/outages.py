@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobgate.rules.jobs.job import Job
-from jobgate.rules.times import NEVER, SECOND
+from jobgate.rules.jobs.transitions import lease_end
+from jobgate.rules.times import SECOND
 
 _SHORTEST = 2 * SECOND
 _MOST_KEPT = 10
@@ -35,4 +36,4 @@ def make_up_for(job: Job, outages: Sequence[Outage]) -> None:
             shut_out = outage.end - max(outage.start, job.due_at - job.lease_length)
             if shut_out >= _SHORTEST:
                 owed_until = outage.end + min(shut_out, job.lease_length)
-                job.due_at = min(max(job.due_at, owed_until), job.times_out_at or NEVER)
+                job.due_at = lease_end(max(job.due_at, owed_until), job.times_out_at)

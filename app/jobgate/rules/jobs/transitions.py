@@ -1,11 +1,13 @@
-"""Every change of a job's state, one function each. docs/guarantees.md draws them.
+"""The changes of a job's state, one function each. docs/guarantees.md draws them.
 
-Each function but `create` changes the job in place, or raises a Problem before it has changed anything.
+Each function but `create` changes the job in place, or raises a Problem before it has changed anything. Where more
+than the counts has to follow, it leaves a report on the job. The two busy changes, the hand-out and the ack, are
+statements on sets of jobs, in store/jobs/statements.py.
 """
 
 import math
 import random
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -13,12 +15,13 @@ from jobgate.rules.catalog import Backoff, Catalog, Queue
 from jobgate.rules.documents import cut_text, one_line
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.admission import Destination
-from jobgate.rules.jobs.job import FINISHED, UNFINISHED, Job, unique_lock
+from jobgate.rules.jobs.job import FINISHED, UNFINISHED, Entry, Job, JobStatus, ReportKind, unique_lock
 from jobgate.rules.times import NEVER, as_seconds, from_datetime, micros, rfc3339
-from jobgate.wire.fields import KIB, State
+from jobgate.wire.fields import KIB
 from jobgate.wire.jobs import NewJob
 
-ERRORS_KEPT = 10
+GIVEN_UP_AT_FINISH = ("due_at", "unique_lock", "group_position")
+ERASED_PAYLOAD = "null"  # what a sensitive job keeps once it has succeeded
 
 
 class Error(NamedTuple):
@@ -38,19 +41,27 @@ def backoff_seconds(policy: Backoff, attempt: int) -> float:
     return min(delay * (1 + random.uniform(-policy.jitter, policy.jitter)), policy.max_seconds)
 
 
-def attempts_allowed(job: Job, queue: Queue) -> int:
-    return job.max_attempts or queue.max_attempts
+def attempts_allowed(own: int | None, queue: Queue) -> int:
+    return own or queue.max_attempts
+
+
+def default_time_limit(catalog: Catalog, tenant: str, queue: str, type_name: str) -> int | None:
+    """The time limit of a job that has none of its own: its type's, or else its queue's."""
+    entry = catalog.job_type(tenant, type_name)
+    seconds = (entry and entry.timeout_seconds) or catalog.queue(tenant, queue).timeout_seconds
+    return micros(seconds) if seconds else None
 
 
 def time_limit(job: Job, catalog: Catalog) -> int | None:
-    """A running job keeps the limit that it was handed out with. Otherwise it is its own, its type's or its queue's."""
+    """A running job keeps the limit that it was handed out with."""
     if job.state == "reserved":
         return job.times_out_at and job.times_out_at - (job.leased_at or 0)
-    if job.timeout:
-        return job.timeout
-    entry = catalog.job_type(job.tenant, job.type)
-    seconds = (entry and entry.timeout_seconds) or catalog.queue(job.tenant, job.queue).timeout_seconds
-    return micros(seconds) if seconds else None
+    return job.timeout or default_time_limit(catalog, job.tenant, job.queue, job.type)
+
+
+def lease_end(wanted: int, times_out_at: int | None) -> int:
+    """No lease outlasts its attempt's time limit."""
+    return min(wanted, times_out_at) if times_out_at else wanted
 
 
 def create(
@@ -66,18 +77,25 @@ def create(
         version=sent.version,
         state="ready",
         neg_priority=-sent.priority,
-        created_at=now,
         run_at=now,
+        revision=0,
+        expires_at=from_datetime(sent.expires_at) if sent.expires_at else None,
+        due_at=None,
+        group_key=sent.group,
+        group_position=None,
+        workflow_id=None,
+        step=None,
+        created_at=now,
         payload_size=len(payload.encode()),
         max_attempts=sent.max_attempts,
         traceparent=traceparent,
         sensitive=destination.sensitive,
+        payload=payload,
+        metadata=sent.metadata,
     )
-    job.payload, job.metadata, job.group_key = payload, sent.metadata, sent.group
     if sent.unique_key:
         job.unique_key, job.unique_lock = sent.unique_key, unique_lock(tenant, job.queue, sent.unique_key)
         job.unique_while = "waiting" if sent.on_duplicate == "replace" else sent.unique_while
-    job.expires_at = from_datetime(sent.expires_at) if sent.expires_at else None
     job.timeout = micros(sent.timeout_seconds) if sent.timeout_seconds else None
     job.max_delay = micros(sent.max_delay_seconds) if sent.max_delay_seconds else None
     wait_until(job, run_at, now)
@@ -100,14 +118,14 @@ def replace(job: Job, repeat: Job, now: int) -> None:
         run_at = min(run_at, job.run_at)
     wait_until(job, run_at, now)
     job.run_at = run_at
+    job.report("replaced")
 
 
 def give_up_unique_key(job: Job) -> None:
     job.unique_lock = None
 
 
-def wait_until(job: Job, run_at: int, now: int) -> None:
-    job.finished_at = None
+def wait_until(job: JobStatus, run_at: int, now: int) -> None:
     job.due_at = job.expires_at
     if run_at > now:
         job.state, job.run_at = "delayed", run_at
@@ -116,40 +134,17 @@ def wait_until(job: Job, run_at: int, now: int) -> None:
         job.state, job.run_at = "ready", now
 
 
-def finish(job: Job, state: State, now: int) -> None:
-    """The one way that a job finishes. It gives up its unique key and its place in its group."""
-    job.state = state
-    job.finished_at = now
-    job.due_at = job.unique_lock = job.group_position = None
-    if job.sensitive and state == "succeeded":
-        job.payload, job.payload_size = "null", 4
-
-
-def hand_out(job: Job, token: str, length: int, limit: int | None, worker_id: str, instance: str, now: int) -> None:
-    """Leases a ready job to a worker, which uses an attempt."""
-    job.state = "reserved"
-    job.attempt += 1
-    job.first_leased_at = job.first_leased_at or job.leased_at
-    job.lease_token, job.lease_ended_by = token, None
-    job.times_out_at = now + limit if limit else None
-    job.leased_at, job.lease_length, job.due_at = now, length, min(now + length, job.times_out_at or NEVER)
-    job.worker_id, job.worker_instance = worker_id, instance
-    if job.unique_while == "waiting":
-        job.unique_lock = None
+def finish(job: Job, state: Literal["failed", "cancelled"], now: int) -> None:
+    """Ends a job that has not succeeded. It gives up its unique key and its place in its group."""
+    job.state, job.finished_at = state, now
+    for name in GIVEN_UP_AT_FINISH:
+        setattr(job, name, None)
+    job.report(state)
 
 
 def is_repeated_ack(job: Job, token: str) -> bool:
     """An ack may come after a lapse, but not once a workflow may have acted on the job's failure."""
     return _is_repeat(job, token, "ack", after_lapse=job.workflow_id is None or job.state not in FINISHED)
-
-
-def ack(job: Job, token: str, result: str | None, now: int) -> None:
-    """store/calls/acks.py makes a statement of this, for the usual case."""
-    if is_repeated_ack(job, token):
-        return
-    job.lease_ended_by = "ack"
-    job.result = result
-    finish(job, "succeeded", now)
 
 
 def fail(job: Job, token: str, error: Error, permanent: bool, delay: float | None, queue: Queue, now: int) -> int:
@@ -187,7 +182,7 @@ def extend(job: Job, token: str, seconds: float | None, progress: str | None, ha
         raise _lease_lost(job)
     job.state, job.lease_ended_by = "reserved", None
     job.lease_length = micros(seconds) if seconds else job.lease_length
-    job.due_at = min(now + (job.lease_length or 0), job.times_out_at or NEVER)
+    job.due_at = lease_end(now + (job.lease_length or 0), job.times_out_at)
     job.progress = progress or job.progress
 
 
@@ -221,21 +216,21 @@ def fall_due(job: Job, queue: Queue, now: int) -> None:
     elif job.state == "reserved":
         lapse(job, queue, now)
     elif job.expires_at is not None and job.expires_at <= now:
-        record_error(job, EXPIRED, now)
+        record_error(job, "expired", EXPIRED, now)
         finish(job, "failed", now)
-    elif job.state == "blocked":  # its group's gate has opened, and saving the job admits whoever may go
+    elif job.state == "blocked":  # its group may have room by now, and saving the job has the group planned again
         block(job)
     else:
         job.state, job.due_at = "ready", job.expires_at
 
 
-def block(job: Job, until: int = NEVER) -> None:
+def block(job: JobStatus, until: int = NEVER) -> None:
     """`until` is when its group has to be looked at again."""
     job.state = "blocked"
     job.due_at = job.expires_at if until == NEVER else min(until, job.expires_at or NEVER)
 
 
-def admit(job: Job, now: int) -> None:
+def admit(job: JobStatus, now: int) -> None:
     wait_until(job, job.run_at, now)
 
 
@@ -270,7 +265,7 @@ def retry(job: Job, queue: str, priority: int | None, ignore_expiry: bool, run_a
     """An operator's retry. `check_retry` must have passed, and `lock_on_retry` must be free."""
     job.unique_lock = lock_on_retry(job, queue)
     if job.state in FINISHED:
-        job.attempt, job.cancel_requested = 0, False
+        job.attempt, job.cancel_requested, job.finished_at = 0, False, None
     if queue != job.queue:
         job.queue, job.group_position, job.dead_letter_source = queue, None, None
     if priority is not None:
@@ -298,12 +293,11 @@ def migrate(job: Job, type_name: str, version: int, payload: str | None) -> None
 
 
 def make_sensitive(job: Job) -> None:
+    if job.last_entry and not job.sensitive:
+        job.report("concealed")
     job.sensitive = True
-    if job.errors:
-        kept = [error | {"message": None, "trace": None} for error in msgspec.json.decode(job.errors)]
-        job.errors = msgspec.json.encode(kept).decode()
     if job.state == "succeeded":
-        job.payload, job.payload_size = "null", 4
+        job.payload, job.payload_size = ERASED_PAYLOAD, len(ERASED_PAYLOAD)
 
 
 def _is_repeat(job: Job, token: str, verb: str, after_lapse: bool = False) -> bool:
@@ -327,38 +321,31 @@ def _forget_lapsed_lease(job: Job) -> None:
 
 
 def _end_failed_attempt(job: Job, error: Error, next_try: int | None, queue: Queue, now: int) -> None:
-    record_error(job, error, now)
+    ran_for = now - (job.leased_at or now) if job.lease_ended_by == "fail" else None
+    record_error(job, "attempt_failed", error, now, ran_for)
     if job.cancel_requested:
         finish(job, "cancelled", now)
-    elif next_try is None or 0 < attempts_allowed(job, queue) <= job.attempt:
+    elif next_try is None or 0 < attempts_allowed(job.max_attempts, queue) <= job.attempt:
         _fail_for_good(job, queue, now)
     else:
         if queue.retry.priority is not None:
             job.neg_priority = -queue.retry.priority
         wait_until(job, next_try, now)
+        job.report("retry_scheduled")
 
 
 def _fail_for_good(job: Job, queue: Queue, now: int) -> None:
     if queue.dead_letter_queue is None or job.workflow_id:  # a member has to fail, for its step to end
         finish(job, "failed", now)
         return
+    job.report("dead_lettered")
     job.dead_letter_source, job.queue, job.attempt = job.queue, queue.dead_letter_queue, 0
     job.expires_at = job.unique_lock = job.group_position = None
     wait_until(job, now, now)
 
 
-def was_dead_lettered(was: Job, job: Job) -> bool:
-    return job.dead_letter_source == was.queue
-
-
-def record_error(job: Job, error: Error, now: int) -> None:
-    job.error_code = cut_text(one_line(error.code[:128]), 128)
-    entry = {
-        "attempt": job.attempt,
-        "code": job.error_code,
-        "message": None if job.sensitive else cut_text(error.message, 4 * KIB),
-        "trace": None if job.sensitive or error.trace is None else cut_text(error.trace, 32 * KIB),
-        "at": rfc3339(now),
-    }
-    earlier = msgspec.json.decode(job.errors or "[]", type=list[msgspec.Raw])
-    job.errors = msgspec.json.encode([*earlier, entry][-ERRORS_KEPT:]).decode()
+def record_error(job: Job, kind: ReportKind, error: Error, now: int, ran_for: int | None = None) -> None:
+    job.error_code, job.last_entry = cut_text(one_line(error.code[:128]), 128), (job.last_entry or 0) + 1
+    text = {"message": cut_text(error.message, 4 * KIB), "trace": error.trace and cut_text(error.trace, 32 * KIB)}
+    content = None if job.sensitive else msgspec.json.encode(text).decode()
+    job.report(kind, Entry(job.last_entry, "error", now, job.attempt, job.error_code, content), ran_for)

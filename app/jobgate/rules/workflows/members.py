@@ -56,12 +56,13 @@ def _start(job: Job, now: int) -> None:
 
 
 def _skip(job: Job, code: str, now: int) -> None:
-    transitions.record_error(job, transitions.Error(code, _WHY_SKIPPED[code]), now)
+    transitions.record_error(job, "skipped", transitions.Error(code, _WHY_SKIPPED[code]), now)
     transitions.finish(job, "cancelled", now)
 
 
 def _unskip(job: Job) -> None:
-    job.finished_at, job.error_code, job.errors = None, None, "[]"
+    job.finished_at = job.error_code = job.last_entry = None
+    job.report("unskipped")
     transitions.block(job)
 
 

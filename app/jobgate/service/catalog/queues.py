@@ -16,11 +16,9 @@ from jobgate.rules.times import MINUTE, NEVER, SECOND, rfc3339
 from jobgate.service import audit, count_cache, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.backfills import backfill_for_a_while
-from jobgate.store.calls import limits
 from jobgate.store.db.database import Work
-from jobgate.store.jobs import gates
 from jobgate.store.maintenance import backfills, redrives, retention
-from jobgate.store.records import catalog, counts, stats
+from jobgate.store.records import catalog, counts, group_rows, stats
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import members
 from jobgate.wire.fields import Paging
@@ -146,8 +144,7 @@ async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
             audit.record(tx, caller, "queue.changed", source, changes={"dead_letter_queue": None})
         counts.forget_queue(tx, *queue)
         stats.forget_queue(tx, *queue)
-        limits.forget_queue(tx, *queue)
-        gates.forget_queue(tx, *queue)
+        group_rows.forget_queue(tx, *queue)
         redrives.forget_queue(tx, *queue)
         audit.record(tx, caller, "queue.deleted", name)
         return False

@@ -17,6 +17,7 @@ from jobgate.service import audit, scheduling, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.backfills import backfill_for_a_while
 from jobgate.store.db.database import Work
+from jobgate.store.jobs import rows as job_rows
 from jobgate.store.jobs import search
 from jobgate.store.maintenance import backfills
 from jobgate.store.records import catalog, counts
@@ -136,7 +137,7 @@ async def _check_stored_jobs(gateway: Gateway, tenant: str, kind: JobKind, schem
     ids = [row.id for row in await gateway.db.scan(lambda tx: search.oldest(tx, matching, None, _JOBS_TRIED), tenant)]
     for start in range(0, len(ids), _READ_AT_ONCE):
         some = ids[start : start + _READ_AT_ONCE]
-        jobs = await gateway.db.read(partial(search.read, tenant=tenant, ids=some, documents=("payload",)))
+        jobs = await gateway.db.read(partial(job_rows.read, tenant=tenant, ids=some, documents=("payload",)))
         if unfit := await gateway.schemas.unfit(schema, [job.payload or "null" for job in jobs]):
             detail = (
                 f"The stored job {jobs[min(unfit)].id} would not pass this schema. Register it as a new version, "

@@ -15,7 +15,7 @@ from jobgate.service.gateway import Gateway
 from jobgate.service.jobs.bulk import FAILED, Act, Operation, run
 from jobgate.store.calls import operations
 from jobgate.store.calls.operations import Skipped
-from jobgate.store.jobs import search
+from jobgate.store.jobs import rows as job_rows
 from jobgate.store.transaction import Tx
 from jobgate.wire.operations import BulkMigrate
 
@@ -56,7 +56,7 @@ class _Target(NamedTuple):
 async def _plan_migration(gateway: Gateway, target: _Target, patch: str | None, ids: list[str]) -> Act:
     tenant, name, version, _ = target
     schema = target.schema(gateway.db.catalog)
-    read = {job.id: job for job in await gateway.db.read(lambda tx: search.read(tx, tenant, ids, ("payload",)))}
+    read = {job.id: job for job in await gateway.db.read(lambda tx: job_rows.read(tx, tenant, ids, ("payload",)))}
     payloads: dict[str, str] = {}
     unfit: Skipped = {}
     for job in read.values():

@@ -1,7 +1,7 @@
 """Reading jobs, and acting on one."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,15 @@ from jobgate.rules import cursors
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, no_such_job
 from jobgate.rules.jobs.filters import search_filter
-from jobgate.rules.jobs.job import DOCUMENTS, FINISHED, Job
+from jobgate.rules.jobs.job import DOCUMENTS, FINISHED, Entry, Job
 from jobgate.rules.times import rfc3339
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting.endings import read_until_ended
 from jobgate.service.waiting.waiters import Peer, Waiter
 from jobgate.store.calls import operations
-from jobgate.store.jobs import search
+from jobgate.store.jobs import entries, search
+from jobgate.store.jobs import rows as job_rows
 from jobgate.store.jobs.rows import load, storable_ids
 from jobgate.store.records import counts
 from jobgate.store.transaction import Tx
@@ -35,14 +36,23 @@ async def get(gateway: Gateway, caller: Caller, job_id: str, wait_seconds: float
     if not ids:
         raise no_such_job(job_id)
 
-    async def read() -> Job:
-        found = await gateway.db.read(lambda tx: search.read(tx, caller.tenant, ids, DOCUMENTS))
-        return _the_callers(caller, job_id, found[0] if found else None)
+    async def read() -> tuple[Job, list[Entry]]:
+        found = await gateway.db.read(partial(_with_errors, caller.tenant, ids, DOCUMENTS))
+        job, errors = found[0] if found else (None, [])
+        return _the_callers(caller, job_id, job), errors
 
     waiter = Waiter(caller, peer, wait_seconds)
     with gateway.wakeups.results.watching(job_id, waiter):
-        job = await read_until_ended(gateway, waiter, read, lambda job: not wait_seconds or job.state in FINISHED)
-    return views.job(job, caller, gateway.db.catalog)
+        found = await read_until_ended(gateway, waiter, read, lambda it: not wait_seconds or it[0].state in FINISHED)
+    return views.job(*found, caller, gateway.db.catalog)
+
+
+def _with_errors(
+    tenant: str, ids: Collection[str], documents: tuple[str, ...], tx: Tx
+) -> list[tuple[Job, list[Entry]]]:
+    jobs = job_rows.read(tx, tenant, ids, documents)
+    errors = entries.errors(tx, tenant, jobs)
+    return [(job, errors[job.id]) for job in jobs]
 
 
 async def cancel(gateway: Gateway, caller: Caller, job_id: str, force: bool) -> views.View:
@@ -65,18 +75,18 @@ async def _change(
     act: Callable[[Tx, Sequence[Job]], operations.Skipped],
     **details: bool,
 ) -> views.View:
-    def change(tx: Tx) -> Job:
+    def change(tx: Tx) -> tuple[Job, list[Entry]]:
         job = _the_callers(
             caller, job_id, load(tx, caller.tenant, storable_ids([job_id]), DOCUMENTS, lock=True).get(job_id)
         )
-        revision = job.revision
+        revision, errors = job.revision, entries.errors(tx, caller.tenant, [job])  # a cancel may delete them
         for problem in act(tx, [job]).values():
             raise problem
         if job.revision != revision:
             audit.record(tx, caller, kind, job.queue, filter={"ids": [job.id]}, **details)
-        return job
+        return job, errors[job.id] if job.last_entry else []
 
-    return views.job(await gateway.db.write(change, caller.tenant), caller, gateway.db.catalog)
+    return views.job(*await gateway.db.write(change, caller.tenant), caller, gateway.db.catalog)
 
 
 async def find(gateway: Gateway, caller: Caller, query: JobsQuery) -> views.View:
@@ -84,7 +94,7 @@ async def find(gateway: Gateway, caller: Caller, query: JobsQuery) -> views.View
     matching = search_filter(caller, catalog, query)
     before = cursors.read_cursor(query.cursor, cursors.Id) if query.cursor else None
     with_data = query.include is not None and caller.has("operate")
-    documents = DOCUMENTS if with_data else ("metadata", "errors", "progress")
+    documents = DOCUMENTS if with_data else ("metadata", "progress")
     found = await gateway.db.scan(lambda tx: search.newest(tx, matching, before, query.limit + 1), caller.tenant)
     ids = [row.id for row in found]
     shown: list[views.View] = []
@@ -92,9 +102,11 @@ async def find(gateway: Gateway, caller: Caller, query: JobsQuery) -> views.View
     # A few at a time, because the size of results and errors is not known until they are read.
     while taken < min(len(ids), query.limit) and size < cursors.PAGE_BYTES:
         some = ids[taken : min(query.limit, taken + (20 if with_data else 100))]
-        jobs = await gateway.db.read(lambda tx: search.read(tx, caller.tenant, some, documents))  # noqa: B023
-        shown += [views.job(job, caller, catalog, with_data) for job in reversed(jobs) if matching.still_matches(job)]
-        size += sum(len(getattr(job, name) or "") for job in jobs for name in documents)
+        for job, errors in reversed(await gateway.db.read(partial(_with_errors, caller.tenant, some, documents))):
+            texts = [*(getattr(job, name) for name in documents), *(error.content for error in errors)]
+            size += sum(map(len, filter(None, texts)))
+            if matching.still_matches(job):
+                shown.append(views.job(job, errors, caller, catalog, with_data))
         taken += len(some)
     return {"jobs": shown, "next_cursor": cursors.write_cursor(ids[taken - 1]) if taken < len(ids) else None}
 

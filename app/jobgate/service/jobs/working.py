@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from jobgate.rules.access import Caller, withdrawn
 from jobgate.rules.jobs.accepts import accepts_of
-from jobgate.rules.jobs.job import Job
+from jobgate.rules.jobs.job import Handout
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting.waiters import Peer, Poll
 from jobgate.service.workflows import follow_ups
 from jobgate.store.calls.reserve import ReserveRequest
-from jobgate.store.calls.worker_calls import Outcome, Settled, Settlement, WorkerCall
+from jobgate.store.calls.settle import Settled, Settlement
+from jobgate.store.calls.worker_calls import Outcome, WorkerCall
 from jobgate.wire.work import Heartbeat, Release, Reserve
 
 
@@ -44,14 +45,14 @@ def reserve_request(
 
 async def reserve(
     gateway: Gateway, caller: Caller, body: Reserve, settlements: Sequence[Settlement], size: int, peer: Peer
-) -> tuple[list[views.Handout], list[Settled]]:
+) -> tuple[list[views.View], list[Settled]]:
     jobs, settled = await lease(gateway, caller, body, settlements, size, peer)
-    return [views.handout(job, gateway.db.catalog) for job in jobs], settled
+    return views.handouts(jobs, caller.tenant, gateway.db.catalog), settled
 
 
 async def lease(
     gateway: Gateway, caller: Caller, body: Reserve, settlements: Sequence[Settlement], size: int, peer: Peer
-) -> tuple[Sequence[Job], list[Settled]]:
+) -> tuple[Sequence[Handout], list[Settled]]:
     """A reserve that gives the jobs as they are stored."""
     worker_id = body.worker_id or f"{caller.name[:200]}@{peer.address}"
     request = reserve_request(caller, body, worker_id, body.max_jobs, body.lease_seconds, peer)
@@ -61,19 +62,19 @@ async def lease(
     finally:
         gateway.presence.depart(seen)
     if jobs and peer.is_gone():  # it left during the reserve, so the jobs go back and keep their attempts
-        await settle(gateway, caller, [(job.id, Release(lease_token=job.lease_token or "")) for job in jobs])
+        await settle(gateway, caller, [(job.id, Release(lease_token=job.lease_token)) for job in jobs])
         return [], settled
     return jobs, settled
 
 
 async def _poll(
     gateway: Gateway, call: WorkerCall, size: int, seconds: float, peer: Peer
-) -> tuple[Sequence[Job], list[Settled]]:
+) -> tuple[Sequence[Handout], list[Settled]]:
     caller, request, parked = call.caller, call.reserve, gateway.wakeups.parked
     assert request
     poll = Poll(caller, peer, seconds, request.queues, request.accepts, request.max_jobs) if seconds else None
     settled: list[Settled] = []
-    jobs: Sequence[Job] = ()
+    jobs: Sequence[Handout] = ()
     try:
         while True:
             if poll:

@@ -77,8 +77,6 @@ class Retention:
         db = self._db
         for tenant in await db.read(leftovers.tenants_with_lapsed_memos):
             await self._write(partial(leftovers.forget_lapsed_memos, tenant=tenant), ())
-        for tenant, queues in (await db.read(leftovers.queues_with_needless_handouts)).items():
-            await self._write(partial(leftovers.forget_handouts, tenant=tenant, queues=queues), tenant)
         crowded = await db.read(leftovers.queues_with_many_empty_kinds)
         for tenant, queue in crowded.items():
             await self._write(partial(leftovers.forget_empty_kinds, tenant=tenant, queue=queue), tenant, exclusive=True)

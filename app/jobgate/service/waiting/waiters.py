@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from jobgate.rules.access import Caller
 from jobgate.rules.jobs.accepts import Accepts, takes
-from jobgate.rules.jobs.job import Job, JobKind, QueueId
+from jobgate.rules.jobs.job import Handout, JobKind, QueueId
 
 K = TypeVar("K", bound=Hashable)
 
@@ -104,7 +104,7 @@ class ParkedPolls:
         poll.reserving += poll.owed
         poll.owed.clear()
 
-    def leave(self, poll: Poll, got: Sequence[Job]) -> None:
+    def leave(self, poll: Poll, got: Sequence[Handout]) -> None:
         self.polls.discard(poll)
         self._unpark(poll)
         if poll.reserving or poll.owed:

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 from jobgate.redis.connection import RedisConnection
 from jobgate.redis.notices import Notice
-from jobgate.rules.jobs.gates import Allowance
 from jobgate.rules.jobs.job import QueueId
+from jobgate.rules.jobs.rates import Allowance
 from jobgate.rules.times import NEVER, SECOND
 from jobgate.rules.workflows.workflow import WorkflowId
 from jobgate.service.duty import Duty
 from jobgate.service.waiting.waiters import ParkedPolls, Waiter, Watchers
-from jobgate.store.calls import limits
 from jobgate.store.db.database import Database
 from jobgate.store.jobs import search
-from jobgate.store.records import counts, events
+from jobgate.store.records import counts, events, group_rows
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import rows as workflow_rows
 
@@ -76,7 +75,7 @@ class Wakeups:
         def look(tx: Tx) -> list[tuple[QueueId, counts.ReadyCounts, Allowance]]:
             found = counts.ready_in_watched(tx, watched).items()
             return [
-                (queue, ready_counts, limits.allowance(tx, queue, ready_counts.reserved))
+                (queue, ready_counts, group_rows.queue_allowance(tx, queue, ready_counts.reserved))
                 for queue, ready_counts in found
             ]
 

@@ -16,7 +16,7 @@ from jobgate.service.gateway import Gateway
 from jobgate.service.views import View
 from jobgate.service.waiting.endings import read_until_ended
 from jobgate.service.waiting.waiters import Peer, Waiter
-from jobgate.store.jobs import search
+from jobgate.store.jobs import rows as job_rows
 from jobgate.store.records import step_counts
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import members, rows
@@ -96,7 +96,7 @@ async def results(gateway: Gateway, caller: Caller, workflow_id: str, query: Res
             workflow.step(query.step)
         found = members.listed(tx, caller.tenant, workflow_id, after, query.step is not None, query.limit + 1)
         taken = found[: cursors.fitting([row.size for row in found[: query.limit]], cursors.PAGE_BYTES)]
-        jobs = search.read(tx, caller.tenant, [row.id for row in taken], ("result",))
+        jobs = job_rows.read(tx, caller.tenant, [row.id for row in taken], ("result",))
         return {
             "results": [_result(job) for job in sorted(jobs, key=lambda job: (job.step, job.id))],
             "next_cursor": cursors.write_cursor([taken[-1].step, taken[-1].id]) if len(taken) < len(found) else None,

@@ -1,7 +1,8 @@
 """Choosing and locking the ready jobs that a reserve may take: how many, of which kinds, and from where to look."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import starmap
 from operator import attrgetter
 from typing import Any
 
@@ -9,15 +10,15 @@ from msgspec import Struct
 from sqlalchemy import Executable, bindparam, case, literal_column, or_, select
 
 from jobgate.rules.jobs.accepts import Accepts, takes
-from jobgate.rules.jobs.job import Job, JobKind, QueueId
-from jobgate.store.calls import limits
-from jobgate.store.calls.hints import HEAD, Hints, SortKey
+from jobgate.rules.jobs.job import Handout, JobKind, QueueId
+from jobgate.store.calls.hints import HEAD, Hint, SortKey
 from jobgate.store.dialects import Dialect
-from jobgate.store.jobs.rows import job_columns, remember
+from jobgate.store.jobs.statements import HAND_OUT
+from jobgate.store.records import group_rows
 from jobgate.store.records.counts import ReadyCounts
 from jobgate.store.schema.columns import Query, all_equal, by_ids, parameter, state_is
 from jobgate.store.schema.tables import by_index, jobs
-from jobgate.store.transaction import Tx
+from jobgate.store.transaction import Conflict, Tx
 
 _kind_of = attrgetter("type", "version")
 _place_of = attrgetter(*SortKey._fields)
@@ -27,11 +28,13 @@ _ZERO: Any = literal_column("0")
 _OF_QUEUE = [(jobs.c[name], parameter(jobs.c[name])) for name in ("tenant", "queue")]
 # A large payload is read later, once it is known to fit the reply.
 _SMALL_PAYLOAD = case((jobs.c.payload_size <= literal_column("8192"), jobs.c.payload))
-_FOR_A_WORKER = select(*job_columns(["metadata"], payload=_SMALL_PAYLOAD))
-_LOCK_BY_IDS = by_index(
-    _FOR_A_WORKER.where(*by_ids(jobs), state_is(jobs.c.state, "ready"), jobs.c.queue == bindparam("queue")),
-    "PRIMARY",
-).with_for_update(skip_locked=True)
+_AS_HANDED_OUT = {name: HAND_OUT.assignments[name] for name in ("attempt", "first_leased_at")}
+_AS_HANDED_OUT["payload"] = _SMALL_PAYLOAD
+_READ = Handout.__struct_fields__[: Handout.__struct_fields__.index("lease_token")]
+_FOR_A_WORKER = select(*(_AS_HANDED_OUT.get(name, jobs.c[name]).label(name) for name in _READ))
+_BY_IDS = by_index(_FOR_A_WORKER.where(*by_ids(jobs), jobs.c.queue == bindparam("queue")), "PRIMARY")
+_LOCK_READY = _BY_IDS.where(state_is(jobs.c.state, "ready")).with_for_update(skip_locked=True)
+_LOCK_PLANNED = _BY_IDS.with_for_update()
 # Read backwards, away from the dead entries at the head of the hint's own priority.
 _HIGHER_PRIORITY = by_index(
     select(jobs.c.neg_priority)
@@ -49,23 +52,31 @@ class Demand(Struct):
     accepts: Accepts
     jobs: int
     polls: int  # with fewer jobs than this, somebody would get none
+    count: Callable[[], Mapping[str, ReadyCounts]]  # reads the counts of all the queues that they poll, once
 
 
 class Candidates(Struct):
-    jobs: list[Job]  # locked
+    jobs: list[Handout]  # locked
     start: SortKey
-    ready: int  # about how many there are in all
+    allowed: int  # how many the demand and the queue's limits have room for
+    ready: int | None  # about how many there are, if the workers take every kind of them
 
 
-def lock(tx: Tx, demand: Demand, hints: Hints, count: Callable[[], ReadyCounts]) -> Candidates:
-    start = HEAD if tx.lock_on_read else hints.start(demand.queue, demand.accepts)
-    settings, left = tx.catalog.queue(*demand.queue), hints.left(demand.queue, demand.accepts)
-    unrestricted = demand.accepts is None and not (settings.limited or settings.paused)
-    if unrestricted and start != HEAD and left >= demand.jobs:  # a long backlog need not be counted each time
+def lock(tx: Tx, demand: Demand, hint: Hint) -> Candidates:
+    """Tries without the counts first, where the hint says that there are jobs and that any of them will do."""
+    start, settings = HEAD if tx.lock_on_read else hint.start, tx.catalog.queue(*demand.queue)
+    enough = demand.jobs if tx.dialect.scans_dead_entries else 1  # there, a scan that finds too few is costly
+    if start != HEAD and (hint.ready or 0) >= enough and not (settings.limited or settings.paused):
         found = _lock_first(tx, demand.queue, None, start, demand.jobs)
-        if len(found) == demand.jobs:
-            return Candidates(found, start, left)
-    return _lock_counted(tx, demand, start, count())
+        if len(found) >= demand.polls and _takes_all(demand.accepts, found):
+            return Candidates(found, start, demand.jobs, hint.ready if len(found) == demand.jobs else len(found))
+        hint.ready = None
+    _, name = demand.queue
+    return _lock_counted(tx, demand, start, demand.count()[name])
+
+
+def _takes_all(accepts: Accepts, found: Sequence[Handout]) -> bool:
+    return accepts is None or all(takes(accepts, kind) for kind in set(map(_kind_of, found)))
 
 
 def _lock_counted(tx: Tx, demand: Demand, start: SortKey, ready_counts: ReadyCounts) -> Candidates:
@@ -73,18 +84,29 @@ def _lock_counted(tx: Tx, demand: Demand, start: SortKey, ready_counts: ReadyCou
     held = [kind for kind, count in ready_counts.ready.items() if count > 0]
     kinds = [kind for kind in held if takes(accepts, kind)]
     available = sum(ready_counts.ready[kind] for kind in kinds)
-    wanted = available and min(demand.jobs, available, limits.allowance(tx, queue, ready_counts.reserved).jobs)
-    if not wanted:
-        return Candidates([], start, 0)
+    allowed = available and min(demand.jobs, group_rows.queue_allowance(tx, queue, ready_counts.reserved).jobs)
+    if not (wanted := min(allowed, available)):
+        return Candidates([], start, 0, None)
     # Merging the heads of several kinds reads each of them, and is needless where the worker takes all there is.
-    only = None if accepts is None or 1 < len(kinds) == len(held) else kinds
+    only = None if kinds == held else kinds
     found = _lock_first(tx, queue, only, start, wanted)
     if len(found) < min(wanted, demand.polls) and start != HEAD:
         start = HEAD
         found = _lock_first(tx, queue, only, start, wanted)
-    if only is None and accepts is not None:  # another kind may have arrived since the count
-        found = [job for job in found if takes(accepts, _kind_of(job))]
-    return Candidates(found, start, available)
+    if not _takes_all(accepts, found):  # another kind has arrived since the count
+        only = kinds
+        found = _lock_first(tx, queue, only, start, wanted)
+    return Candidates(found, start, allowed, None if only else available)
+
+
+def lock_blocked(tx: Tx, demand: Demand, ids: Sequence[str]) -> list[Handout]:
+    """Blocked jobs whose turn has come, in the order given. The queue's lock keeps them as they were planned."""
+    tenant, name = demand.queue
+    rows = tx.rows(_LOCK_PLANNED, of_tenant=tenant, ids=ids, queue=name) if ids else ()
+    found = {job.id: job for job in starmap(Handout, rows)}
+    if len(found) < len(ids):
+        raise Conflict
+    return [found[job_id] for job_id in ids]
 
 
 def _in_order(columns: Query, type: Any = None, version: Any = None) -> Query:
@@ -112,7 +134,7 @@ def _peek(dialect: Dialect, type: Any, version: Any) -> Query:
     return dialect.from_sort_key(_in_order(_PLACE, type, version))
 
 
-def _lock_first(tx: Tx, queue: QueueId, kinds: Sequence[JobKind] | None, start: SortKey, limit: int) -> list[Job]:
+def _lock_first(tx: Tx, queue: QueueId, kinds: Sequence[JobKind] | None, start: SortKey, limit: int) -> list[Handout]:
     """Up to `limit` jobs of those kinds, in order of hand-out, passing over any that another reserve holds."""
     tenant, name = queue
     where: dict[str, Any] = {"tenant": tenant, "queue": name}
@@ -128,16 +150,16 @@ def _lock_first(tx: Tx, queue: QueueId, kinds: Sequence[JobKind] | None, start: 
             return []
         start = SortKey(*_place_of(first[0]))
     rows = tx.rows(_locking_query(tx.dialect, bool(kinds)), limit=limit, **where, **start._asdict())
-    return sorted(remember(tx, rows), key=_place_of)
+    return sorted(starmap(Handout, rows), key=_place_of)
 
 
-def _lock_merged(tx: Tx, kinds: Sequence[JobKind], where: dict[str, Any], start: SortKey, limit: int) -> list[Job]:
+def _lock_merged(tx: Tx, kinds: Sequence[JobKind], where: dict[str, Any], start: SortKey, limit: int) -> list[Handout]:
     """Peeks at each kind's head without locks, so that no job is held back from other reserves and then not taken.
 
     Each peek goes on from the last. Were it to grow with each race that it lost, it would lose all the rest.
     """
     keys: dict[str, list[Any]] = {"type": [name for name, _ in kinds], "version": [version for _, version in kinds]}
-    taken: dict[str, Job] = {}
+    taken: dict[str, Handout] = {}
     tried: set[SortKey] = set()  # those that a peek from `start` may see again
     while wanted := limit - len(taken):
         peeked = tx.dialect.for_each(
@@ -147,9 +169,9 @@ def _lock_merged(tx: Tx, kinds: Sequence[JobKind], where: dict[str, Any], start:
         if not (untried := [place for place in heads if place not in tried][:wanted]):
             break
         locked = tx.rows(
-            _LOCK_BY_IDS, of_tenant=where["tenant"], ids=[place.id for place in untried], queue=where["queue"]
+            _LOCK_READY, of_tenant=where["tenant"], ids=[place.id for place in untried], queue=where["queue"]
         )
-        taken |= {job.id: job for job in remember(tx, locked) if _kind_of(job) in kinds}
+        taken |= {job.id: job for job in starmap(Handout, locked) if _kind_of(job) in kinds}
         if len(untried) < wanted:
             break
         start = untried[-1]

@@ -1,19 +1,17 @@
 """The jobs that ride on acks, as `enqueue` and `add`. They are stored with their ack, or the ack is refused."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from jobgate.rules.errors import Problem, invalid_field
-from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.job import Job, digest
 from jobgate.rules.workflows.members import Membership, check_add
-from jobgate.rules.workflows.workflow import Workflow, the_callers
+from jobgate.rules.workflows.workflow import the_callers
 from jobgate.store.jobs import enqueue
 from jobgate.store.jobs.enqueue import CheckedCall, Receipt
-from jobgate.store.transaction import Conflict, Tx
+from jobgate.store.transaction import Tx
 from jobgate.store.workflows import rows
 from jobgate.store.workflows.adding import plan_members
 from jobgate.wire.fields import State
@@ -27,36 +25,22 @@ class FollowUps(Struct, frozen=True):
 
 
 class AckedWithJobs(Struct):
-    job: Job
+    state: State
     enqueued: list[Receipt]
-
-    @property
-    def state(self) -> State:
-        return self.job.state
 
 
 class FollowUpPlan:
-    """The follow-ups of all the acks in one transaction. Only `add` takes a workflow's lock."""
+    """The follow-ups of a tenant's acks in one transaction. Only `add` takes a workflow's lock."""
 
-    def __init__(self, tx: Tx, acked: Sequence[tuple[Job, FollowUps]], settling: Mapping[str, Job]) -> None:
+    def __init__(self, tx: Tx, tenant: str, acked: Sequence[tuple[Job, FollowUps | Problem]]) -> None:
         self._tx = tx
-        growing = defaultdict(set)
-        for job, follow_ups in acked:
-            if job.workflow_id and any(follow_ups.steps):
-                growing[job.tenant].add(job.workflow_id)
-        self._workflows: dict[str, Workflow] = {}
-        for tenant, ids in sorted(growing.items()):
-            self._workflows |= rows.lock(tx, tenant, ids)
-        self._plan = enqueue.begin_plan(tx, [follow_ups.checked for _, follow_ups in acked])
-        # A job that is being settled may also hold a key that a follow-up is to take over, and is changed in one copy.
-        for job_id in self._plan.to_replace.keys() & settling.keys():
-            if self._plan.to_replace[job_id].revision != settling[job_id].revision:
-                raise Conflict
-            self._plan.to_replace[job_id] = settling[job_id]
+        checked = [(job, follow_ups) for job, follow_ups in acked if isinstance(follow_ups, FollowUps)]
+        growing = {job.workflow_id for job, follow_ups in checked if job.workflow_id and any(follow_ups.steps)}
+        self._workflows = rows.lock(tx, tenant, growing)
+        self._plan = enqueue.begin_plan(tx, [follow_ups.checked for _, follow_ups in checked])
 
-    def take(self, job: Job, token: str, follow_ups: FollowUps | Problem) -> list[Receipt]:
-        """Called just before the ack is applied, which cannot then be refused. Raises a Problem, or Outdated."""
-        repeated = transitions.is_repeated_ack(job, token)
+    def take(self, job: Job, repeated: bool, follow_ups: FollowUps | Problem) -> list[Receipt]:
+        """Called once the ack has been found fit, so that it cannot then be refused. Raises a Problem, or Outdated."""
         if isinstance(follow_ups, Problem):
             raise follow_ups
         checked, plan = follow_ups.checked, self._plan
@@ -92,7 +76,6 @@ class FollowUpPlan:
         return [Membership(workflow, step) if step else None for step in follow_ups.steps]
 
     def store(self) -> None:
-        """Called once the acked jobs have been saved."""
-        self._plan.to_replace = {job.id: job for job in self._plan.to_replace.values() if job.unique_lock}
+        """Called once the acks have been written."""
         enqueue.store_plan(self._tx, self._plan)
         rows.save(self._tx, self._workflows.values())

@@ -10,6 +10,7 @@ from jobgate.rules.times import micros
 from jobgate.rules.workflows import members
 from jobgate.store.jobs import changes
 from jobgate.store.jobs.enqueue import holders_of
+from jobgate.store.jobs.rows import by_tenant
 from jobgate.store.records import catalog
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import rows as workflow_rows
@@ -30,7 +31,8 @@ def cancel(tx: Tx, chosen: Sequence[Job], force: bool = False) -> Skipped:
 
 
 def purge(tx: Tx, chosen: Sequence[Job]) -> Skipped:
-    changes.purge(tx, chosen)
+    for tenant, own in by_tenant(chosen):
+        changes.purge(tx, tenant, own)
     return {}
 
 

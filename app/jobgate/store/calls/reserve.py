@@ -1,22 +1,22 @@
-"""Handing jobs out. Polls that want the same thing share one statement."""
+"""Handing jobs out. Polls that want the same thing share one look for jobs, and one statement that leases them."""
 
 import secrets
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from msgspec import Struct
 from sqlalchemy import select
 
 from jobgate.rules.jobs import transitions
-from jobgate.rules.jobs.accepts import Accepts
-from jobgate.rules.jobs.gates import split
-from jobgate.rules.jobs.job import Job, QueueId
-from jobgate.rules.times import micros
-from jobgate.store.calls import candidates, limits
+from jobgate.rules.jobs.accepts import Accepts, takes
+from jobgate.rules.jobs.job import Handout, QueueId
+from jobgate.rules.times import NEVER, micros
+from jobgate.store.calls import candidates
 from jobgate.store.calls.candidates import Candidates, Demand
 from jobgate.store.calls.hints import Hints, SortKey
-from jobgate.store.jobs import changes, gates
+from jobgate.store.jobs import changes, groups, statements
+from jobgate.store.jobs.rows import load
 from jobgate.store.records import counts
 from jobgate.store.schema.columns import by_ids
 from jobgate.store.schema.tables import jobs as table
@@ -26,7 +26,7 @@ from jobgate.wire.fields import MIB
 REPLY_BYTES = 8 * MIB
 _TRANSACTION_BYTES = 32 * MIB
 _ENVELOPE_BYTES = 400
-_GATED_ROUNDS = 32  # each hand-out in a gated queue may admit another job, which the same reserve can take
+_MOST_LOOKS = 3
 _PAYLOADS = select(table.c.id, table.c.payload).where(*by_ids(table))
 
 
@@ -48,110 +48,126 @@ class Grant:
 
     def __init__(self, request: ReserveRequest) -> None:
         self.request = request
-        self.jobs: list[Job] = []
+        self.jobs: list[Handout] = []
         self.room = 0 if request.is_gone() else request.max_jobs
         self.size = 0
         self.put_off = False
 
 
-def limited_queues(tx: Tx, requests: Sequence[ReserveRequest]) -> set[QueueId]:
+def queues_to_lock(tx: Tx, requests: Sequence[ReserveRequest]) -> list[QueueId]:
+    """The polled queues that have limits of their own or for their groups."""
     polled = {(request.tenant, queue) for request in requests for queue in request.queues}
-    return {queue for queue in polled if tx.catalog.queue(*queue).limited}
+    return [queue for queue in polled if (settings := tx.catalog.queue(*queue)).limited or any(settings.group_settings)]
 
 
 def reserve(tx: Tx, requests: Sequence[ReserveRequest], hints: Hints) -> list[Grant]:
-    """The limited queues among those asked for must be locked already."""
+    """The `queues_to_lock` must be locked already."""
     grants = [Grant(request) for request in requests]
     alike: dict[tuple[str, tuple[str, ...], Accepts], list[Grant]] = defaultdict(list)
     for grant in grants:
         if grant.room:
             alike[grant.request.tenant, grant.request.queues, grant.request.accepts].append(grant)
-    hints.pull_back(tx.effects)
     budget = _TRANSACTION_BYTES
-    for (tenant, queues, accepts), sharing in alike.items():
-        budget -= _serve_alike(tx, [(tenant, queue) for queue in queues], accepts, sharing, hints, budget)
+    for (tenant, names, accepts), sharing in alike.items():
+        count_all = cache(partial(counts.ready_in, tx, tenant, names))
+        for name in names:
+            if budget > 0 and (room := sum(grant.room for grant in sharing)):
+                demand = Demand((tenant, name), accepts, room, len(sharing), count_all)
+                budget -= _serve(tx, demand, sharing, hints, budget)
     if budget <= 0:
         for grant in grants:
             grant.put_off = not grant.jobs
     return grants
 
 
-def _serve_alike(
-    tx: Tx, queues: list[QueueId], accepts: Accepts, grants: list[Grant], hints: Hints, budget: int
-) -> int:
-    """Takes from the queues in turn, and returns the bytes handed out."""
-    known: dict[str, counts.ReadyCounts] | None = None
-
-    def count(queue: QueueId) -> counts.ReadyCounts:
-        nonlocal known
-        tenant, name = queue
-        if known is None:
-            known = counts.ready_in(tx, tenant, [each for _, each in queues])
-        return known[name]
-
-    size = 0
-    for queue in queues:
-        for _ in range(_GATED_ROUNDS):
-            if size >= budget or not (room := sum(grant.room for grant in grants)):
-                break
-            demand = Demand(queue, accepts, room, len(grants))
-            found = candidates.lock(tx, demand, hints, partial(count, queue))
-            size += _serve(tx, demand, found, grants, hints, budget - size)
-            if not (found.jobs and tx.catalog.queue(*queue).gated):
-                break
-            known = None
-            hints.pull_back(tx.effects)
+def _serve(tx: Tx, demand: Demand, grants: list[Grant], hints: Hints, budget: int) -> int:
+    """Hands out jobs of one queue, and returns their bytes."""
+    found = _lock_ready(tx, demand, hints)
+    turns = _lock_further_turns(tx, demand, found)
+    offered = found.jobs + turns
+    shares, size = _share_out(offered, grants, budget)
+    if not (taken := offered[: sum(len(jobs) for _, jobs in shares)]):
+        return 0
+    _load_large_payloads(tx, demand.queue, taken)
+    ready, now = taken[: len(found.jobs)], tx.now()
+    leases = _start_leases(tx, demand.queue, shares, now)
+    changes.hand_out(tx, demand.queue, {"ready": ready, "blocked": taken[len(ready) :]}, leases, now)
+    last = SortKey(ready[-1].neg_priority, ready[-1].run_at, ready[-1].id)
+    hints.reached(demand.queue, demand.accepts, found.start, last, found.ready and max(0, found.ready - len(ready)))
     return size
 
 
-def _serve(tx: Tx, demand: Demand, found: Candidates, grants: list[Grant], hints: Hints, budget: int) -> int:
-    """Leases the jobs, in order, to each request in turn for as long as it has room. Returns the bytes of them all."""
-    settings, now = tx.catalog.queue(*demand.queue), tx.now()
-    tokens = secrets.token_bytes(16 * len(found.jobs)).hex(" ", 16).split()
-    # There is a surplus only until a backfill has applied a changed setting, but the limit holds from the change.
-    gate_of = gates.read(tx, demand.queue, (job.group_key for job in found.jobs))
-    passing, surplus = split(found.jobs, gate_of, settings.group_rate_limit, now) if gate_of else (found.jobs, [])
-    for job in surplus:
-        transitions.block(job)
-    left = deque(passing)
-    taken: list[Job] = []
-    total = 0
+def _lock_ready(tx: Tx, demand: Demand, hints: Hints) -> Candidates:
+    """Looks again if some of the first jobs had to be blocked, because their groups' limits have just changed."""
+    tenant, _ = demand.queue
+    for _ in range(_MOST_LOOKS):
+        hints.pull_back(tx.effects)
+        found = candidates.lock(tx, demand, hints.get(demand.queue, demand.accepts))
+        if not (surplus := groups.beyond_their_allowance(tx, demand.queue, found.jobs)):
+            return found
+        held_back = load(tx, tenant, surplus).values()
+        for job in held_back:
+            transitions.block(job)
+        changes.save(tx, held_back)
+    return Candidates([], found.start, 0, None)
+
+
+def _lock_further_turns(tx: Tx, demand: Demand, found: Candidates) -> list[Handout]:
+    """Where the ready jobs do not fill the reserve, the blocked ones that their hand-out would admit come next."""
+    if (wanted := found.allowed - len(found.jobs)) <= 0 or not any(job.group_key for job in found.jobs):
+        return []
+    now = tx.now()
+    ids = groups.further_turns(
+        tx,
+        demand.queue,
+        found.jobs,
+        wanted,
+        lambda job: takes(demand.accepts, (job.type, job.version)) and now < (job.expires_at or NEVER),
+    )
+    return candidates.lock_blocked(tx, demand, ids)
+
+
+def _share_out(jobs: list[Handout], grants: list[Grant], budget: int) -> tuple[list[tuple[Grant, list[Handout]]], int]:
+    """Gives the jobs, in order, to each request in turn for as long as it has room. Also returns their bytes."""
+    shares, start, total = [], 0, 0
     for grant in grants:
-        request = grant.request
-        length = micros(request.lease_seconds or settings.lease_seconds)
-        while left and grant.room and total < budget:
-            size = _size_in_a_reply(left[0])
-            if grant.jobs and grant.size + size > REPLY_BYTES:  # a reply's first job always fits
+        before = len(grant.jobs)
+        for job in jobs[start : start + grant.room]:
+            size = job.payload_size + _ENVELOPE_BYTES + (len(job.metadata.encode()) if job.metadata else 0)
+            if total >= budget or (grant.jobs and grant.size + size > REPLY_BYTES):  # a reply's first job always fits
                 grant.room = 0
                 break
-            job = left.popleft()
-            limit = transitions.time_limit(job, tx.catalog)
-            transitions.hand_out(job, tokens.pop(), length, limit, request.worker_id, request.instance, now)
-            taken.append(job)
             grant.jobs.append(job)
             grant.room -= 1
             grant.size += size
             total += size
-    gates.record_handouts(tx, demand.queue, gate_of, taken, now)
-    changes.save(tx, [*taken, *surplus])
-    if not taken:
-        return 0
-    _load_large_payloads(tx, taken)
-    if settings.rate_limit:
-        limits.record_handouts(tx, demand.queue, settings.rate_limit, len(taken), now)
-    if not tx.dialect.single_writer:
-        last = taken[-1]
-        reached = SortKey(last.neg_priority, last.run_at, last.id)
-        hints.reached(demand.queue, demand.accepts, found.start, reached, found.ready - len(taken))
-    return total
+        shares.append((grant, grant.jobs[before:]))
+        start += len(grant.jobs) - before
+    return shares, total
 
 
-def _size_in_a_reply(job: Job) -> int:
-    return job.payload_size + _ENVELOPE_BYTES + (len(job.metadata.encode()) if job.metadata else 0)
+def _start_leases(
+    tx: Tx, queue: QueueId, shares: Sequence[tuple[Grant, list[Handout]]], now: int
+) -> dict[str, Sequence[object]]:
+    """Gives each job its lease, and returns the leases by column."""
+    default_limit = cache(partial(transitions.default_time_limit, tx.catalog, *queue))
+    usual_seconds, rows = tx.catalog.queue(*queue).lease_seconds, []
+    tokens = secrets.token_bytes(16 * sum(len(jobs) for _, jobs in shares)).hex(" ", 16).split()
+    for grant, jobs in shares:
+        request = grant.request
+        length = micros(request.lease_seconds or usual_seconds)
+        for job in jobs:
+            limit = job.timeout or default_limit(job.type)
+            job.lease_token, job.leased_at, job.times_out_at = tokens.pop(), now, limit and now + limit
+            job.due_at = transitions.lease_end(now + length, job.times_out_at)
+            lease = job.lease_token, now, length, job.due_at, job.times_out_at, request.worker_id, request.instance
+            rows.append((job.id, *lease))
+    return dict(zip(("id", *statements.LEASE), zip(*rows, strict=True), strict=True))
 
 
-def _load_large_payloads(tx: Tx, leased: Sequence[Job]) -> None:
-    if large := {job.id: job for job in leased if job.payload is None}:
+def _load_large_payloads(tx: Tx, queue: QueueId, jobs: Sequence[Handout]) -> None:
+    tenant, _ = queue
+    if large := {job.id: job for job in jobs if job.payload is None}:
         tx.deadline.allow_for(sum(job.payload_size for job in large.values()))
-        for row in tx.rows(_PAYLOADS, of_tenant=leased[0].tenant, ids=large):
+        for row in tx.rows(_PAYLOADS, of_tenant=tenant, ids=large):
             large[row.id].payload = row.payload

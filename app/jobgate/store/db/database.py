@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
 
@@ -12,15 +12,16 @@ import structlog
 from sqlalchemy import Connection, exc
 
 from jobgate.rules.catalog import Catalog
-from jobgate.rules.errors import Unavailable
+from jobgate.rules.errors import Superseded, Unavailable
 from jobgate.rules.jobs.effects import Effects
 from jobgate.rules.times import ClockStep
 from jobgate.store.connecting.connector import NotPrimary
 from jobgate.store.db.clock import ClockWatch
 from jobgate.store.db.fair_semaphore import FairSemaphore
 from jobgate.store.dialects import Dialect
-from jobgate.store.dialects.base import CatalogLocks, ErrorClass, steady_micros
-from jobgate.store.records import catalog, counts, events, memos
+from jobgate.store.dialects.base import CatalogLocks, ErrorClass, Sql, steady_micros
+from jobgate.store.records import catalog, counts, events, group_rows, memos
+from jobgate.store.schema.tables import FORMAT
 from jobgate.store.transaction import Conflict, Deadline, NeedsCatalog, Tx
 
 log = structlog.get_logger()
@@ -52,7 +53,9 @@ class Database:
         self.catalog = Catalog()
         self.on_commit: list[Callable[[Effects], None]] = []
         self.on_catalog: list[Callable[[], None]] = []
+        self.on_superseded: list[Callable[[], None]] = []
         self.skew = 0  # added to the database's clock, for tests that move time
+        self.superseded = False  # whether the database was last seen in another format than this gateway's
         self._timeout = timeout
         self._clock_offset = 0
         self._clock_watch = ClockWatch()
@@ -79,7 +82,7 @@ class Database:
 
         `tenants` are those whose jobs or catalog the work may change, and their catalogs hold still meanwhile. Work
         that relies on no catalog names none. `exclusive` keeps out those tenants' other writers, to change a catalog.
-        Work that others are waiting behind is not `waits_for_locks`, and raises Locked after a short wait for a lock.
+        Work that others are waiting behind turns `waits_for_locks` off, and raises Locked after a short wait.
 
         After Unavailable the outcome is unknown. After any other error nothing was committed.
         """
@@ -144,8 +147,9 @@ class Database:
 
         def both(tx: Tx) -> tuple[T, Tx, tuple[int, int, int]]:
             asked = steady_micros()
-            now, revision = catalog.clock_and_revision(tx)
+            now, revision, found_format = catalog.clock_and_revision(tx)
             answered = steady_micros()
+            self._check_format(found_format)
             tx.clock_offset = now + self.skew - answered
             if in_doubt:
                 tx.catalog = Catalog()
@@ -160,6 +164,18 @@ class Database:
             self.catalog, self._catalog_in_doubt = Catalog(), False
         self._adopt(tx.catalog, tx.clock_offset - self.skew)
         return result
+
+    def _check_format(self, found: str) -> None:
+        """Two formats never write one database, so a gateway stands down once another version has migrated it."""
+        if found != FORMAT and not self.superseded:
+            log.error(
+                "Another version of Jobgate has migrated the database, so this gateway answers 503. Replace it.",
+                own_format=FORMAT,
+                database_format=found,
+            )
+        self.superseded = found != FORMAT
+        if self.superseded:
+            raise Superseded
 
     def _adopt(self, seen: Catalog, clock_offset: int) -> None:
         # A reading of the clock is late by however long its reply took, so the one furthest ahead is the best.
@@ -184,6 +200,10 @@ class Database:
             result = task.result()
         except Locked:
             raise
+        except Superseded:
+            for listener in self.on_superseded:
+                listener()
+            raise
         except Unavailable as error:
             if not self._down:
                 log.error("The database is unavailable", cause=error.cause)
@@ -197,22 +217,24 @@ class Database:
     async def _write(self, work: Work[T], locks: CatalogLocks, slot: int, deadline: Deadline) -> tuple[T, Tx]:
         lock_on_read = dropped = False
 
-        def transact(connection: Connection) -> tuple[T, Tx]:
+        def transact(connection: Connection) -> tuple[tuple[T, Tx], list[Sql]]:
             known = self.catalog
-            now, revision = self.dialect.begin_write(connection, locks)
+            now, revision, found_format = self.dialect.begin_write(connection, locks)
+            self._check_format(found_format)
             tx = Tx(connection, self.dialect, known, now + self.skew, deadline)
             tx.tenants, tx.exclusive, tx.lock_on_read = locks.tenants, locks.exclusive, lock_on_read
             tx.confirms = bool(locks.tenants) and not self.dialect.single_writer
             catalog.catch_up(tx, revision)
             result = work(tx)
-            counts.flush(tx, slot % counts.SLOTS)
+            group_rows.flush(tx)
             events.flush(tx)
+            counts.flush(tx, slot % counts.SLOTS)
             catalog.flush(tx)  # last, because all tenants share the revision's row
             # A resend changes nothing, and the first try, which it saw, may not have reached the disk or a standby.
             # A commit waits for those only if it wrote something, and then it waits for every earlier commit too.
             if tx.confirms and not (tx.effects.entered or tx.effects.left or tx.catalog_changes or tx.events):
                 _write_something(tx, slot)
-            return result, tx
+            return (result, tx), tx.unsent
 
         for attempt in range(_TRIES):
             try:
@@ -229,8 +251,8 @@ class Database:
         raise Locked
 
     async def _read(self, work: Work[T], deadline: Deadline) -> T:
-        def read(connection: Connection) -> T:
-            return work(Tx(connection, self.dialect, self.catalog, self.now(), deadline))
+        def read(connection: Connection) -> tuple[T, Sequence[Sql]]:
+            return work(Tx(connection, self.dialect, self.catalog, self.now(), deadline)), ()
 
         def run() -> T:
             return self._on_a_connection(read, writes=False)
@@ -240,21 +262,24 @@ class Database:
         except _Dropped:  # the pool had kept it from before a restart
             return await self.dialect.run(run, writes=False)
 
-    def _on_a_connection(self, work: Callable[[Connection], T], writes: bool) -> T:
+    def _on_a_connection(self, work: Callable[[Connection], tuple[T, Sequence[Sql]]], writes: bool) -> T:
+        """`work` gives its result, and the writes that are to travel with the commit."""
         try:
             connection = self.dialect.connect(writes)
         except Exception as error:
             raise Unavailable(f"no connection could be made ({_name(error)})") from error
         try:
             try:
-                result = work(connection)
+                result, last_writes = work(connection)
             except (exc.DBAPIError, OSError) as error:
                 failure = self._as_failure(error)
                 self._catalog_in_doubt |= isinstance(failure, _Dropped)
                 raise failure from error
             try:
-                self.dialect.commit(connection)
+                self.dialect.commit(connection, last_writes)
             except Exception as error:
+                if self.dialect.is_uncommitted(connection):
+                    raise self._as_failure(error) from error
                 connection.invalidate()
                 self._classify(error)
                 raise Unavailable(f"it did not confirm the commit ({_name(error)})") from error
@@ -285,7 +310,7 @@ class Database:
 
 
 def _write_something(tx: Tx, slot: int) -> None:
-    """One for each tenant, because on Citus each may have a server of its own."""
+    """Makes the commit wait for the disk and the standby: once for each tenant, whose servers may differ on Citus."""
     memos.put_for_each(tx, "written", tx.tenants or [""], str(slot % counts.SLOTS), tx.now())
 
 

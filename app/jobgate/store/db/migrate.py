@@ -9,7 +9,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect, update
 from sqlalchemy.exc import DBAPIError
 
 from jobgate.rules.errors import StartupError
@@ -17,6 +17,7 @@ from jobgate.store.db import citus
 from jobgate.store.db.database import Database
 from jobgate.store.dialects import Dialect
 from jobgate.store.records import catalog
+from jobgate.store.schema.tables import revision
 from jobgate.store.transaction import Tx
 
 log = structlog.get_logger()
@@ -91,10 +92,19 @@ def _bring_up_to_date(connection: Connection, dialect: Dialect, migrate: bool) -
     with dialect.migration_lock(connection):
         if not is_current():
             config.attributes.update(connection=connection, version_table=VERSION_TABLE)
+            _declare_format(connection, dialect, known[0])
             command.upgrade(config, "head")
+            _declare_format(connection, dialect, known[0])  # a new database has only now got its table
             if citus.is_distributed(connection):
                 citus.distribute(connection)  # any new table
             log.info("Migrated the database", schema=known[0])
+
+
+def _declare_format(connection: Connection, dialect: Dialect, newest: str) -> None:
+    """Makes the gateways of earlier formats stand down, before anything else changes."""
+    if inspect(connection).has_table(revision.name):
+        connection.execute(update(revision).values(format=newest))
+        dialect.wait_for_writes(connection)
 
 
 def _name_the_site(tx: Tx) -> None:

@@ -1,10 +1,12 @@
 """What the store needs from an engine, with the answers that most engines share."""
 
 import asyncio
+import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -12,20 +14,24 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
+    CursorResult,
     Engine,
     Executable,
-    FromClause,
+    Integer,
     Table,
+    and_,
     bindparam,
+    literal_column,
     select,
     union_all,
 )
 
-from jobgate.store.schema.columns import Query, among
+from jobgate.store.schema.columns import Query, among, sent
 from jobgate.store.schema.tables import jobs
 
 T = TypeVar("T")
 Columns = Mapping[str, Sequence[Any]]
+Lists = Mapping[str, Collection[str]]
 Names = tuple[str, ...]
 Keyed = Callable[..., Query]
 ErrorClass = Literal["contention", "locked", "read_only", "full", "unavailable"]
@@ -44,11 +50,61 @@ class CatalogLocks(NamedTuple):
     waits_for_locks: bool  # if not, it waits only briefly for these locks and for all later ones
 
 
+class Beginning(NamedTuple):
+    """What a write knows once it has its locks."""
+
+    now: int
+    revision: int
+    format: str
+
+
+class Merge(NamedTuple):
+    """Where an inserted row's key exists, the columns to add to, to keep the greater of, and to replace."""
+
+    add: Names = ()
+    most: Names = ()
+    put: Names = ()
+
+
+class Sql(NamedTuple):
+    """A statement with its parameters, ready to be sent."""
+
+    statement: str | Executable
+    parameters: Any
+
+    def run(self, connection: Connection) -> CursorResult[*tuple[Any, ...]]:
+        if isinstance(self.statement, str):
+            return connection.exec_driver_sql(self.statement, self.parameters)
+        return connection.execute(self.statement, self.parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class JobUpdate:
+    """A change that is declared for one job, and that each dialect applies to a set of a tenant's jobs at once.
+
+    `sent` and `among_sent` (store/schema/columns.py) stand for its inputs. It raises the `revision` of each job that
+    passes its guard. On MySQL an assignment sees the results of those before it, so none may read an earlier one's
+    column, and `returning` may not name a column that is assigned.
+    """
+
+    guard: Sequence[ColumnElement[bool]]
+    assignments: Mapping[str, ColumnElement[Any]]
+    returning: Names = ()
+
+
+class Clauses(NamedTuple):
+    """A JobUpdate in an engine's SQL, with `{name}` for each input."""
+
+    set: str
+    where: str
+    returning: str
+
+
 class Dialect(ABC):
     name: ClassVar[Literal["sqlite", "postgresql", "mysql"]]
     # True where a write transaction has the database to itself, so that no row needs a lock and none lingers dead.
     single_writer: ClassVar[bool] = False
-    updates_return: ClassVar[bool] = True  # whether there is UPDATE ... FROM ... RETURNING
+    commits_with_writes: ClassVar[bool] = False  # whether a transaction's last writes can travel with its commit
     # True where a scan reads on through dead entries beyond the end of its range, and one that locks looks up the row
     # of each.
     scans_dead_entries: ClassVar[bool] = False
@@ -70,9 +126,14 @@ class Dialect(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    def commit(self, connection: Connection) -> None:
+    def commit(self, connection: Connection, last_writes: Sequence[Sql] = ()) -> None:
         """Raises unless the commit is as durable as the server is set up to make it."""
+        assert not last_writes
         connection.commit()
+
+    def is_uncommitted(self, connection: Connection) -> bool:
+        """After `commit` has raised: whether one of the last writes failed, so that the commit was never tried."""
+        return False
 
     async def prepare(self, own_table: str) -> None:
         """Learns what has to be known before the first transaction. `own_table` shows which schema is in use."""
@@ -83,8 +144,8 @@ class Dialect(ABC):
         return
 
     @abstractmethod
-    def begin_write(self, connection: Connection, locks: CatalogLocks) -> tuple[int, int]:
-        """Locks the tenants' catalogs, and then reads the clock and the revision."""
+    def begin_write(self, connection: Connection, locks: CatalogLocks) -> Beginning:
+        """Locks the tenants' catalogs, and then reads the clock, the revision and the format."""
 
     def note_revision(self, connection: Connection, tenants: Collection[str], revision: int) -> None:
         """Called when these tenants' catalogs have changed, for an engine whose `begin_write` has to be told."""
@@ -104,38 +165,35 @@ class Dialect(ABC):
     def migration_lock(self, connection: Connection) -> Iterator[None]:
         """Lets one gateway at a time migrate, and commits."""
 
+    def wait_for_writes(self, connection: Connection) -> None:
+        """Within `migration_lock`, once the format is changed: waits for the writes that began before that."""
+        return
+
     @abstractmethod
     def classify_error(self, error: BaseException) -> ErrorClass | None:
         """Sorts a driver's error. None means a fault in the statement or its data."""
 
     @abstractmethod
-    def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None: ...
+    def insert(self, table: Table, columns: Columns) -> Iterable[Sql]: ...
 
     @abstractmethod
-    def update_jobs(
-        self, connection: Connection, tenant: str, ids: Sequence[str], revisions: Sequence[int], new: Columns
-    ) -> int:
-        """Writes `new` to each job that still has its revision, and counts those. A None never replaces a document."""
-
-    def upsert(self, table: Table, add: Names = (), most: Names = (), put: Names = ()) -> Executable:
-        """An insert that, where the key exists, adds to, keeps the greater of, or replaces the columns named."""
-        return _upsert(self, table, add, most, put)
+    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql: ...
 
     @abstractmethod
-    def build_upsert(self, table: Table, add: Names, most: Names, put: Names) -> Executable: ...
+    def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
+        """`inputs` has the jobs' ids, and each job's value for each `sent` column."""
+
+    def update_returning(
+        self, connection: Connection, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists
+    ) -> list[Any]:
+        """Applies the change, and gives a row for each job that passed its guard."""
+        return [row for sql in self.update(change, tenant, inputs, lists) for row in sql.run(connection).all()]
 
     @abstractmethod
     def has_tag(self, tag: str) -> ColumnElement[bool]: ...
 
     @abstractmethod
     def has_metadata(self, key: str, value: object) -> ColumnElement[bool]: ...
-
-    def text_rows(self, *names: str) -> FromClause:
-        """A table of text, sent as parameters, to update from. Only where `updates_return` is true."""
-        raise NotImplementedError
-
-    def text_rows_parameters(self, columns: Columns) -> dict[str, str]:
-        raise NotImplementedError
 
     @abstractmethod
     def from_sort_key(self, ready: Query) -> Query:
@@ -153,7 +211,7 @@ class Dialect(ABC):
         return query.where(among(column, name))
 
     def for_each(self, connection: Connection, query: Keyed, keys: Columns, shared: Mapping[str, Any]) -> list[Any]:
-        """Runs `query(dialect, **key)` for each row of `keys`, which are columns of jobs, in few statements."""
+        """Runs `query(dialect, **key)` for each row of `keys`, in few statements. See `key_column` for their names."""
         found: list[Any] = []
         count = len(next(iter(keys.values())))
         for start in range(0, count, _MOST_BRANCHES):
@@ -166,21 +224,42 @@ class Dialect(ABC):
         return [self.engine.dialect.identifier_preparer.quote(name) for name in names]
 
 
-@lru_cache(maxsize=64)
-def _upsert(dialect: Dialect, table: Table, add: Names, most: Names, put: Names) -> Executable:
-    return dialect.build_upsert(table, add, most, put)
+@lru_cache(maxsize=512)
+def clauses(dialect: Dialect, change: JobUpdate) -> Clauses:
+    def text(expression: ColumnElement[Any]) -> str:
+        options = {"literal_binds": True, "include_table": False}
+        return str(expression.compile(dialect=dialect.engine.dialect, compile_kwargs=options))
+
+    assignments = {**change.assignments, "revision": jobs.c.revision + 1}
+    pairs = zip(dialect.quoted(list(assignments)), map(text, assignments.values()), strict=True)
+    return Clauses(
+        ", ".join(f"{name} = {value}" for name, value in pairs),
+        text(and_(jobs.c.tenant == sent(jobs.c.tenant), *change.guard)),
+        ", ".join(dialect.quoted(change.returning)),
+    )
+
+
+def filled(template: str, slots: Mapping[str, tuple[str, Sequence[Any]]]) -> Sql:
+    """For an engine whose parameters go by position: puts SQL in each `{name}`, and lines up the parameters."""
+    parameters = [value for name in re.findall(r"{(\w+)}", template) for value in slots[name][1]]
+    return Sql(template.format_map({name: text for name, (text, _) in slots.items()}), tuple(parameters))
+
+
+def key_column(name: str) -> ColumnElement[Any]:
+    """A key of `for_each` is a column of jobs, or the `limit` of that key's own query."""
+    return literal_column(name, Integer) if name == "limit" else jobs.c[name]
 
 
 @lru_cache(maxsize=512)
 def _branches(dialect: Dialect, query: Keyed, names: tuple[str, ...], size: int) -> Executable:
-    keys = ({name: bindparam(f"{name}_{n}", type_=jobs.c[name].type) for name in names} for n in range(size))
+    keys = ({name: bindparam(f"{name}_{n}", type_=key_column(name).type) for name in names} for n in range(size))
     return union_all(*(select(query(dialect, **key).subquery()) for key in keys))
 
 
-def merged(table: Table, new: Any, greatest: Any, add: Names, most: Names, put: Names) -> Any:
+def merged(table: Table, new: Any, greatest: Any, merge: Merge) -> dict[str, Any]:
     """The assignments of an upsert."""
     return (
-        {name: table.c[name] + new[name] for name in add}
-        | {name: greatest(table.c[name], new[name]) for name in most}
-        | {name: new[name] for name in put}
+        {name: table.c[name] + new[name] for name in merge.add}
+        | {name: greatest(table.c[name], new[name]) for name in merge.most}
+        | {name: new[name] for name in merge.put}
     )

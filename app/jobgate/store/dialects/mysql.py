@@ -1,7 +1,9 @@
 """MySQL 8 and MariaDB 10.6, through asyncmy."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -26,9 +28,21 @@ from jobgate.store.connecting.mysql import MySQLConnector, is_read_only
 from jobgate.store.connecting.pool import replace_all
 from jobgate.store.connecting.server_checks import check_mysql
 from jobgate.store.connecting.urls import DatabaseUrl
-from jobgate.store.dialects.base import CatalogLocks, Columns, ErrorClass, Names, merged
+from jobgate.store.dialects.base import (
+    Beginning,
+    CatalogLocks,
+    Columns,
+    ErrorClass,
+    JobUpdate,
+    Lists,
+    Merge,
+    Sql,
+    clauses,
+    filled,
+    merged,
+)
 from jobgate.store.dialects.server import ServerDialect
-from jobgate.store.schema.columns import Micros, Query, parameter
+from jobgate.store.schema.columns import Micros, Query, list_parameter, parameter
 from jobgate.store.schema.tables import CATALOG_LOCKS, jobs, lock_row
 from jobgate.wire.fields import KIB
 
@@ -46,11 +60,11 @@ _ERRORS: dict[object, ErrorClass] = {
 }
 _STATEMENT_BYTES = 256 * KIB
 _ROWS_PER_UPDATE = 200
+_BY_KEY = "jobgate_jobs FORCE INDEX (PRIMARY)"
 
 
 class MySQL(ServerDialect):
     name = "mysql"
-    updates_return = False
     scans_dead_entries = True
     clock = literal_column(_CLOCK, Micros)
     own_session, stop_session = "SELECT CONNECTION_ID()", "KILL QUERY {}"
@@ -62,23 +76,24 @@ class MySQL(ServerDialect):
     def check(self, connection: Connection, max_payload_bytes: int) -> None:
         check_mysql(connection, max_payload_bytes)
 
-    def begin_write(self, connection: Connection, locks: CatalogLocks) -> tuple[int, int]:
+    def begin_write(self, connection: Connection, locks: CatalogLocks) -> Beginning:
         """The subquery may be older than the wait for the locks, so each lock's row has its tenants' last revision."""
         if connection.info.get("waits_for_locks", True) != locks.waits_for_locks:
             seconds = self._lock_wait_seconds if locks.waits_for_locks else 1  # the least that MySQL takes
             connection.exec_driver_sql(f"SET SESSION innodb_lock_wait_timeout = {seconds}")
             connection.info["waits_for_locks"] = locks.waits_for_locks
         lock = "FOR UPDATE" if locks.exclusive else "LOCK IN SHARE MODE"
-        read_only, now, revision = connection.exec_driver_sql(
+        read_only, now, revision, found_format = connection.exec_driver_sql(
             f"SELECT CONCAT(@@read_only), {_CLOCK}, "  # bare, beside MAX, MariaDB gives 0 for it
-            "GREATEST(COALESCE(MAX(revision), 0), (SELECT revision FROM jobgate_catalog_revision)) "
+            "GREATEST(COALESCE(MAX(revision), 0), (SELECT revision FROM jobgate_revision)), "
+            "(SELECT format FROM jobgate_revision) "
             f"FROM jobgate_locks FORCE INDEX (PRIMARY) WHERE id IN %s {lock}",
             (_catalog_locks(locks.tenants),),
         ).one()
         if is_read_only(read_only):  # the server would let a privileged user write, and the new primary never know
             replace_all(connection)
             raise NotPrimary
-        return now, int(revision)
+        return Beginning(now, int(revision), found_format)
 
     def note_revision(self, connection: Connection, tenants: Collection[str], revision: int) -> None:
         connection.exec_driver_sql(
@@ -95,39 +110,50 @@ class MySQL(ServerDialect):
         finally:
             connection.exec_driver_sql(f"SELECT RELEASE_LOCK({_MIGRATION_LOCK})")
 
+    def wait_for_writes(self, connection: Connection) -> None:
+        """A change of a table commits first, and then waits for every transaction that has read the table."""
+        connection.exec_driver_sql("ALTER TABLE jobgate_revision COMMENT = ''")
+
     def classify_error(self, error: BaseException) -> ErrorClass | None:
         code = error.args[0] if error.args and type(error).__module__.startswith("asyncmy") else None
         return _ERRORS.get(code)
 
-    def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None:
+    def insert(self, table: Table, columns: Columns) -> Iterable[Sql]:
         head = f"INSERT INTO {table.name} ({', '.join(self.quoted(columns))}) VALUES "
         rows = list(zip(*columns.values(), strict=True))
-        for part in _split(columns, len(rows), 1000):
-            connection.exec_driver_sql(head + ",".join(["%s"] * len(rows[part])), tuple(rows[part]))
+        return (Sql(head + ",".join(["%s"] * len(rows[part])), tuple(rows[part])) for part in _split(columns, 1000))
 
-    def update_jobs(
-        self, connection: Connection, tenant: str, ids: Sequence[str], revisions: Sequence[int], new: Columns
-    ) -> int:
-        """MySQL cannot update from a list of rows, so each column picks its value by the id's place in the list."""
-        updated = 0
-        for part in _split(new, len(ids), _ROWS_PER_UPDATE):
-            listed = tuple(ids[part])
-            sets, parameters = [], []
-            for name, quoted in zip(new, self.quoted(new), strict=True):
-                value, bound = _by_id(listed, new[name][part])
-                sets.append(f"{quoted} = COALESCE({value}, {quoted})" if name in DOCUMENTS else f"{quoted} = {value}")
-                parameters += bound
-            revision, bound = _by_id(listed, revisions[part])
-            updated += connection.exec_driver_sql(
-                f"UPDATE jobgate_jobs FORCE INDEX (PRIMARY) SET {', '.join(sets)}, revision = revision + 1 "
-                f"WHERE tenant = %s AND id IN %s AND revision = {revision}",
-                (*parameters, tenant, listed, *bound),
-            ).rowcount
-        return updated
+    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
+        return Sql(_upsert(table, merge), rows)
 
-    def build_upsert(self, table: Table, add: Names, most: Names, put: Names) -> Executable:
-        statement = insert(table)
-        return statement.on_duplicate_key_update(merged(table, statement.inserted, func.greatest, add, most, put))
+    def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
+        sets, where, _ = clauses(self, change)
+        return self._for_jobs(f"UPDATE {_BY_KEY} SET {sets} WHERE id IN {{id}} AND {where}", tenant, inputs, lists)
+
+    def update_returning(
+        self, connection: Connection, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists
+    ) -> list[Any]:
+        """MySQL has no RETURNING, so this locks and reads the jobs that pass the guard, and then changes those."""
+        sets, where, returning = clauses(self, change)
+        reading = f"SELECT id, {returning} FROM {_BY_KEY} WHERE id IN {{id}} AND {where} FOR UPDATE"
+        found = {
+            job_id: [value.decode() if type(value) is bytes else value for value in row]  # keys are stored as bytes
+            for sql in self._for_jobs(reading, tenant, inputs, lists)
+            for job_id, *row in sql.run(connection).all()
+        }
+        passed = [job_id in found for job_id in inputs["id"]]
+        locked = {name: list(compress(column, passed)) for name, column in inputs.items()}
+        for sql in self._for_jobs(f"UPDATE {_BY_KEY} SET {sets} WHERE id IN {{id}}", tenant, locked, lists):
+            sql.run(connection)
+        return list(found.values())
+
+    def _for_jobs(self, template: str, tenant: str, inputs: Columns, lists: Lists) -> Iterator[Sql]:
+        """MySQL cannot update from a list of rows, so each input picks its value by the id's place in the list."""
+        shared = {"tenant": tenant} | {name: list_parameter(each, self.engine.dialect) for name, each in lists.items()}
+        for part in _split(inputs, _ROWS_PER_UPDATE):
+            ids = tuple(inputs["id"][part])
+            slots = {name: _by_id(ids, column[part]) for name, column in inputs.items() if f"{{{name}}}" in template}
+            yield filled(template, slots | {name: ("%s", [value]) for name, value in (shared | {"id": ids}).items()})
 
     def has_tag(self, tag: str) -> ColumnElement[bool]:
         return func.json_contains(jobs.c.metadata, _json([tag]), "$.tags") == 1
@@ -148,6 +174,12 @@ class MySQL(ServerDialect):
         return ready.where((priority > its_priority) | ((priority == its_priority) & later))
 
 
+@lru_cache(maxsize=64)
+def _upsert(table: Table, merge: Merge) -> Executable:
+    statement = insert(table)
+    return statement.on_duplicate_key_update(merged(table, statement.inserted, func.greatest, merge))
+
+
 def _catalog_locks(tenants: Collection[str]) -> tuple[int | None, ...]:
     return tuple(lock_row(CATALOG_LOCKS, tenant) for tenant in tenants) or (None,)
 
@@ -164,9 +196,10 @@ def _by_id(ids: tuple[str, ...], values: Sequence[Any]) -> tuple[str, list[Any]]
     ]
 
 
-def _split(columns: Columns, count: int, most_rows: int) -> Iterator[slice]:
+def _split(columns: Columns, most_rows: int) -> Iterator[slice]:
     """Runs of rows that each fit one packet."""
-    texts = [column for name, column in columns.items() if name in (*DOCUMENTS, "jobs", "details")]
+    texts = [column for name, column in columns.items() if name in (*DOCUMENTS, "jobs", "details", "content")]
+    count = len(next(iter(columns.values())))
     start = size = 0
     for row in range(count):
         length = sum(len(column[row] or "") for column in texts)
@@ -174,4 +207,5 @@ def _split(columns: Columns, count: int, most_rows: int) -> Iterator[slice]:
             yield slice(start, row)
             start, size = row, 0
         size += length
-    yield slice(start, count)
+    if count:
+        yield slice(start, count)

@@ -1,17 +1,18 @@
 """PostgreSQL through asyncpg, directly or behind a pooler in transaction mode."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
+import asyncpg
 import msgspec
 from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
     Executable,
-    FromClause,
     Table,
     Text,
     bindparam,
@@ -27,12 +28,27 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB, insert
 from sqlalchemy.schema import CreateSchema
+from sqlalchemy.util import await_
 
-from jobgate.rules.jobs.job import DOCUMENTS
 from jobgate.store.connecting.postgresql import PostgreSQLConnector
 from jobgate.store.connecting.server_checks import check_postgresql
 from jobgate.store.connecting.urls import DatabaseUrl
-from jobgate.store.dialects.base import CatalogLocks, Columns, Dialect, ErrorClass, Keyed, Names, merged
+from jobgate.store.dialects.base import (
+    Beginning,
+    CatalogLocks,
+    Columns,
+    Dialect,
+    ErrorClass,
+    JobUpdate,
+    Keyed,
+    Lists,
+    Merge,
+    Names,
+    Sql,
+    clauses,
+    key_column,
+    merged,
+)
 from jobgate.store.dialects.server import ServerDialect
 from jobgate.store.schema.columns import Micros, Query, among, parameter, text_array
 from jobgate.store.schema.tables import jobs
@@ -50,14 +66,13 @@ _PLANNER = {
     "jit": "off",
     "plan_cache_mode": "force_generic_plan",
 }
-_SYNCED = (
-    "CASE WHEN current_setting('synchronous_commit') IN ('off', 'local') "
-    "THEN set_config('synchronous_commit', 'on', true) END"
-)
 _CITUS = "current_setting('citus.version', true)"
 _BRIEF_WAIT_MS = 250
-_EVERY_WRITE = 0x6A6F626761746501  # each write holds it in shared mode, in every release
 _MIGRATION_LOCK = 0x6A6F626761746502
+# Every write of every format reads a table of this name first.
+_REVISION_TABLES = "SELECT oid::regclass::text FROM pg_class WHERE relname ~ '^jobgate_.*revision$' AND relkind = 'r' "
+_REVISION_TABLES += "AND pg_table_is_visible(oid)"
+_AS_A_SCRIPT = {"no_parameters": True, "script": True}
 _ERRORS: dict[str, ErrorClass] = {
     **dict.fromkeys(("40001", "40P01", "23505"), "contention"),
     "55P03": "locked",
@@ -87,6 +102,7 @@ def _set_config(settings: Mapping[str, str]) -> str:
 
 class PostgreSQL(ServerDialect):
     name = "postgresql"
+    commits_with_writes = True
     clock = literal_column(_CLOCK, Micros)
     own_session, stop_session = "SELECT pg_backend_pid()", "SELECT pg_cancel_backend({})"
 
@@ -94,43 +110,76 @@ class PostgreSQL(ServerDialect):
         self.place, self._timeout = url.place, timeout
         self._connector = PostgreSQLConnector(url, timeout)
         super().__init__("postgresql+asyncpg", self._connector, pool_size)
-        pinned = {
+        event.listen(self.engine, "do_execute_no_params", _send_script)
+        settings = _PLANNER | {
             # A gateway that freezes in a transaction must not hold its locks for ever.
             "idle_in_transaction_session_timeout": f"{timeout * 2000:.0f}",
             "statement_timeout": "0",  # the gateway has a deadline of its own
             "client_min_messages": "warning",  # see `commit`
         }
+        self._begin = "BEGIN ISOLATION LEVEL READ COMMITTED; "
+        self._begin += "".join(f"SET LOCAL {name} = {value}; " for name, value in settings.items())
         self._lock_waits = {True: f"{timeout * 900:.0f}", False: f"{min(timeout * 900, _BRIEF_WAIT_MS):.0f}"}
-        self._begin_write = (
-            f"{_set_config(_PLANNER | pinned)}, set_config('lock_timeout', $3, true), {_SYNCED}, "
-            f"{_CITUS}, jobgate_lock_catalogs($1, $2), {_CLOCK}"
-        )
 
     async def prepare(self, own_table: str) -> None:
         await self._connector.prepare(own_table)
-        if self._connector.pooled and self._connector.search_path:
-            event.listen(self.engine, "begin", self._set_search_path)
+        if self._connector.pooled and (path := self._connector.search_path):
+            setting = f"SELECT set_config('search_path', {_literal(path)}, true)"
+            self._begin += f"{setting}; "
 
-    def _set_search_path(self, connection: Connection) -> None:
-        connection.exec_driver_sql("SELECT set_config('search_path', $1, true)", (self._connector.search_path,))
+            @event.listens_for(self.engine, "begin")
+            def set_search_path(connection: Connection) -> None:
+                if "isolation_level" not in connection.get_execution_options():  # a write has it in its own beginning
+                    connection.exec_driver_sql(setting)
 
     def check(self, connection: Connection, max_payload_bytes: int) -> None:
         check_postgresql(connection, self._timeout)
 
-    def commit(self, connection: Connection) -> None:
+    def begin_write(self, connection: Connection, locks: CatalogLocks) -> Beginning:
+        """One round trip. The driver returns no rows from a script, so the stored function answers in a notice.
+
+        The fourth migration has that function. It locks the catalogs, makes sure that the commit will be synchronous,
+        and reads the revision with a snapshot from after its wait for the locks.
+        """
+        answers: list[str] = []
+
+        def hear(_: object, notice: Any) -> None:
+            answers.append(notice.detail if notice.message == "jobgate_begin_write" else "")
+
+        tenants = f"{_literal(sorted(locks.tenants))}, {_literal(list(locks.exclusive))}"
+        script = f"{self._begin}SET LOCAL lock_timeout = {self._lock_waits[locks.waits_for_locks]}; "
+        connection.execution_options(isolation_level="AUTOCOMMIT")  # or SQLAlchemy would send a BEGIN of its own
+        (driver := _driver(connection)).add_log_listener(hear)
+        try:
+            connection.exec_driver_sql(f"{script}SELECT jobgate_begin_write({tenants})", execution_options=_AS_A_SCRIPT)
+        finally:
+            driver.remove_log_listener(hear)
+        now, revision, found_format, *citus_version = "".join(answers).split()
+        if citus_version:
+            connection.exec_driver_sql(_PASS_ON_TO_SHARDS)
+        return Beginning(int(now), int(revision), found_format)
+
+    def commit(self, connection: Connection, last_writes: Sequence[Sql] = ()) -> None:
         """The connector ends a connection on the warning that a commit has not reached the standby."""
-        driver: Any = connection.connection.driver_connection
+        driver = _driver(connection)
+        if "isolation_level" in connection.get_execution_options():
+            script = "; ".join([*map(_with_literals, last_writes), "COMMIT"])
+            connection.exec_driver_sql(script, execution_options=_AS_A_SCRIPT)
         connection.commit()
         if driver.is_closed():
             raise ConnectionAbortedError
 
-    def begin_write(self, connection: Connection, locks: CatalogLocks) -> tuple[int, int]:
-        """The third migration has the function. It reads the revision with a snapshot from after its wait for locks."""
-        asked = sorted(locks.tenants), list(locks.exclusive), self._lock_waits[locks.waits_for_locks]
-        on_citus, revision, now = connection.exec_driver_sql(self._begin_write, asked).one()[-3:]
-        if on_citus:
-            connection.exec_driver_sql(_PASS_ON_TO_SHARDS)
-        return now, revision
+    def is_uncommitted(self, connection: Connection) -> bool:
+        return (
+            not connection.invalidated
+            and not (driver := _driver(connection)).is_closed()
+            and driver.is_in_transaction()
+        )
+
+    def roll_back(self, connection: Connection) -> None:
+        connection.rollback()
+        if self.is_uncommitted(connection):  # a write, whose BEGIN SQLAlchemy did not see
+            connection.exec_driver_sql("ROLLBACK", execution_options=_AS_A_SCRIPT)
 
     def begin_indexed_read(self, connection: Connection) -> None:
         if connection.exec_driver_sql(f"{_set_config(_PLANNER)}, {_CITUS}").one()[-1]:
@@ -144,7 +193,8 @@ class PostgreSQL(ServerDialect):
         connection.exec_driver_sql(_set_config({"citus.multi_shard_modify_mode": "sequential"}))
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
         # Running gateways' writes end first, or they would deadlock with the locks on the tables.
-        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_EVERY_WRITE})")
+        for name in connection.exec_driver_sql(_REVISION_TABLES).scalars().all():
+            connection.exec_driver_sql(f"LOCK TABLE {name} IN ACCESS EXCLUSIVE MODE")
         if (path := self._connector.search_path) and not connection.scalar(select(func.current_schema())):
             name = connection.exec_driver_sql("SELECT (parse_ident($1, false))[1]", (path,)).scalar_one()
             connection.execute(CreateSchema(name))
@@ -158,27 +208,18 @@ class PostgreSQL(ServerDialect):
             code = next((its for words, its in _SHARD_MESSAGES.items() if words in str(error.__cause__)), code)
         return _ERRORS.get(code, "unavailable" if code.startswith(_OUT_OF_SERVICE) else None)
 
-    def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None:
+    def insert(self, table: Table, columns: Columns) -> Iterable[Sql]:
         varying, parameters = _packed(columns)
-        connection.exec_driver_sql(_insert(self, table, tuple(columns), varying), parameters)
+        return [Sql(_insert(self, table, tuple(columns), varying), parameters)]
 
-    def update_jobs(
-        self, connection: Connection, tenant: str, ids: Sequence[str], revisions: Sequence[int], new: Columns
-    ) -> int:
-        varying, parameters = _packed(columns := {"tenant": [tenant], "id": ids, "revision": revisions, **new})
-        return connection.exec_driver_sql(_update(self, tuple(columns), varying), parameters).rowcount
+    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
+        [(text, parameters)] = self.insert(table, {name: [row[name] for row in rows] for name in rows[0]})
+        return Sql(f"{text} {_on_conflict(self, table, merge)}", parameters)
 
-    def text_rows(self, *names: str) -> FromClause:
-        lists = (func.string_to_array(bindparam(f"{name}_list", type_=Text), func.chr(31)) for name in names)
-        return func.unnest(*lists).table_valued(*names).render_derived("sent")
-
-    def text_rows_parameters(self, columns: Columns) -> dict[str, str]:
-        return {f"{name}_list": "\x1f".join(column) for name, column in columns.items()}
-
-    def build_upsert(self, table: Table, add: Names, most: Names, put: Names) -> Executable:
-        statement = insert(table)
-        changes = merged(table, statement.excluded, func.greatest, add, most, put)
-        return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+    def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
+        varying, parameters = _packed(columns := {"tenant": [tenant], **inputs})
+        text = _update(self, change, tuple(columns), varying, tuple(lists))
+        return [Sql(text, (*parameters, *map(list, lists.values())))]
 
     def has_tag(self, tag: str) -> ColumnElement[bool]:
         return self.has_metadata("tags", [tag])
@@ -217,6 +258,32 @@ class PostgreSQL(ServerDialect):
         return list(connection.execute(_lateral(self, query, tuple(keys)), {**values, **shared}))
 
 
+def _driver(connection: Connection) -> Any:
+    return connection.connection.driver_connection
+
+
+def _send_script(cursor: object, statement: str, context: Any) -> bool:
+    """Sends several statements in one message. SQLAlchemy itself would prepare them, which works only for one."""
+    if not context.execution_options.get("script"):
+        return False
+    try:
+        await_(_driver(context.root_connection).execute(statement))
+    except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        raise context.dialect.loaded_dbapi.Error(str(error), error) from error
+    return True
+
+
+def _literal(value: object) -> str:
+    """A script has no parameters. An E string is read the same way whatever the server's settings are."""
+    if isinstance(value, list):
+        return f"ARRAY[{', '.join(map(_literal, value))}]::text[]"
+    return "NULL" if value is None else "E'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def _with_literals(sql: Sql) -> str:
+    return re.sub(r"\$(\d+)", lambda match: _literal(sql.parameters[int(match[1]) - 1]), str(sql.statement))
+
+
 def _packed(columns: Columns) -> tuple[tuple[bool, ...], tuple[Any, ...]]:
     """Says which columns vary, and gives one parameter for each column: its one value, or all of them joined.
 
@@ -246,24 +313,34 @@ def _sources(dialect: Dialect, table: Table, names: Sequence[str], varying: Sequ
 
 
 @lru_cache(maxsize=512)
-def _insert(dialect: Dialect, table: Table, names: tuple[str, ...], varying: tuple[bool, ...]) -> str:
+def _insert(dialect: Dialect, table: Table, names: Names, varying: tuple[bool, ...]) -> str:
     """Rows differ in their keys, so where nothing varies there is one row."""
     values, source = _sources(dialect, table, names, varying)
-    return f"INSERT INTO {table.name} ({', '.join(dialect.quoted(names))}) SELECT {', '.join(values)} {source}"
+    rows = f"SELECT {', '.join(values)} {source}" if source else f"VALUES ({', '.join(values)})"
+    return f"INSERT INTO {table.name} ({', '.join(dialect.quoted(names))}) {rows}"
+
+
+@lru_cache(maxsize=64)
+def _on_conflict(dialect: Dialect, table: Table, merge: Merge) -> str:
+    statement = insert(table)
+    changes = merged(table, statement.excluded, func.greatest, merge)
+    upsert = statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+    return "ON CONFLICT" + str(upsert.compile(dialect=dialect.engine.dialect)).partition("ON CONFLICT")[2]
 
 
 @lru_cache(maxsize=512)
-def _update(dialect: Dialect, names: tuple[str, ...], varying: tuple[bool, ...]) -> str:
-    (tenant, job_id, revision, *values), source = _sources(dialect, jobs, names, varying)
-    pairs = zip(dialect.quoted(names[3:]), values, strict=True)
-    sets = ", ".join(f"{name} = coalesce({v}, {name})" if name in DOCUMENTS else f"{name} = {v}" for name, v in pairs)
-    unchanged = f"tenant = {tenant} AND id = {job_id} AND revision = {revision}"
-    return f"UPDATE jobgate_jobs SET revision = revision + 1, {sets} {source} WHERE {unchanged}"
+def _update(dialect: Dialect, change: JobUpdate, names: Names, varying: tuple[bool, ...], lists: Names) -> str:
+    sets, where, returning = clauses(dialect, change)
+    values, source = _sources(dialect, jobs, names, varying)
+    values += [f"${n}::text[]" for n, _ in enumerate(lists, len(names) + 1)]
+    text = f"UPDATE jobgate_jobs SET {sets} {source} WHERE id = {{id}} AND {where}"
+    text += f" RETURNING {returning}" if returning else ""
+    return text.format_map(dict(zip((*names, *lists), values, strict=True)))
 
 
 @lru_cache(maxsize=64)
 def _lateral(dialect: Dialect, query: Keyed, names: tuple[str, ...]) -> Executable:
-    arrays = (text_array(f"{name}_list", jobs.c[name]) for name in names)
+    arrays = (text_array(f"{name}_list", key_column(name)) for name in names)
     keys = func.unnest(*arrays).table_valued(*names).render_derived("k")
-    found = query(dialect, **{name: literal_column(f"k.{name}") for name in names}).lateral()
+    found = query(dialect, **{name: literal_column(f'k."{name}"') for name in names}).lateral()
     return select(found).select_from(keys.join(found, true()))

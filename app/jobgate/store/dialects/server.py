@@ -57,9 +57,12 @@ class ServerDialect(Dialect):
             raise
         asyncio.get_running_loop().call_later(_WITHHELD_SECONDS, give_back)
 
+    def roll_back(self, connection: Connection) -> None:
+        connection.rollback()
+
     def release(self, connection: Connection) -> None:
         try:
-            connection.rollback()
+            self.roll_back(connection)
         except BaseException:
             connection.invalidate()
             raise

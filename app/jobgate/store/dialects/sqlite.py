@@ -3,34 +3,44 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-import msgspec
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
     Executable,
-    FromClause,
     QueuePool,
     Table,
-    bindparam,
     create_engine,
     exists,
     func,
-    select,
 )
 from sqlalchemy.dialects.sqlite import insert
 
 from jobgate.rules.errors import StartupError
-from jobgate.rules.jobs.job import DOCUMENTS
 from jobgate.store.connecting.urls import DatabaseUrl
-from jobgate.store.dialects.base import CatalogLocks, Columns, Dialect, ErrorClass, Names, T, merged
-from jobgate.store.schema.columns import Micros, Query
+from jobgate.store.dialects.base import (
+    Beginning,
+    CatalogLocks,
+    Columns,
+    Dialect,
+    ErrorClass,
+    JobUpdate,
+    Lists,
+    Merge,
+    Sql,
+    T,
+    clauses,
+    filled,
+    merged,
+)
+from jobgate.store.schema.columns import Micros, Query, list_parameter
 from jobgate.store.schema.tables import jobs
 
 _READERS = 4
@@ -107,9 +117,11 @@ class SQLite(Dialect):
         self._readers.shutdown(wait=False)
         self._writer.shutdown(wait=False)
 
-    def begin_write(self, connection: Connection, locks: CatalogLocks) -> tuple[int, int]:
+    def begin_write(self, connection: Connection, locks: CatalogLocks) -> Beginning:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
-        return _host_clock(), connection.exec_driver_sql("SELECT revision FROM jobgate_catalog_revision").scalar_one()
+        return Beginning(
+            _host_clock(), *connection.exec_driver_sql("SELECT revision, format FROM jobgate_revision").one()
+        )
 
     @contextmanager
     def stopped_by(self, abandoned: asyncio.Event, connection: Connection) -> Iterator[None]:
@@ -132,39 +144,21 @@ class SQLite(Dialect):
             return "full"
         return "unavailable" if name.startswith(_OUT_OF_SERVICE) else None
 
-    def insert_rows(self, connection: Connection, table: Table, columns: Columns) -> None:
-        head = f"INSERT INTO {table.name} ({', '.join(self.quoted(columns))})"
-        for values, source, parameters in _packed(list(columns.values()), listed=1):
-            connection.exec_driver_sql(f"{head} SELECT {', '.join(values)} FROM {source}", parameters)
+    def insert(self, table: Table, columns: Columns) -> Iterable[Sql]:
+        names, values = ", ".join(self.quoted(columns)), ", ".join(f"{{{name}}}" for name in columns)
+        template = f"INSERT INTO {table.name} ({names}) SELECT {values} FROM {{rows}}"
+        return (filled(template, slots) for slots in _packed(columns))
 
-    def update_jobs(
-        self, connection: Connection, tenant: str, ids: Sequence[str], revisions: Sequence[int], new: Columns
-    ) -> int:
-        updated = 0
-        for (job_id, revision, *values), source, parameters in _packed([ids, revisions, *new.values()], listed=2):
-            sets = ", ".join(
-                f"{name} = coalesce({value}, {name})" if name in DOCUMENTS else f"{name} = {value}"
-                for name, value in zip(self.quoted(new), values, strict=True)
-            )
-            updated += connection.exec_driver_sql(
-                f"UPDATE jobgate_jobs SET revision = revision + 1, {sets} FROM {source} "
-                f"WHERE id = {job_id} AND revision = {revision} AND tenant = ?",
-                (*parameters, tenant),
-            ).rowcount
-        return updated
+    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
+        return Sql(_upsert(table, merge), rows)
 
-    def text_rows(self, *names: str) -> FromClause:
-        rows = func.json_each(bindparam("sent_rows")).table_valued("value")
-        columns = (func.json_extract(rows.c.value, f"$[{n}]").label(name) for n, name in enumerate(names))
-        return select(*columns).subquery("sent")
-
-    def text_rows_parameters(self, columns: Columns) -> dict[str, str]:
-        return {"sent_rows": msgspec.json.encode(list(zip(*columns.values(), strict=True))).decode()}
-
-    def build_upsert(self, table: Table, add: Names, most: Names, put: Names) -> Executable:
-        statement = insert(table)
-        changes = merged(table, statement.excluded, func.max, add, most, put)
-        return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+    def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
+        sets, where, returning = clauses(self, change)
+        template = f"UPDATE jobgate_jobs SET {sets} FROM {{rows}} WHERE id = {{id}} AND {where}"
+        template += f" RETURNING {returning}" if returning else ""
+        shared = {"tenant": tenant} | {name: list_parameter(each, self.engine.dialect) for name, each in lists.items()}
+        fixed = {name: ("?", [value]) for name, value in shared.items()}
+        return (filled(template, fixed | slots) for slots in _packed(inputs))
 
     def has_tag(self, tag: str) -> ColumnElement[bool]:
         tags = func.json_each(jobs.c.metadata, "$.tags").table_valued("atom")
@@ -185,21 +179,28 @@ class SQLite(Dialect):
         return ready
 
 
-def _packed(columns: list[Sequence[Any]], listed: int) -> Iterator[tuple[list[str], str, tuple[Any, ...]]]:
-    """Rows as a few VALUES lists: an expression for each column, the list that they read, and the parameters.
+@lru_cache(maxsize=64)
+def _upsert(table: Table, merge: Merge) -> Executable:
+    statement = insert(table)
+    changes = merged(table, statement.excluded, func.max, merge)
+    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+
+def _packed(columns: Columns) -> Iterator[dict[str, tuple[str, Sequence[Any]]]]:
+    """Rows as a few VALUES lists. For each it gives the SQL and the parameters of every column, and of the `rows`.
 
     One statement is one step, where `executemany` would wait for the GIL after every row. Lengths are powers of two,
-    so that few statements have to be prepared. After the first `listed`, a column with one value is bound once, and its
-    expression must stand before the list.
+    so that few statements have to be prepared. A column with one value is bound once, unless it is the first.
     """
-    count = len(columns[0])
-    varying = [n for n, column in enumerate(columns) if n < listed or column.count(column[0]) < count]
-    fixed = [column[0] for n, column in enumerate(columns) if n not in varying]
-    values = [f"v.column{varying.index(n) + 1}" if n in varying else "?" for n in range(len(columns))]
-    rows = list(zip(*(columns[n] for n in varying), strict=True))
+    first, *others = columns
+    count = len(columns[first])
+    varying = [first, *(name for name in others if columns[name].count(columns[name][0]) < count)]
+    slots: dict[str, tuple[str, Sequence[Any]]] = {name: ("?", column[:1]) for name, column in columns.items()}
+    slots |= {name: (f"v.column{n}", ()) for n, name in enumerate(varying, 1)}
+    rows = list(zip(*(columns[name] for name in varying), strict=True))
     one = "(" + ",".join("?" * len(varying)) + ")"
     start = 0
     while start < count:
         size = 1 << (min(count - start, 256).bit_length() - 1)
-        yield values, f"(VALUES {','.join([one] * size)}) AS v", (*fixed, *chain(*rows[start : start + size]))
+        yield slots | {"rows": (f"(VALUES {','.join([one] * size)}) AS v", list(chain(*rows[start : start + size])))}
         start += size

@@ -1,161 +1,112 @@
-"""Writing jobs, and all that follows from a write.
+"""The writer: every insert, change and deletion of a job's row is made here, and reported to `consequences.py`."""
 
-Whatever inserts, changes or deletes a job's row reports that to `moved`, which passes the jobs that have just finished
-on to `_finished`. Anything that must happen whenever a job moves or finishes belongs in one of those two.
-"""
-
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import starmap
 from operator import attrgetter
 
 from msgspec.structs import astuple, replace
-from sqlalchemy import delete
 
 from jobgate.rules.jobs import transitions
-from jobgate.rules.jobs.job import DOCUMENTS, FINISHED, UNFINISHED, Job, QueueId
-from jobgate.store.dialects.base import Columns
-from jobgate.store.jobs import gates, groups
-from jobgate.store.jobs.rows import FIELDS, by_tenant
-from jobgate.store.schema.columns import by_ids
+from jobgate.rules.jobs.job import COLUMNS, DOCUMENTS, UNFINISHED, Acked, Handout, Job, QueueId
+from jobgate.store.dialects.base import Columns, JobUpdate
+from jobgate.store.jobs import consequences, groups, rows, statements
 from jobgate.store.schema.tables import jobs as table
 from jobgate.store.transaction import Conflict, Tx
-
-# A job before and after a write. It has no before when it is inserted, and no after when it is deleted.
-Move = tuple[Job | None, Job | None]
-_DELETE = delete(table).where(*by_ids(table))
+from jobgate.wire.fields import State
+from jobgate.wire.work import Ack
 
 
 def insert(tx: Tx, new: Sequence[Job]) -> None:
     if not new:
         return
-    neighbours = _place(tx, new)
+    groups.arrange(tx, new)
     # In the order of their keys, so that two batches with the same ones cannot deadlock.
     columns = _as_columns(sorted(new, key=lambda job: job.unique_lock or ""))
     tx.deadline.allow_for(_size(columns))
     unset = (None,) * len(new)
-    tx.dialect.insert_rows(tx.connection, table, {name: column for name, column in columns.items() if column != unset})
-    moved(tx, [(None, job) for job in new])
-    _update(tx, neighbours)
+    tx.insert(table, {name: column for name, column in columns.items() if column != unset})
+    consequences.enqueued(tx, new)
 
 
-def save(tx: Tx, loaded: Collection[Job]) -> None:
+def save(tx: Tx, loaded: Iterable[Job]) -> None:
     """Writes what has changed in jobs that this transaction loaded. Raises Conflict if another changed one first."""
-    _update(tx, [*loaded, *_place(tx, loaded)])
+    changed = [job for job in loaded if job != tx.stored[job.id]]
+    groups.arrange(tx, changed)
+    for tenant, own in rows.by_tenant(sorted(changed, key=attrgetter("id"))):
+        stored = [tx.stored[job.id] for job in own]
+        old, new = _as_columns(stored), _as_columns(own)
+        columns = {name: column for name, column in new.items() if name in ("id", "revision") or column != old[name]}
+        tx.deadline.allow_for(_size(columns))
+        rows.write(tx, tenant, columns)
+        for job in own:
+            job.revision += 1
+            tx.stored[job.id] = replace(job, reports=())
+        consequences.changed(tx, tenant, stored, own)
 
 
-def _place(tx: Tx, jobs: Collection[Job]) -> list[Job]:
-    """Fits the jobs into their groups, and returns the other members that this has changed.
-
-    A job that waits for its workflow's step joins its group only when that starts.
-    """
-    grouped = [job for job in jobs if job.group_key is not None and job.step_delay is None]
-    return [*gates.place(tx, grouped), *groups.place(tx, grouped)] if grouped else []
-
-
-def rearrange(tx: Tx, queue: QueueId, given: gates.Given) -> None:
-    """Brings groups of a gated queue in line with their gates. The queue and the jobs given must be locked."""
-    loaded = {job.id: job for jobs in given.values() for job in jobs}
-    _update(tx, (loaded | {job.id: job for job in gates.arrange(tx, queue, given, loaded)}).values())
-
-
-def purge(tx: Tx, doomed: Collection[Job]) -> None:
+def purge(tx: Tx, tenant: str, doomed: Collection[Job]) -> None:
     """Deletes jobs that were loaded with a lock. Those that are unfinished are cancelled first."""
     for job in doomed:
         if job.state in UNFINISHED:
             transitions.finish(job, "cancelled", tx.now())
     save(tx, doomed)
-    delete_finished(tx, [job for job in doomed if job.id in tx.stored])  # retention may have deleted some already
+    consequences.delete(tx, tenant, [job for job in doomed if job.id in tx.stored])  # the others were not kept
 
 
-def delete_finished(tx: Tx, doomed: Collection[Job]) -> None:
-    """Deletes finished jobs whose rows are locked."""
-    if doomed:
-        for tenant, own in by_tenant(doomed):
-            tx.run(_DELETE, {"of_tenant": tenant, "ids": [job.id for job in own]})
-        for job in doomed:
-            tx.stored.pop(job.id, None)
-        moved(tx, [(job, None) for job in doomed])
+def hand_out(tx: Tx, queue: QueueId, jobs: Mapping[State, Sequence[Handout]], leases: Columns, now: int) -> None:
+    """Starts the leases of locked jobs, given by their present state. `leases` has `id` and the columns of a lease."""
+    tenant, _ = queue
+    tx.send_with_commit(tx.dialect.update(statements.HAND_OUT, tenant, leases, {}))
+    consequences.handed_out(tx, queue, jobs, now)
+    groups.arrange(tx)
 
 
-def _update(tx: Tx, loaded: Iterable[Job]) -> None:
-    stored = tx.stored
-    after = sorted([job for job in loaded if job != stored[job.id]], key=attrgetter("id"))
-    if not after:
-        return
-    before = [stored[job.id] for job in after]
-    for tenant, own in by_tenant(after):
-        old = _as_columns(stored[job.id] for job in own)
-        changed = {name: column for name, column in _as_columns(own).items() if column != old[name]}
-        tx.deadline.allow_for(_size(changed))
-        if tx.dialect.update_jobs(tx.connection, tenant, old["id"], old["revision"], changed) != len(own):
-            raise Conflict
-    for job in after:
-        job.revision += 1
-        stored[job.id] = replace(job)
-    moved(tx, list(zip(before, after, strict=True)))
+def ack(tx: Tx, tenant: str, acks: Mapping[str, Ack], queues: Collection[str] | None) -> list[Acked]:
+    """Acks those of the jobs, given by id, whose token holds a lease. With `queues`, they must be in one of them."""
+    ids = sorted(
+        job_id for job_id, each in acks.items() if rows.is_storable(job_id) and rows.is_storable(each.lease_token)
+    )
+    inputs = {"id": ids, "lease_token": [acks[job_id].lease_token for job_id in ids]}
+    statement, lists = (statements.ACK, {}) if queues is None else (statements.ACK_IN_QUEUES, {"queues": queues})
+    acked = _ack(tx, tenant, statement, acks, inputs, lists) if ids else []
+    consequences.succeeded(tx, tenant, acked, "reserved")
+    return acked
+
+
+def ack_loaded(tx: Tx, tenant: str, acks: Mapping[str, Ack]) -> list[Acked]:
+    """Acks loaded jobs that have been found fit for it. Raises Conflict if another transaction changed one first."""
+    ids = sorted(acks)
+    inputs: Columns = {"id": ids, "revision": [tx.stored[job_id].revision for job_id in ids]}
+    acked = _ack(tx, tenant, statements.ACK_AS_READ, acks, inputs, {}) if ids else []
+    if len(acked) < len(ids):
+        raise Conflict
+    by_origin = defaultdict(list)
+    for job in acked:
+        by_origin[tx.stored[job.id].state].append(job)
+    for origin, some in by_origin.items():
+        consequences.succeeded(tx, tenant, some, origin)
+    return acked
+
+
+def _ack(
+    tx: Tx,
+    tenant: str,
+    statement: JobUpdate,
+    acks: Mapping[str, Ack],
+    inputs: Columns,
+    lists: Mapping[str, Collection[str]],
+) -> list[Acked]:
+    results = [acks[job_id].result for job_id in inputs["id"]]
+    inputs = {**inputs, "result": results, "finished_at": [tx.now()] * len(results)}
+    tx.deadline.allow_for(_size(inputs))
+    lists = {**lists, "sensitive_types": tx.catalog.sensitive_types(tenant)}
+    return list(starmap(Acked, tx.dialect.update_returning(tx.connection, statement, tenant, inputs, lists)))
 
 
 def _as_columns(jobs: Iterable[Job]) -> Columns:
-    return dict(zip(FIELDS, zip(*map(astuple, jobs), strict=True), strict=True))
+    return dict(zip(COLUMNS, zip(*map(astuple, jobs), strict=True), strict=False))
 
 
 def _size(columns: Columns) -> int:
     return sum(sum(map(len, filter(None, columns.get(name, ())))) for name in DOCUMENTS)
-
-
-def moved(tx: Tx, moves: Sequence[Move], deleted: bool = False) -> None:
-    """Called once the rows are written. It keeps the counts, the timers, the statistics and the groups in step.
-
-    `deleted` says that these jobs have finished and are not kept, and that their rows are gone already.
-    """
-    note = tx.effects.note_move
-    now = tx.now()
-    finished: list[Job] = []
-    vacated: list[Job] = []
-    for was, job in moves:
-        note(was, job, now)
-        if was and job:
-            if job.state in FINISHED and job.state != was.state:
-                finished.append(job)
-            elif transitions.was_dead_lettered(was, job):
-                _announce_failure(tx, replace(was, error_code=job.error_code), dead_letter_queue=job.queue)
-            if was.group_position is not None and groups.has_left(tx, was, job):
-                vacated.append(was)
-    if vacated:
-        _update(tx, groups.admit_next(tx, vacated, [job for _, job in moves if job]))
-    if finished:
-        _finished(tx, finished, deleted)
-
-
-def _finished(tx: Tx, jobs: Sequence[Job], deleted: bool) -> None:
-    """Every job that finishes comes here, by an ack, a failure, a lapse, expiry, a cancel or a purge.
-
-    One job can come again: after an operator's retry, or when a late ack follows the lapse of its last attempt.
-    """
-    unkept = []
-    for job in jobs:
-        tx.effects.note_finish(job)
-        if job.state == "failed":
-            _announce_failure(tx, job)
-        elif job.queue in tx.catalog.queues_keeping_none(job.tenant) and not job.workflow_id:
-            unkept.append(job)
-    if deleted:
-        moved(tx, [(job, None) for job in unkept])
-    else:
-        delete_finished(tx, unkept)
-
-
-def _announce_failure(tx: Tx, job: Job, **details: str) -> None:
-    entry = tx.catalog.job_type(job.tenant, job.type)
-    tx.emit(
-        job.tenant,
-        "job.failed",
-        job.queue,
-        job_id=job.id,
-        type=job.type,
-        version=job.version,
-        title=(entry and entry.title) or job.type,
-        attempts=job.attempt,
-        error_code=job.error_code,
-        link=entry and entry.link,
-        **details,
-    )

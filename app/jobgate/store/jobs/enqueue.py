@@ -4,7 +4,6 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy
 from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType, field
@@ -171,14 +170,14 @@ def store_plan(tx: Tx, plan: Plan) -> None:
 
 def _replace(tx: Tx, plan: Plan) -> None:
     """If a reserve has had a holder meanwhile, the save conflicts, and the next try makes a new job."""
-    for job_id, job in plan.to_replace.items():
-        if job.revision != tx.stored[job_id].revision:  # an ack in this transaction has admitted it since
-            plan.to_replace[job_id] = copy(tx.stored[job_id])
+    for job_id, job in list(plan.to_replace.items()):
+        if job_id not in tx.stored or tx.stored[job_id].revision != job.revision:  # this transaction has changed it
+            del plan.to_replace[job_id]
+            plan.to_replace |= load(tx, job.tenant, [job_id])
     if plan.replacements:
         holders = {**plan.to_replace, **{job.id: job for job in plan.new}}
         for job_id, repeat in plan.replacements:
             transitions.replace(holders[job_id], repeat, plan.now)
-            tx.effects.activity[repeat.tenant, repeat.queue].replaced += 1
     for job in plan.to_replace.values():
         if job.unique_lock in plan.holders:
             transitions.give_up_unique_key(job)

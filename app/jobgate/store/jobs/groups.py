@@ -1,153 +1,290 @@
-"""Groups: only the first `group_concurrency` of a group's unfinished jobs are admitted.
+"""Keeping groups as the planner (rules/jobs/groups.py) wants them.
 
-Who is admitted is worked out from the jobs themselves, under the group's lock, whenever one joins, leaves or goes
-back to waiting. There is no counter that a crash or a repeated call could put wrong. The groups of a gated
-queue are arranged by `gates.py` instead.
+Whatever changes a group counts that in the group's row, under the queue's lock. `arrange` then reads the fronts of all
+those groups' lines in one statement, asks the planner, and writes the jobs that it has moved in another.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import bindparam, select
 
+from jobgate.rules.catalog import Queue
+from jobgate.rules.jobs import groups as planner
 from jobgate.rules.jobs import transitions
-from jobgate.rules.jobs.job import UNFINISHED, WAITING, Job, QueueId
+from jobgate.rules.jobs.groups import Group, Plan, position_of
+from jobgate.rules.jobs.job import WAITING, Handout, Job, JobStatus, QueueId
 from jobgate.rules.times import NEVER
-from jobgate.store.jobs.rows import load
-from jobgate.store.records.locks import lock_groups
-from jobgate.store.schema.columns import Query
+from jobgate.store.dialects.base import Keyed
+from jobgate.store.jobs import rows
+from jobgate.store.records import group_rows
+from jobgate.store.records.locks import lock_queues
+from jobgate.store.schema.columns import Query, state_is
 from jobgate.store.schema.tables import by_index, jobs
 from jobgate.store.transaction import Tx
+from jobgate.wire.fields import State
 
-_MEMBERS = by_index(
-    select(*jobs.c["group_key", "group_position", "id", "state", "run_at", "due_at", "revision"]).where(
+# A transaction reads the lines this often, and each time this many jobs. A timer then goes on with what is left.
+_MOST_READS, _MOST_JOBS, _LEAST_OF_A_GROUP = 3, 1000, 20
+_WRITTEN = ("id", "revision", "state", "run_at", "due_at", "group_position")
+MEMBERS = by_index(
+    select(*jobs.c[JobStatus.__struct_fields__]).where(
         jobs.c.tenant == bindparam("tenant"), jobs.c.queue == bindparam("queue"), jobs.c.group_position.is_not(None)
     ),
     "group",
 )
 
 
-class _Change:
-    """The jobs that join one group, and its members that are waiting after a change."""
-
-    def __init__(self) -> None:
-        self.joining: list[Job] = []
-        self.waiting: list[Job] = []
+def _first_blocked(dialect: object, group_key: Any, group_position: Any, limit: Any) -> Query:
+    of_group = MEMBERS.where(jobs.c.group_key == group_key, jobs.c.group_position >= group_position)
+    return of_group.where(state_is(jobs.c.state, "blocked")).order_by(jobs.c.group_position).limit(limit)
 
 
-_Changes = dict[QueueId, dict[str, _Change]]  # by queue and group
+def _last_admitted(dialect: object, group_key: Any, group_position: Any, limit: Any) -> Query:
+    of_group = MEMBERS.where(jobs.c.group_key == group_key, jobs.c.group_position <= group_position)
+    waiting = of_group.where(state_is(jobs.c.state, "ready", "delayed"))
+    return waiting.order_by(jobs.c.group_position.desc()).limit(limit)
 
 
-def _of(queue: QueueId) -> dict[str, Any]:
-    tenant, name = queue
-    return {"tenant": tenant, "queue": name}
-
-
-def _first(dialect: object, group_key: Any) -> Query:
-    of_group = _MEMBERS.where(jobs.c.group_key == group_key, jobs.c.group_position > bindparam("after"))
-    return of_group.order_by(jobs.c.group_position).limit(bindparam("limit"))
-
-
-def _last(dialect: object, group_key: Any) -> Query:
-    return _MEMBERS.where(jobs.c.group_key == group_key).order_by(jobs.c.group_position.desc()).limit(1)
-
-
-def heads(tx: Tx, queue: QueueId, joining: Mapping[str, list[Job]], after: int, limit: int) -> dict[str, list[Any]]:
-    """Reads each group's first members beyond the position `after`, and puts the jobs that join it behind its last."""
-    where = _of(queue)
-    found: dict[str, list[Any]] = {group: [] for group in joining}
-    bounds = {"after": after, "limit": limit}
-    for row in tx.dialect.for_each(tx.connection, _first, {"group_key": list(joining)}, where | bounds):
-        found[row.group_key].append(row)
-    tails = {group: max((row.group_position for row in rows), default=0) for group, rows in found.items()}
-    if longer := [group for group, new in joining.items() if new and len(found[group]) == limit]:
-        last = tx.dialect.for_each(tx.connection, _last, {"group_key": longer}, where)
-        tails |= {row.group_key: row.group_position for row in last}
-    now = tx.now()  # puts them behind those that have stepped out of a gated queue's line, too
-    for group, new in joining.items():
-        for position, job in enumerate(new, max(tails[group] + 1, now)):
-            job.group_position = position
+def _read(tx: Tx, queue: QueueId, query: Keyed, wanted: Mapping[str, tuple[int, int]]) -> dict[str, list[JobStatus]]:
+    """`wanted` has, for each group, the position to start from and how many jobs to read."""
+    found: dict[str, list[JobStatus]] = defaultdict(list)
+    if wanted:
+        (tenant, name), (starts, limits) = queue, zip(*wanted.values(), strict=True)
+        keys = {"group_key": list(wanted), "group_position": starts, "limit": limits}
+        for row in tx.dialect.for_each(tx.connection, query, keys, {"tenant": tenant, "queue": name}):
+            job = JobStatus(*row)
+            found[job.group_key or ""].append(job)
+    for some in found.values():
+        some.sort(key=position_of)
     return found
 
 
-def _is_gated(tx: Tx, job: Job) -> bool:
-    return tx.catalog.queue(job.tenant, job.queue).gated
+def touch(tx: Tx, queue: QueueId, names: Collection[str]) -> dict[str, Group]:
+    """Locks and reads groups that are about to change, and has the next `arrange` plan them."""
+    if not names:
+        return {}
+    lock_queues(tx, [queue])
+    tx.groups_to_plan.setdefault(queue, set()).update(names)
+    return group_rows.read(tx, queue, names)
 
 
-def has_left(tx: Tx, was: Job, job: Job) -> bool:
-    """Whether `admit_next` has to follow this change."""
-    left = was.group_position is not None and (job.group_position is None or job.queue != was.queue)
-    return left and not _is_gated(tx, was)
+def note_leavers(tx: Tx, queue: QueueId, names: Iterable[str], state: State) -> None:
+    """For jobs that have succeeded, with one name for each."""
+    left = Counter(names)
+    for name, group in touch(tx, queue, left).items():
+        group.count(state, -left[name])
 
 
-def place(tx: Tx, grouped: Collection[Job]) -> list[Job]:
-    """Before jobs are written: gives each that joins a group its place, and blocks or admits each that waits in one.
+def note_handouts(tx: Tx, queue: QueueId, by_state: Mapping[State, Sequence[Handout]], now: int) -> None:
+    settings = tx.catalog.queue(*queue)
+    for state, some in by_state.items():
+        taken = Counter(job.group_key for job in some if job.group_key)
+        for name, group in touch(tx, queue, taken).items():
+            group.hand_out(settings, taken[name], state, now)
+    group_rows.spend_queue_rate(tx, queue, sum(map(len, by_state.values())), now)
 
-    Returns any other jobs that it has admitted. It also locks the groups that jobs are leaving, for `admit_next`,
-    because a group's lock comes before a job's row.
+
+def delay(tx: Tx, queue: QueueId, until: Mapping[str, int]) -> None:
+    """Lets no job of each group out before that time, unless the group is delayed for longer."""
+    for name, group in touch(tx, queue, until).items():
+        group.delayed_until = max(group.delayed_until, until[name])
+    tx.effects.activity[queue].group_delays += len(until)
+
+
+def beyond_their_allowance(tx: Tx, queue: QueueId, ready: Sequence[Handout]) -> set[str]:
+    """The ids of ready jobs that their group's rate or delay no longer lets out.
+
+    There are some only until a large group has been brought in line with a change, but the change holds at once.
     """
-    queues: _Changes = defaultdict(lambda: defaultdict(_Change))
-    leaving = [was for job in grouped if (was := tx.stored.get(job.id)) and has_left(tx, was, job)]
-    for job in grouped:
-        if _is_gated(tx, job):
-            continue
-        if job.group_position is None and job.state in UNFINISHED:
-            queues[job.tenant, job.queue][job.group_key or ""].joining.append(job)
-        elif job.state in WAITING:
-            queues[job.tenant, job.queue][job.group_key or ""].waiting.append(job)
-    touched = [(*queue, group) for queue, groups in queues.items() for group in groups]
-    lock_groups(tx, [*touched, *((was.tenant, was.queue, was.group_key or "") for was in leaving)])
-    given = {job.id for job in grouped}
-    return [job for job in _arrange(tx, queues, grouped) if job.id not in given]
+    settings, now = tx.catalog.queue(*queue), tx.now()
+    groups = touch(tx, queue, {job.group_key for job in ready if job.group_key})
+    left = {name: group.allowance(settings, now).jobs for name, group in groups.items()}
+    surplus = set()
+    for job in ready if groups else ():
+        if job.group_key:
+            left[job.group_key] -= 1
+            if left[job.group_key] < 0:
+                surplus.add(job.id)
+    return surplus
 
 
-def admit_next(tx: Tx, left: Iterable[Job], loaded: Iterable[Job]) -> list[Job]:
-    """After jobs have left their groups: admits those next in turn, and returns them to be written.
+def further_turns(
+    tx: Tx, queue: QueueId, ready: Sequence[Handout], wanted: int, takes: Callable[[JobStatus], bool]
+) -> list[str]:
+    """The ids of up to `wanted` blocked jobs whose turns come once these ready ones are handed out, in order."""
+    settings, now = tx.catalog.queue(*queue), tx.now()
+    taken = Counter(job.group_key for job in ready if job.group_key)
+    groups = touch(tx, queue, taken)
+    lengths = planner.turns_to_read(settings, groups, wanted, now)
+    lines = _read(tx, queue, _first_blocked, {name: (groups[name].blocked_from, lengths[name]) for name in lengths})
+    return [job.id for job in islice(planner.further_turns(settings, groups, lines, taken, takes, now), wanted)]
 
-    `left` has the jobs as they were. One that is among `loaded` is changed in place, so that its caller sees that.
+
+class _Line:
+    """A group's blocked jobs while it is planned: some are at hand, and the others lie in the table."""
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.at_hand: list[JobStatus] = []
+        self.unread, self.unread_from = group.blocked, group.blocked_from
+        self.outdated: set[str] = set()  # the ids of waiting members whose rows are about to be written
+
+    def take_in(self, found: Sequence[JobStatus], asked_for: int) -> list[JobStatus]:
+        """Returns those of the jobs that are new to it."""
+        new = [job for job in found if job.id not in self.outdated]
+        self.at_hand += new
+        self.unread = max(0, self.unread - len(new)) if len(found) == asked_for else 0
+        self.unread_from = position_of(found[-1]) + 1 if found else self.unread_from
+        return new
+
+    def front(self) -> list[JobStatus]:
+        return [job for job in self.at_hand if not self.unread or position_of(job) < self.unread_from]
+
+    def close(self) -> None:
+        self.group.blocked = self.unread + len(self.at_hand)
+        starts = [*map(position_of, self.at_hand), *([self.unread_from] if self.unread else [])]
+        self.group.blocked_from = min(starts, default=self.group.blocked_from)
+
+
+def arrange(tx: Tx, unwritten: Iterable[Job] = ()) -> int:
+    """Plans every group that has been touched, or that these jobs join, leave or wait in.
+
+    `unwritten` are new or changed jobs that are about to be written, and their states are set in place. It writes
+    any other jobs that it admits or blocks, and returns how many those are.
     """
-    queues: _Changes = defaultdict(dict)
-    for was in left:
-        queues[was.tenant, was.queue][was.group_key or ""] = _Change()
-    return _arrange(tx, queues, loaded)
+    moves = [(tx.stored.get(job.id), job) for job in unwritten if job.group_key is not None]
+    moves = [(was, job) for was, job in moves if not (was and was.state == job.state == "reserved")]
+    leaving = [was for was, _ in moves if was and was.group_position is not None]
+    joining = [(was, job) for was, job in moves if _is_member(tx, job)]
+    names: dict[QueueId, set[str]] = defaultdict(set)
+    for job in (*leaving, *(job for _, job in joining)):
+        names[job.tenant, job.queue].add(job.group_key or "")
+    lock_queues(tx, names)
+    groups = {queue: touch(tx, queue, own) for queue, own in names.items()}
+    for was in leaving:
+        groups[was.tenant, was.queue][was.group_key or ""].count(was.state, -1)
+    to_plan, tx.groups_to_plan = tx.groups_to_plan, {}
+    lines = {
+        queue: {name: _Line(group) for name, group in group_rows.read(tx, queue, own).items()}
+        for queue, own in to_plan.items()
+    }
+    for was in leaving:
+        if was.state in WAITING:
+            lines[was.tenant, was.queue][was.group_key or ""].outdated.add(was.id)
+    for stored, job in joining:
+        line = lines[job.tenant, job.queue][job.group_key or ""]
+        planner.give_position(
+            line.group, tx.catalog.queue(job.tenant, job.queue), job, stored.state if stored else None
+        )
+        if job.state == "reserved":
+            line.group.reserved += 1
+        else:
+            line.at_hand.append(job)
+    return sum(_Planning(tx, queue).run(own) for queue, own in sorted(lines.items()))
 
 
-def _arrange(tx: Tx, queues: _Changes, loaded: Iterable[Job]) -> list[Job]:
-    """Returns the jobs that it has admitted."""
-    known = {job.id: job for job in loaded}
-    admitted = []
-    for (tenant, queue), groups in queues.items():
-        ids = _arrange_queue(tx, (tenant, queue), groups)
-        known |= load(tx, tenant, [job_id for job_id in ids if job_id not in known])
-        admitted += [known[job_id] for job_id in ids if known[job_id].state == "blocked"]
-    now = tx.now()
-    for job in admitted:
-        transitions.admit(job, now)
-    return admitted
+def _is_member(tx: Tx, job: Job) -> bool:
+    """Also takes the position from a job that is not."""
+    if job.step_delay is None and planner.is_member(tx.catalog.queue(job.tenant, job.queue), job):
+        return True
+    job.group_position = None
+    return False
 
 
-def _arrange_queue(tx: Tx, queue: QueueId, groups: dict[str, _Change]) -> list[str]:
-    """Places joiners, blocks what is beyond the cap, and returns the ids of blocked jobs that are within it."""
-    cap = tx.catalog.queue(*queue).group_concurrency
-    first = heads(tx, queue, {group: change.joining for group, change in groups.items()}, -NEVER, (cap or 0) + 1)
-    admitted = []
-    for group, change in groups.items():
-        if cap is None:
-            admitted += [job.id for job in change.waiting if job.state == "blocked"]
-            continue
-        members = sorted(first[group], key=lambda row: row.group_position)
-        within = {row.id for row in members[:cap]} | {job.id for job in change.joining[: max(0, cap - len(members))]}
-        admitted += [row.id for row in members[:cap] if row.state == "blocked"]
-        for job in (*change.waiting, *change.joining):
-            if job.id not in within:
-                transitions.block(job)
-    return admitted
+class _Planning:
+    """One planning of some of a queue's groups."""
 
+    def __init__(self, tx: Tx, queue: QueueId) -> None:
+        self._tx, self._queue, self._now = tx, queue, tx.now()
+        self._settings: Queue = tx.catalog.queue(*queue)
+        self._stored: list[tuple[JobStatus, JobStatus]] = []  # each job that was read, and a copy as it was
 
-def members_after(tx: Tx, queue: QueueId, group: str, position: int, limit: int) -> list[Any]:
-    """A queue's grouped jobs in the order of their groups, for a backfill after its settings have changed."""
-    where = _of(queue)
-    in_order = _MEMBERS.order_by(jobs.c.group_key, jobs.c.group_position).limit(limit)
-    rest = tx.rows(in_order.where(jobs.c.group_key == group, jobs.c.group_position > position), **where)
-    return [*rest, *tx.rows(in_order.where(jobs.c.group_key > group), **where)][:limit]
+    def run(self, lines: Mapping[str, _Line]) -> int:
+        unsettled = dict(lines)
+        most = max(_LEAST_OF_A_GROUP, _MOST_JOBS // len(lines))
+        for reads_left in reversed(range(_MOST_READS + 1)):
+            spare = {name: planner.spare(self._settings, line.group, self._now) for name, line in unsettled.items()}
+            wanted = {name: min(planner.blocked_to_read(self._settings, left), most) for name, left in spare.items()}
+            self._read_fronts(unsettled, wanted if reads_left else {name: min(1, n) for name, n in wanted.items()})
+            backs = self._read_backs(unsettled, spare, most) if reads_left == _MOST_READS else {}
+            for name, line in list(unsettled.items()):
+                if not (line.at_hand or name in backs):
+                    plan = Plan([], [], None, NEVER)
+                elif reads_left:
+                    plan = planner.plan(spare[name], line.front(), backs.get(name, ()), self._now)
+                else:
+                    plan = Plan([], [], min(line.at_hand, key=position_of), self._now)
+                self._apply(line, plan, backs.get(name, ()))
+                if plan.next_up or not (plan.admit and line.unread and self._wants_more(line.group)):
+                    del unsettled[name]
+            if not unsettled:
+                break
+        for line in lines.values():
+            for job in line.at_hand:
+                if job.state != "blocked":
+                    transitions.block(job)
+            line.close()
+        return self._write()
+
+    def _wants_more(self, group: Group) -> bool:
+        return planner.blocked_to_read(self._settings, planner.spare(self._settings, group, self._now)) > 0
+
+    def _read_fronts(self, lines: Mapping[str, _Line], wanted: Mapping[str, int]) -> None:
+        asked = {
+            name: (line.unread_from, min(wanted[name], line.unread) + len(line.outdated))
+            for name, line in lines.items()
+            if wanted[name] and line.unread
+        }
+        found = _read(self._tx, self._queue, _first_blocked, asked)
+        for name, (_, count) in asked.items():
+            self._stored += [(job, copy(job)) for job in lines[name].take_in(found[name], count)]
+
+    def _read_backs(
+        self, lines: Mapping[str, _Line], spare: Mapping[str, planner.Spare], most: int
+    ) -> dict[str, list[JobStatus]]:
+        asked = {
+            name: (line.group.admitted_to, min(count, most) + len(line.outdated))
+            for name, line in lines.items()
+            if (count := planner.admitted_to_read(line.group, spare[name]))
+        }
+        found = _read(self._tx, self._queue, _last_admitted, asked)
+        backs = {name: [job for job in some if job.id not in lines[name].outdated] for name, some in found.items()}
+        self._stored += [(job, copy(job)) for some in backs.values() for job in some]
+        return backs
+
+    def _apply(self, line: _Line, plan: Plan, back: Sequence[JobStatus]) -> None:
+        group = line.group
+        for job in plan.block:
+            group.count(job.state, -1)
+            transitions.block(job)
+        if plan.block:
+            staying = (position_of(job) for job in back if job.state != "blocked")
+            group.admitted_to = max(staying, default=position_of(back[0]) - 1)
+        for job in plan.admit:
+            if job.state == "blocked":
+                transitions.admit(job, self._now)
+            if planner.is_member(self._settings, job):
+                group.count(job.state, 1)
+                group.admitted_to = max(group.admitted_to, position_of(job))
+            else:
+                job.group_position = None
+        admitted = {job.id for job in plan.admit}
+        line.at_hand = [job for job in (*line.at_hand, *plan.block) if job.id not in admitted]
+        if (first := plan.next_up) and (first.state != "blocked" or plan.look_again_at < (first.due_at or NEVER)):
+            transitions.block(first, plan.look_again_at)
+
+    def _write(self) -> int:
+        changed = sorted(((job, was) for job, was in self._stored if job != was), key=lambda pair: pair[0].id)
+        if not changed:
+            return 0
+        tx, (tenant, _), (moved, as_read) = self._tx, self._queue, zip(*changed, strict=True)
+        rows.write(tx, tenant, {name: [getattr(job, name) for job in moved] for name in _WRITTEN})
+        for job in moved:
+            tx.stored.pop(job.id, None)
+        tx.effects.leave(as_read)
+        tx.effects.enter(moved)
+        return sum(job.state != was.state for job, was in changed)

@@ -8,12 +8,11 @@ from sqlalchemy import ColumnElement, asc, bindparam, desc, func, or_, select
 
 from jobgate.rules.counts import Counts, no_jobs
 from jobgate.rules.jobs.filters import JobFilter
-from jobgate.rules.jobs.job import FINISHED, STATES, Job, QueueId
+from jobgate.rules.jobs.job import FINISHED, STATES, QueueId
 from jobgate.rules.times import HOUR, from_datetime
 from jobgate.rules.topology.overview import LongRunning
-from jobgate.store.jobs.rows import as_jobs, job_columns
 from jobgate.store.records import counts
-from jobgate.store.schema.columns import among, by_ids, state_is
+from jobgate.store.schema.columns import among, state_is
 from jobgate.store.schema.tables import by_index, jobs, tallies
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
@@ -99,13 +98,6 @@ def oldest(tx: Tx, matching: JobFilter, after: str | None, limit: int) -> list[A
 def newest(tx: Tx, matching: JobFilter, before: str | None, limit: int) -> list[Any]:
     """Ids, with each payload's size."""
     return _in_id_order(tx, matching, before, limit, newest=True)
-
-
-def read(tx: Tx, tenant: str, ids: Collection[str], documents: Collection[str]) -> list[Job]:
-    """Jobs to show or check, in order of arrival."""
-    query = by_index(select(*job_columns(documents)).where(*by_ids(jobs)), "PRIMARY")
-    found = as_jobs(tx.rows(query, of_tenant=tenant, ids=ids)) if ids else []
-    return sorted(found, key=lambda job: job.id)
 
 
 def count(tx: Tx, matching: JobFilter) -> int:

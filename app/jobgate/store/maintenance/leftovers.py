@@ -1,13 +1,10 @@
 """Rows that no longer count for anything, and would make each look at a queue cost more as they pile up."""
 
-from collections import defaultdict
-from collections.abc import Collection
-
 from sqlalchemy import and_, bindparam, delete, func, select, tuple_
 
 from jobgate.rules.jobs.job import STATES
 from jobgate.store.schema.columns import among
-from jobgate.store.schema.tables import handouts, memos, tallies
+from jobgate.store.schema.tables import memos, tallies
 from jobgate.store.transaction import Tx
 
 # A queue remembers this many kinds of which it has no job left, so that they stay in the inventory of types.
@@ -44,17 +41,3 @@ def tenants_with_lapsed_memos(tx: Tx) -> list[str]:
 
 def forget_lapsed_memos(tx: Tx, tenant: str) -> None:
     tx.run(delete(memos).where(memos.c.tenant == tenant, *_LAPSED), {"now": tx.now()})
-
-
-def queues_with_needless_handouts(tx: Tx) -> dict[str, list[str]]:
-    """By tenant, those whose rate limit has been removed."""
-    found = defaultdict(list)
-    for tenant, queue in tx.rows(select(handouts.c.tenant, handouts.c.queue).distinct()):
-        if tx.catalog.queue(tenant, queue).rate_limit is None:
-            found[tenant].append(queue)
-    return found
-
-
-def forget_handouts(tx: Tx, tenant: str, queues: Collection[str]) -> None:
-    unlimited = [queue for queue in queues if tx.catalog.queue(tenant, queue).rate_limit is None]
-    tx.run(delete(handouts).where(handouts.c.tenant == tenant, among(handouts.c.queue, "queues", unlimited)))

@@ -1,14 +1,20 @@
 """Correcting the counts after jobs' rows were changed by hand."""
 
+from collections import Counter, defaultdict
+from collections.abc import Collection
+
 from sqlalchemy import bindparam, func, select
 
 from jobgate.rules.counts import Counts
 from jobgate.rules.jobs.effects import StepId
-from jobgate.rules.jobs.job import STATES
+from jobgate.rules.jobs.job import STATES, UNFINISHED, QueueId
+from jobgate.store.jobs import groups
 from jobgate.store.records import counts, step_counts
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import by_index, jobs, tallies, workflows
+from jobgate.store.schema.tables import groups as group_table
 from jobgate.store.transaction import Tx
+from jobgate.wire.fields import State
 
 BATCH = 1000
 _WORKFLOWS = (
@@ -23,6 +29,12 @@ _MEMBERS = by_index(
     .where(jobs.c.tenant == bindparam("tenant"), jobs.c.workflow_id.is_not(None), among(jobs.c.workflow_id, "ids"))
     .group_by(*_KEY),
     "workflow",
+)
+_POSITIONS = func.min(jobs.c.group_position), func.max(jobs.c.group_position)
+_GROUP_MEMBERS = (
+    groups.MEMBERS.with_only_columns(jobs.c.group_key, jobs.c.state, func.count(), *_POSITIONS)
+    .where(among(jobs.c.group_key, "names"))
+    .group_by(jobs.c.group_key, jobs.c.state)
 )
 
 
@@ -45,7 +57,40 @@ def recount(tx: Tx, tenant: str) -> int:
         for state in STATES:
             tx.effects.left[row.tenant, row.queue, row.type, row.version, state] += getattr(row, state)
     entered, left = tx.effects.entered, tx.effects.left
-    return sum(entered[count_key] != left[count_key] for count_key in {*entered, *left}) + _recount_steps(tx, tenant)
+    wrong = sum(entered[count_key] != left[count_key] for count_key in {*entered, *left})
+    return wrong + _recount_every_group(tx, tenant) + _recount_steps(tx, tenant)
+
+
+def _recount_every_group(tx: Tx, tenant: str) -> int:
+    known = select(group_table.c.queue, group_table.c.name).where(
+        group_table.c.tenant == tenant, group_table.c.name != ""
+    )
+    in_use = select(jobs.c.queue, jobs.c.group_key).where(jobs.c.tenant == tenant, jobs.c.group_position.is_not(None))
+    names = defaultdict(set)
+    for queue, name in (*tx.rows(known), *tx.rows(in_use.distinct())):
+        names[queue].add(name)
+    wrong = sum(recount_groups(tx, (tenant, queue), own) for queue, own in sorted(names.items()))
+    groups.arrange(tx)
+    return wrong
+
+
+def recount_groups(tx: Tx, queue: QueueId, names: Collection[str]) -> int:
+    """Corrects these groups' rows from their members, and returns how many were wrong. `arrange` has to follow."""
+    (tenant, queue_name), stored = queue, groups.touch(tx, queue, names)
+    found: dict[str, Counter[State]] = defaultdict(Counter)
+    for name, state, count, first, last in tx.rows(_GROUP_MEMBERS, tenant=tenant, queue=queue_name, names=names):
+        found[name][state], group = count, stored[name]
+        group.last_position = max(group.last_position, last)
+        if state == "blocked":
+            group.blocked_from = first
+        else:
+            group.admitted_to = max(group.admitted_to, last)
+    wrong = [
+        (name, state) for name in names for state in UNFINISHED if getattr(stored[name], state) != found[name][state]
+    ]
+    for name, state in wrong:
+        setattr(stored[name], state, found[name][state])
+    return len(wrong)
 
 
 def _recount_steps(tx: Tx, tenant: str) -> int:

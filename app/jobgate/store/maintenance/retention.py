@@ -7,7 +7,7 @@ from sqlalchemy import Column, Table, bindparam, delete, select
 
 from jobgate.rules.jobs.job import FINISHED, Job, QueueId
 from jobgate.rules.times import DAY, HOUR, micros
-from jobgate.store.jobs import changes
+from jobgate.store.jobs import consequences
 from jobgate.store.jobs.rows import as_jobs, job_columns
 from jobgate.store.records.locks import DutyLock, try_duty
 from jobgate.store.schema import tables
@@ -33,7 +33,7 @@ TimeColumn = Column[int]
 # Each side table's time column, and how long after that time a row is kept.
 SIDE_TABLES: dict[TimeColumn, int] = {
     tables.idempotency.c.expires_at: 0,
-    tables.gates.c.expires_at: HOUR,
+    tables.groups.c.expires_at: HOUR,
     tables.events.c.at: 30 * DAY,
     tables.stats.c.minute: DAY + HOUR,
     tables.workers.c.seen_at: 13 * HOUR,  # longer than any lease
@@ -52,13 +52,13 @@ def prune_jobs(tx: Tx, tenant: str, due: Collection[tuple[str, State]]) -> int:
     for (state, keep), queues in alike.items():
         if room := BATCH - len(doomed):
             doomed += _finished_before(tx, tenant, queues, state, tx.now() - micros(keep), room)
-    changes.delete_finished(tx, doomed)
+    consequences.delete(tx, tenant, doomed)
     return len(doomed)
 
 
 def delete_finished_before(tx: Tx, queue: QueueId, state: State, before: int) -> int:
     tenant, name = queue
-    changes.delete_finished(tx, doomed := _finished_before(tx, tenant, [name], state, before, BATCH))
+    consequences.delete(tx, tenant, doomed := _finished_before(tx, tenant, [name], state, before, BATCH))
     return len(doomed)
 
 

@@ -6,6 +6,7 @@ from sqlalchemy import bindparam, delete, select
 
 from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import NEVER
+from jobgate.store.dialects.base import Merge
 from jobgate.store.records.locks import DutyLock, lock_duty
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import memos
@@ -26,7 +27,7 @@ def report(tx: Tx, tenant: str, queues: Collection[str]) -> list[str]:
     known = {row.name for row in tx.rows(select(memos.c.name).where(*_THESE), of_tenant=tenant, queues=queues)}
     if new := sorted(set(queues) - known):
         same = {"kind": _KIND, "tenant": tenant, "until": NEVER, "value": "null"}
-        tx.run(tx.dialect.upsert(memos, put=("until",)), [same | {"name": queue} for queue in new])
+        tx.upsert(memos, [same | {"name": queue} for queue in new], Merge(put=("until",)))
     return new
 
 

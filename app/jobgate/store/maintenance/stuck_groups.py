@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import asc, func, select
 
-from jobgate.rules.times import NEVER
-from jobgate.store.jobs import changes, groups
-from jobgate.store.jobs.rows import load
-from jobgate.store.schema.columns import state_is
+from jobgate.store.jobs import groups
+from jobgate.store.jobs.rows import read
+from jobgate.store.maintenance.recount import recount_groups
+from jobgate.store.schema.columns import Query, state_is
 from jobgate.store.schema.tables import by_index, jobs, tallies
 from jobgate.store.transaction import Tx
 
@@ -28,6 +28,10 @@ class Findings(NamedTuple):
     reached: str | None  # None after the tenant's last blocked job
 
 
+def _first_member(dialect: object, group_key: Any) -> Query:
+    return groups.MEMBERS.where(jobs.c.group_key == group_key).order_by(jobs.c.group_position).limit(1)
+
+
 def tenants_with_blocked_jobs(tx: Tx) -> list[str]:
     return [row.tenant for row in tx.rows(_TENANTS)]
 
@@ -39,23 +43,19 @@ def find(tx: Tx, tenant: str, after: str) -> Findings:
     rows = tx.rows(query.order_by(jobs.c.id).limit(BATCH))
     by_queue: dict[str, dict[str, Any]] = defaultdict(dict)
     for row in rows:
-        if row.group_position is not None and row.due_at == row.expires_at:  # otherwise it waits for its gate
+        if row.group_position is not None and row.due_at == row.expires_at:  # otherwise it waits for a timer
             by_queue[row.queue][row.id] = row
     stuck = []
     for queue, blocked in by_queue.items():
-        beyond = -NEVER if tx.catalog.queue(tenant, queue).group_concurrency else 0
-        heads = groups.heads(tx, (tenant, queue), {row.group_key: [] for row in blocked.values()}, beyond, limit=1)
-        stuck += [head.id for found in heads.values() for head in found if head.id in blocked]
+        keys = {"group_key": list({row.group_key for row in blocked.values()})}
+        heads = tx.dialect.for_each(tx.connection, _first_member, keys, {"tenant": tenant, "queue": queue})
+        stuck += [head.id for head in heads if head.id in blocked]
     return Findings(stuck, rows[-1].id if len(rows) == BATCH else None)
 
 
 def free(tx: Tx, tenant: str, ids: Collection[str]) -> int:
-    """Works out anew who is admitted in these jobs' groups, and returns how many of the jobs that has freed."""
-    blocked = [job for job in load(tx, tenant, ids, lock=True).values() if job.state == "blocked"]
-    for queue in {job.queue for job in blocked}:
-        heads = [job for job in blocked if job.queue == queue]
-        if tx.catalog.queue(tenant, queue).gated:
-            changes.rearrange(tx, (tenant, queue), {job.group_key or "": [job] for job in heads})
-        else:
-            changes.save(tx, heads)
-    return sum(job.state != "blocked" for job in blocked)
+    """Counts these jobs' groups anew and plans them, and returns how many jobs that has freed."""
+    heads = read(tx, tenant, ids)
+    for queue in sorted({job.queue for job in heads}):
+        recount_groups(tx, (tenant, queue), {job.group_key for job in heads if job.queue == queue and job.group_key})
+    return groups.arrange(tx)

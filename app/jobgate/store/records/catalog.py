@@ -10,7 +10,9 @@ from sqlalchemy import bindparam, select, update
 
 from jobgate.rules import quotas
 from jobgate.rules.catalog import DEFAULT_QUEUE, KINDS, Catalog, Entry, Queue
-from jobgate.store.schema.tables import catalog, catalog_revision
+from jobgate.store.dialects.base import Beginning, Merge
+from jobgate.store.schema.tables import catalog
+from jobgate.store.schema.tables import revision as revision_table
 from jobgate.store.transaction import NeedsCatalog, Tx
 
 _KIND_NAMES = {kind: name for name, kind in KINDS.items()}
@@ -19,9 +21,8 @@ _NEWER = select(catalog.c.tenant, catalog.c.kind, catalog.c.name, catalog.c.docu
 )
 
 
-def clock_and_revision(tx: Tx) -> tuple[int, int]:
-    now, revision = tx.run(select(tx.dialect.clock, catalog_revision.c.revision)).one()
-    return now, revision
+def clock_and_revision(tx: Tx) -> Beginning:
+    return Beginning(*tx.run(select(tx.dialect.clock, *revision_table.c["revision", "format"])).one())
 
 
 def catch_up(tx: Tx, revision: int) -> None:
@@ -33,7 +34,6 @@ def catch_up(tx: Tx, revision: int) -> None:
         (
             (tenant, KINDS[kind], name, None if document is None else msgspec.json.decode(document, type=KINDS[kind]))
             for tenant, kind, name, document in tx.rows(_NEWER, known=known.revision)
-            if kind in KINDS
         ),
     )
 
@@ -65,15 +65,15 @@ def _change(tx: Tx, tenant: str, kind: type[Entry], name: str, entry: Entry | No
 def flush(tx: Tx) -> None:
     if not tx.catalog_changes:
         return
-    tx.run(update(catalog_revision).values(revision=catalog_revision.c.revision + 1))
-    _, revision = clock_and_revision(tx)
+    tx.run(update(revision_table).values(revision=revision_table.c.revision + 1))
+    revision = clock_and_revision(tx).revision
     catch_up(tx, revision - 1)  # other tenants may have changed theirs meanwhile
     rows = [
         {"tenant": tenant, "kind": _KIND_NAMES[kind], "name": name, "revision": revision}
         | {"document": None if entry is None else msgspec.json.encode(entry).decode()}
         for (tenant, kind, name), entry in tx.catalog_changes.items()
     ]
-    tx.run(tx.dialect.upsert(catalog, put=("revision", "document")), rows)
+    tx.upsert(catalog, rows, Merge(put=("revision", "document")))
     tx.dialect.note_revision(tx.connection, tx.exclusive, revision)
     tx.catalog = tx.catalog.updated(revision, [(*key, entry) for key, entry in tx.catalog_changes.items()])
     tx.effects.catalog_changed = True

@@ -8,6 +8,7 @@ from sqlalchemy import BigInteger, ColumnElement, Label, bindparam, cast, delete
 
 from jobgate.rules.counts import Counts, TenantCounts
 from jobgate.rules.jobs.job import STATES, UNFINISHED, JobKind
+from jobgate.store.dialects.base import Merge
 from jobgate.store.records import step_counts
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import tallies as table
@@ -63,7 +64,7 @@ def flush(tx: Tx, slot: int) -> None:
         if any(change.values())
     ]
     if rows:
-        tx.run(tx.dialect.upsert(table, add=STATES), rows)
+        tx.send_with_commit([tx.dialect.upsert(table, rows, Merge(add=STATES))])
     step_counts.flush(tx, slot)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import bindparam, select
 
+from jobgate.store.dialects.base import Merge
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import event_counters, events
 from jobgate.store.transaction import Tx
@@ -28,7 +29,7 @@ def flush(tx: Tx) -> None:
     for event in tx.events:
         by_tenant[event.tenant].append(event)
     for tenant, new in sorted(by_tenant.items()):
-        tx.run(tx.dialect.upsert(event_counters, add=("position",)), {"tenant": tenant, "position": len(new)})
+        tx.upsert(event_counters, [{"tenant": tenant, "position": len(new)}], Merge(add=("position",)))
         last = latest(tx, [tenant])[tenant]
         columns: dict[str, Sequence[Any]] = {
             "tenant": [tenant] * len(new),
@@ -38,7 +39,7 @@ def flush(tx: Tx) -> None:
             "queue": [event.queue for event in new],
             "details": [msgspec.json.encode(event.details).decode() for event in new],
         }
-        tx.dialect.insert_rows(tx.connection, events, columns)
+        tx.insert(events, columns)
         tx.effects.tenants_with_events.add(tenant)
 
 

@@ -1,7 +1,7 @@
-"""Locks on duties, limited queues and groups, taken in that order and before any job's row.
+"""Locks on duties and on queues, taken in that order and before any job's row.
 
-Each name maps to one of a fixed set of rows. A row per group would have to be made and deleted with its jobs; two
-names that share a row only wait for each other now and then.
+Each name maps to one of a fixed set of rows, so that none has to be made or deleted. Two names that share a row only
+wait for each other now and then.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, select
 
 from jobgate.rules.jobs.job import QueueId
 from jobgate.store.schema.columns import among
-from jobgate.store.schema.tables import DUTY_LOCKS, GROUP_LOCKS, QUEUE_LOCKS, lock_row, locks
+from jobgate.store.schema.tables import DUTY_LOCKS, QUEUE_LOCKS, lock_row, locks
 from jobgate.store.transaction import Tx
 
 _ROWS = select(locks.c.id).with_hint(locks, "FORCE INDEX (PRIMARY)", "mysql")
@@ -38,18 +38,8 @@ def lock_duty(tx: Tx, tenant: str, duty: DutyLock) -> None:
 
 
 def lock_queues(tx: Tx, queues: Iterable[QueueId]) -> None:
+    """A queue's lock covers its limits and all of its groups."""
     _lock(tx, {lock_row(QUEUE_LOCKS, *queue) for queue in queues})
-
-
-def lock_groups(tx: Tx, groups: Iterable[tuple[str, str, str]]) -> None:
-    """The groups of a gated queue share the queue's lock."""
-    rows = {
-        lock_row(QUEUE_LOCKS, tenant, queue)
-        if tx.catalog.queue(tenant, queue).gated
-        else lock_row(GROUP_LOCKS, tenant, queue, group)
-        for tenant, queue, group in groups
-    }
-    _lock(tx, rows)
 
 
 def _lock(tx: Tx, rows: set[int]) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from sqlalchemy import bindparam, delete, select
 
+from jobgate.store.dialects.base import Merge
 from jobgate.store.records.locks import DutyLock, lock_duty
 from jobgate.store.schema.tables import memos as table
 from jobgate.store.transaction import Tx
@@ -42,7 +43,7 @@ def put(tx: Tx, kind: MemoKind, tenant: str, name: str, until: int = 0, value: o
 
 def put_for_each(tx: Tx, kind: MemoKind, tenants: Collection[str], name: str, until: int, value: object = None) -> None:
     row = {"kind": kind, "name": name, "until": until, "value": msgspec.json.encode(value).decode()}
-    tx.run(tx.dialect.upsert(table, put=("until", "value")), [row | {"tenant": tenant} for tenant in sorted(tenants)])
+    tx.upsert(table, [row | {"tenant": tenant} for tenant in sorted(tenants)], Merge(put=("until", "value")))
 
 
 def take(tx: Tx, kind: MemoKind, tenant: str, name: str, until: int) -> bool:

@@ -7,6 +7,7 @@ import msgspec
 from sqlalchemy import bindparam, delete, func, select, union_all, update
 
 from jobgate.rules.cron import STEP_WAITED_OUT, Schedule
+from jobgate.store.dialects.base import Merge
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import schedules
 from jobgate.store.transaction import Tx
@@ -76,7 +77,7 @@ def load(tx: Tx, wanted: Sequence[Waiting]) -> list[Schedule]:
 
 
 def put(tx: Tx, schedule: Schedule) -> None:
-    tx.run(tx.dialect.upsert(schedules, put=_COLUMNS), msgspec.structs.asdict(schedule))
+    tx.upsert(schedules, [msgspec.structs.asdict(schedule)], Merge(put=_COLUMNS))
 
 
 def remove(tx: Tx, tenant: str, name: str) -> None:
@@ -97,5 +98,4 @@ def lock(tx: Tx, tenant: str, names: Collection[str]) -> dict[str, int]:
 
 def advance(tx: Tx, locked: Sequence[Schedule]) -> None:
     """An upsert, because that is the one write of many different rows that every driver sends at once."""
-    if locked:
-        tx.run(tx.dialect.upsert(schedules, put=_PROGRESS), [msgspec.structs.asdict(one) for one in locked])
+    tx.upsert(schedules, [msgspec.structs.asdict(one) for one in locked], Merge(put=_PROGRESS))

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import delete, select
 
 from jobgate.rules.jobs.effects import Activity
+from jobgate.store.dialects.base import Merge
 from jobgate.store.schema.tables import STAT_PEAKS, STAT_SUMS, stats
 from jobgate.store.transaction import Tx
 
@@ -31,7 +32,7 @@ def add(tx: Tx, minutes: Mapping[MinuteId, Minute]) -> None:
         {"tenant": tenant, "queue": queue, "minute": minute, **minutes[tenant, queue, minute]}
         for tenant, queue, minute in sorted(minutes)
     ]
-    tx.run(tx.dialect.upsert(stats, add=STAT_SUMS, most=STAT_PEAKS), rows)
+    tx.upsert(stats, rows, Merge(add=STAT_SUMS, most=STAT_PEAKS))
 
 
 def since(tx: Tx, tenant: str, queue: str, start: int) -> Sequence[Any]:

@@ -1,7 +1,7 @@
 """Exact counts of each step's jobs, spread over slots as a queue's are, so that acks do not queue for one row.
 
 A slot's `unseen` rises with each transaction that finishes one of the step's jobs, and the resolver takes off what it
-has seen. So a gateway that dies between an ack and the decision leaves a mark for the others to find.
+has seen. So if a gateway dies between an ack and the decision, the others find that step by its `unseen`.
 """
 
 from collections import defaultdict
@@ -14,6 +14,7 @@ from jobgate.rules.counts import Counts, no_jobs
 from jobgate.rules.jobs.effects import StepId
 from jobgate.rules.jobs.job import STATES, UNFINISHED
 from jobgate.rules.workflows.workflow import WorkflowId
+from jobgate.store.dialects.base import Merge
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import step_counts as table
 from jobgate.store.transaction import Tx
@@ -46,12 +47,15 @@ def flush(tx: Tx, slot: int) -> None:
         changes[*step, slot]["unseen"] += 1
     for (step, its_slot), seen in effects.finishes_seen.items():
         changes[*step, its_slot]["unseen"] -= seen
-    rows = [dict(zip(_KEY, key, strict=True), **change) for key, change in sorted(changes.items())]
-    tx.run(tx.dialect.upsert(table, add=_SUMMED), rows)
+    rows = [
+        dict(zip(_KEY, key, strict=True), **change) for key, change in sorted(changes.items()) if any(change.values())
+    ]
+    if rows:
+        tx.send_with_commit([tx.dialect.upsert(table, rows, Merge(add=_SUMMED))])
 
 
 def read(tx: Tx, tenant: str, ids: Collection[str], note_as_seen: bool = False) -> StepCounts:
-    """As they are stored. Only the holder of the workflows' locks may clear their marks."""
+    """As they are stored. Only the holder of the workflows' locks may note their finishes as seen."""
     found = nothing()
     for row in tx.rows_by(_SLOTS, table.c.workflow_id, ids, of_tenant=tenant):
         counts = found[row.workflow_id][row.step]

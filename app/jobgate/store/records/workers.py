@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, case, func, select, update
 
 from jobgate.rules.jobs.accepts import Accepts
 from jobgate.rules.topology.presence import Heartbeat, Instance
+from jobgate.store.dialects.base import Merge
 from jobgate.store.schema.columns import among, state_is
 from jobgate.store.schema.tables import by_index, jobs, workers
 from jobgate.store.transaction import Tx
@@ -48,7 +49,7 @@ def record(tx: Tx, heartbeats: Collection[Heartbeat], settled_at: Mapping[tuple[
     """`settled_at` has the last call of instances that only settled here, by tenant, id and instance."""
     if heartbeats:
         rows = [_row(heartbeat) for heartbeat in sorted(heartbeats, key=lambda s: (s.tenant, s.signature))]
-        tx.run(tx.dialect.upsert(workers, most=_TIMES), rows)
+        tx.upsert(workers, rows, Merge(most=_TIMES))
     if settled_at:
         names = ("of_tenant", "of_id", "of_instance")
         tx.run(_TOUCH, [dict(zip(names, key, strict=True), at=at) for key, at in sorted(settled_at.items())])

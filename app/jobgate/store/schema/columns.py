@@ -83,14 +83,19 @@ def metadata_type() -> TypeEngine[str]:
     return document_type().with_variant(_JsonText(), "postgresql")
 
 
+def list_parameter(values: Iterable[Any], dialect: Dialect) -> Any:
+    """A list as the engine takes it for `among`."""
+    if dialect.name == "sqlite":
+        return msgspec.json.encode(list(values)).decode()
+    return tuple(values) or (None,) if dialect.name == "mysql" else list(map(str, values))
+
+
 class _List(TypeDecorator[Any]):
     impl = NullType
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
-        if dialect.name == "sqlite":
-            return msgspec.json.encode(list(value)).decode()
-        return tuple(value) or (None,) if dialect.name == "mysql" else list(map(str, value))
+        return list_parameter(value, dialect)
 
 
 def text_array(name: str, column: ColumnElement[Any]) -> ColumnElement[Any]:
@@ -111,6 +116,16 @@ def among(column: ColumnElement[Any], name: str, values: Iterable[Any] | None = 
     """`column IN (list)` with the list as one parameter, so that one statement serves every length."""
     listed = bindparam(name, type_=_List()) if values is None else bindparam(name, list(values), type_=_List())
     return _Among(column, listed).as_comparison(1, 2)
+
+
+def sent(column: Column[Any]) -> ColumnElement[Any]:
+    """In a `JobUpdate`, the value for this column that is sent with each job."""
+    return literal_column(f"{{{column.name}}}", column.type)
+
+
+def among_sent(column: Column[str], name: str) -> ColumnElement[bool]:
+    """In a `JobUpdate`, `column IN (list)` for a list that is sent with all the jobs."""
+    return _Among(column, literal_column(f"{{{name}}}")).as_comparison(1, 2)
 
 
 @compiles(_Among)

@@ -3,11 +3,12 @@
 from typing import Any
 from zlib import crc32
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, SmallInteger, Table, text
+from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, Index, Integer, MetaData, SmallInteger, Table, text
 
 from jobgate.rules.jobs.job import STATES
 from jobgate.store.schema.columns import Micros, Query, document_type, key_type, metadata_type, name_type
 
+FORMAT = "0004"  # the newest migration. A gateway writes only to a database that is in its own format.
 metadata = MetaData()
 
 
@@ -78,7 +79,6 @@ jobs = _table(
     Column("max_delay", Micros),
     Column("payload", document_type()),
     Column("metadata", metadata_type()),
-    Column("errors", document_type()),
     Column("progress", document_type()),
     Column("result", document_type()),
     Column("first_leased_at", Micros),
@@ -86,6 +86,14 @@ jobs = _table(
     Column("workflow_id", DIGEST),
     Column("step", NAME),
     Column("step_delay", Micros),
+    Column("last_entry", Integer),
+    CheckConstraint(
+        "CASE WHEN state IN ('succeeded', 'failed', 'cancelled') "
+        "THEN finished_at IS NOT NULL AND due_at IS NULL AND unique_lock IS NULL AND group_position IS NULL "
+        "WHEN state = 'reserved' THEN finished_at IS NULL AND due_at IS NOT NULL AND lease_token IS NOT NULL "
+        "ELSE finished_at IS NULL AND (state <> 'delayed' OR due_at IS NOT NULL) END",
+        name="jobgate_jobs_state",
+    ),
     # `attempt >= 0` and `revision >= 0` are always true. Each kind of reserve states only its own, so that no planner,
     # whatever its statistics, can serve it from the other's index.
     *_hashed(
@@ -127,6 +135,20 @@ def by_index(query: Query, index: str) -> Query:
     """MySQL's optimiser is told which index to use; on PostgreSQL the planner's settings do that."""
     return query.with_hint(jobs, f"FORCE INDEX ({index if index == 'PRIMARY' else 'jobgate_jobs_' + index})", "mysql")
 
+
+# What jobs gather, such as their errors (`Entry` in rules/jobs/job.py). A job's entries are deleted with it.
+# With the tenant first in the key, PostgreSQL might read all of a tenant's entries to find those of a few jobs.
+entries = _table(
+    "entries",
+    _key("job_id", DIGEST),
+    _key("tenant", NAME),
+    _key("number", Integer),
+    _required("kind", WORD),
+    _required("at", Micros),
+    _required("attempt", Integer),
+    _required("name", key_type()),
+    Column("content", document_type()),
+)
 
 # How many jobs are in each state, kept in the transactions that change them. A count is the sum over its slots;
 # concurrent transactions take different slots so as not to wait for each other.
@@ -181,12 +203,12 @@ catalog = _table(
     Column("document", document_type()),
     Index("jobgate_catalog_by_revision", "revision"),
 )
-catalog_revision = _table("catalog_revision", _key("id", SmallInteger), _required("revision", BigInteger))
+# One row, which every write reads: the catalog's revision, and the format that the database is in or is going to.
+revision = _table("revision", _key("id", SmallInteger), _required("revision", BigInteger), _required("format", WORD))
 
 # Fixed rows for store/records/locks.py to lock. Only MySQL has those of the catalogs, which hold a `revision`.
 locks = _table("locks", _key("id", Integer), Column("revision", BigInteger))
-QUEUE_LOCKS, GROUP_LOCKS = range(64, 1024), range(1024, 16384)
-DUTY_LOCKS, CATALOG_LOCKS = range(16384, 17408), range(17408, 21504)
+QUEUE_LOCKS, DUTY_LOCKS, CATALOG_LOCKS = range(64, 16384), range(16384, 17408), range(17408, 21504)
 
 
 def lock_row(rows: range, *name: str) -> int:
@@ -204,26 +226,17 @@ idempotency = _table(
     Index("jobgate_idempotency_by_expiry", "expires_at"),
 )
 
-# Hand-outs of rate-limited queues within the current window. `total` runs on, so a sum is two look-ups.
-handouts = _table(
-    "handouts",
+# `Group` in rules/jobs/groups.py explains the columns. A row expires once it has no member, window or delay left.
+groups = _table(
+    "groups",
     _key("tenant", NAME),
     _key("queue", NAME),
-    _key("at", Micros),
-    _required("jobs", Integer),
-    _required("total", BigInteger),
-)
-
-# A group's recent hand-outs and its delay (rules/jobs/gates.py). A group with no row has neither.
-gates = _table(
-    "gates",
-    _key("tenant", NAME),
-    _key("queue", NAME),
-    _key("group_key", key_type()),
-    _required("delayed_until", Micros),
+    _key("name", key_type()),
+    *(_required(name, BigInteger) for name in ("delayed", "ready", "blocked", "reserved")),
+    *(_required(name, BigInteger) for name in ("last_position", "blocked_from", "admitted_to", "delayed_until")),
     _required("handouts", document_type()),
-    _required("expires_at", Micros),
-    Index("jobgate_gates_by_expiry", "expires_at"),
+    Column("expires_at", Micros),
+    _partial("groups_by_expiry", "expires_at IS NOT NULL", "expires_at"),
 )
 
 workers = _table(
@@ -282,7 +295,7 @@ stats = _table(
 
 # Memos, which gateways leave for each other: an alert already raised, a backfill that is not finished.
 memos = _table(
-    "marks",
+    "memos",
     _key("kind", WORD),
     _key("tenant", NAME),
     _key("name", TYPE),

@@ -11,7 +11,7 @@ from itertools import islice
 from jobgate.rules.workflows import decisions
 from jobgate.rules.workflows.members import follow
 from jobgate.rules.workflows.workflow import Workflow
-from jobgate.store.jobs import changes
+from jobgate.store.jobs import changes, consequences
 from jobgate.store.jobs.rows import load
 from jobgate.store.records import step_counts
 from jobgate.store.transaction import Tx
@@ -89,7 +89,7 @@ def _delete_some(tx: Tx, tenant: str, ids: list[str]) -> set[str]:
         return set()
     share = BATCH // len(ids) + 1
     found = members.first_of_each(tx, tenant, ids, share)
-    changes.delete_finished(tx, load(tx, tenant, [row.id for row in found], (), lock=True).values())
+    consequences.delete(tx, tenant, list(load(tx, tenant, [row.id for row in found], lock=True).values()))
     taken = Counter(row.workflow_id for row in found)
     if gone := {workflow_id for workflow_id in ids if taken[workflow_id] < share}:
         step_counts.forget(tx, tenant, gone)

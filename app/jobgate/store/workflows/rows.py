@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, delete, func, select
 from jobgate.rules.access import Caller
 from jobgate.rules.workflows import decisions
 from jobgate.rules.workflows.workflow import Step, Workflow, WorkflowId, the_callers
+from jobgate.store.dialects.base import Merge
 from jobgate.store.jobs.rows import storable_ids
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import workflows as table
@@ -67,8 +68,7 @@ def save(tx: Tx, changed: Collection[Workflow]) -> None:
         workflow.due_at = decisions.next_due(workflow, tx.now())
         if workflow.due_at is not None:
             tx.effects.next_workflow_due = min(tx.effects.next_workflow_due, workflow.due_at)
-    if changed:
-        tx.run(tx.dialect.upsert(table, put=_CHANGING), list(map(_as_row, changed)))
+    tx.upsert(table, list(map(_as_row, changed)), Merge(put=_CHANGING))
 
 
 def remove(tx: Tx, tenant: str, ids: Collection[str]) -> None:

@@ -5,12 +5,11 @@ from collections import Counter
 import pytest
 
 from jobgate.rules.catalog import Rate
-from jobgate.rules.jobs.gates import Gate
-from jobgate.rules.times import SECOND
 from jobgate.store.calls import operations
-from jobgate.store.jobs import gates
+from jobgate.store.jobs import groups
 from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import backfills, retention
+from jobgate.store.records import group_rows
 from jobgate.store.schema import tables
 from jobgate.wire.work import Ack, Fail, Release
 
@@ -125,7 +124,9 @@ def test_a_rate_holds_from_the_moment_it_is_set_before_any_backfill(store):
 
 
 def test_changed_settings_reach_stored_jobs(store, monkeypatch):
-    monkeypatch.setattr(backfills, "BATCH", 7)
+    monkeypatch.setattr(backfills, "GROUPS", 1)
+    monkeypatch.setattr(groups, "_MOST_JOBS", 2)
+    monkeypatch.setattr(groups, "_LEAST_OF_A_GROUP", 2)
     store.configure(group_ready=4)
     fill(store, a=20, b=20)
     running = take(store, 2)
@@ -141,36 +142,46 @@ def test_changed_settings_reach_stored_jobs(store, monkeypatch):
     assert all(store.settle(job.id, Ack(lease_token=job.lease_token)).state == "succeeded" for job in running)
 
 
-@pytest.mark.parametrize("group", [None, "g"])
-def test_a_queue_with_no_gate_never_asks_for_one(store, group):
+def test_jobs_without_a_group_never_ask_for_one(store):
     store.configure(group_concurrency=1)
     with store.statements() as sent:
-        store.enqueue({"group": group}, {"group": group})
+        store.enqueue({}, {})
         [job] = take(store, 1)
         store.settle(job.id, Fail(lease_token=job.lease_token, delay_seconds=0))
-    assert sent and not [statement for statement in sent if "jobgate_gates" in statement]
+    assert sent and not [statement for statement in sent if "jobgate_groups" in statement]
 
 
-def test_a_gate_is_deleted_once_it_no_longer_matters(store):
-    def is_stored():
-        store.write(lambda tx: retention.prune_side_table(tx, store.tenant, tables.gates.c.expires_at))
-        return store.read(lambda tx: gates.read(tx, (store.tenant, "default"), ["g"])) != {"g": Gate()}
+def test_a_groups_row_is_deleted_once_it_has_no_member_and_its_window_has_passed(store):
+    def stored():
+        store.write(lambda tx: retention.prune_side_table(tx, store.tenant, tables.groups.c.expires_at))
+        return store.read(lambda tx: group_rows.names_after(tx, (store.tenant, "default"), "", 9))
 
     store.configure(group_rate_limit=Rate(5, 10 * HOUR))
-    fill(store, g=1)
-    take(store)
+    fill(store, done=1, running=1)
+    job, _ = take(store)
+    store.settle(job.id, Ack(lease_token=job.lease_token))
     store.pass_time(9 * HOUR)
-    assert is_stored()
+    assert stored() == ["done", "running"]
     store.pass_time(3 * HOUR)
-    assert not is_stored()
+    assert stored() == ["running"]
 
 
-def test_a_large_rate_keeps_a_small_record_and_is_never_exceeded():
-    rate, gate, times = Rate(1000, 10), Gate(), []
-    for now in range(0, 50 * SECOND, 7000):
-        if gate.allowance(rate, now).jobs:
-            gate.record(rate, 1, now)
-            times.append(now)
-        assert len(gate.handouts) < 250
-    assert min(later - first for first, later in zip(times, times[1000:], strict=False)) >= 10 * SECOND
-    assert len(times) >= 4900
+def test_the_groups_of_a_queue_are_all_planned_though_a_timer_has_to_go_on_with_a_large_one(store, monkeypatch):
+    monkeypatch.setattr(groups, "_MOST_JOBS", 2)
+    monkeypatch.setattr(groups, "_LEAST_OF_A_GROUP", 2)
+    store.configure(group_concurrency=30)
+    fill(store, g=60)
+    store.write(store.settle_work(*((job.id, Ack(lease_token=job.lease_token)) for job in take(store))))
+    assert store.counts()["t", "ready"] < 30
+    after(store, 1)
+    assert store.counts() == {("t", "succeeded"): 30, ("t", "ready"): 30}
+
+
+def test_a_lowered_cap_admits_no_job_while_more_than_that_are_running(store):
+    store.configure(group_concurrency=3)
+    first, _, _ = fill(store, g=3)
+    released, *others = take(store)
+    change(store, group_concurrency=1)
+    assert store.settle(first, Release(lease_token=released.lease_token)).state == "blocked"
+    store.write(store.settle_work(*((job.id, Ack(lease_token=job.lease_token)) for job in others)))
+    assert [job.id for job in take(store)] == [first]

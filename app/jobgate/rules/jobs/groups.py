@@ -1,0 +1,195 @@
+"""The planner for groups: which of a group's jobs may go on, and which are blocked.
+
+A group's *members* are its unfinished jobs, in order of `group_position`. A member that is not blocked is *admitted*,
+and holds one of the `group_concurrency` places. Every job that starts to wait takes its place in the line of blocked
+jobs, and the planner admits from the front of that line for as long as there is a place and room to be ready.
+
+Only the jobs that may go now are ready, so a reserve never reads a group's backlog. Nothing is booked ahead, so a
+time without workers saves up nothing.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from jobgate.rules.catalog import Queue
+from jobgate.rules.jobs import rates
+from jobgate.rules.jobs.job import UNFINISHED, JobStatus
+from jobgate.rules.jobs.rates import UNLIMITED, Allowance, Window
+from jobgate.rules.times import NEVER
+from jobgate.wire.fields import State
+
+# With only a rate, this many of a group are ready at once, so that one with a high rate does not crowd out the others.
+_READY_UNDER_A_RATE = 10
+position_of: Callable[[JobStatus], int] = attrgetter("group_position")
+
+
+class Group(Struct, gc=False):
+    """One row of `groups`. With it, a change of a group reads only the jobs that it moves."""
+
+    # How many members are in each state.
+    delayed: int = 0
+    ready: int = 0
+    blocked: int = 0
+    reserved: int = 0
+    last_position: int = 0
+    # No blocked member stands before the first, and no ready or delayed one behind the second.
+    blocked_from: int = 0
+    admitted_to: int = 0
+    delayed_until: int = 0  # by a worker's `delay_group`
+    handouts: Window = []
+
+    @property
+    def admitted(self) -> int:
+        return self.delayed + self.ready + self.reserved
+
+    def count(self, state: State, more: int) -> None:
+        setattr(self, state, max(0, getattr(self, state) + more))
+
+    def allowance(self, settings: Queue, now: int) -> Allowance:
+        """How many of its jobs its rate and its delay let out at this moment."""
+        if now < self.delayed_until:
+            return Allowance(0, self.delayed_until)
+        return rates.allowance(self.handouts, settings.group_rate_limit, now)
+
+    def hand_out(self, settings: Queue, jobs: int, state: State, now: int) -> None:
+        self.count(state, -jobs)
+        self.reserved += jobs
+        if settings.group_rate_limit:
+            self.handouts = rates.with_handouts(self.handouts, settings.group_rate_limit, jobs, now)
+
+
+def most_ready(settings: Queue) -> int:
+    """How many jobs of one group may be ready while neither its rate nor a delay holds it back."""
+    rate = settings.group_rate_limit
+    chosen = settings.group_ready or settings.group_concurrency
+    return min(chosen or _READY_UNDER_A_RATE, rate.jobs) if rate else chosen or UNLIMITED
+
+
+def is_member(settings: Queue, job: JobStatus) -> bool:
+    """Only `group_concurrency` promises order. Without it, a delayed job holds no place until it is due."""
+    return job.state in UNFINISHED and (job.state != "delayed" or settings.group_concurrency is not None)
+
+
+def give_position(group: Group, settings: Queue, job: JobStatus, origin: State | None) -> None:
+    """A new member goes to the back. So does one that comes back from a worker or a delay, unless order is promised."""
+    comes_back = origin in ("reserved", "delayed") and job.state != "reserved"
+    if job.group_position is None or (comes_back and settings.group_concurrency is None):
+        job.group_position = group.last_position = group.last_position + 1
+
+
+class Spare(NamedTuple):
+    """How far a group is below its limits, or if negative above them."""
+
+    places: int
+    ready: int
+    grows_at: int  # when time alone will make room for another ready job
+
+
+def spare(settings: Queue, group: Group, now: int) -> Spare:
+    (allowed, grows_at), most = group.allowance(settings, now), most_ready(settings)
+    places = (settings.group_concurrency or UNLIMITED) - group.admitted
+    return Spare(places, min(allowed, most) - group.ready, grows_at if allowed < most else NEVER)
+
+
+def blocked_to_read(settings: Queue, left: Spare) -> int:
+    """How much of the line `plan` has use for. The job behind those that fit may take a place, or a timer."""
+    one_more = settings.group_concurrency is not None or left.grows_at != NEVER
+    return max(0, min(left.places, max(0, left.ready) + one_more))
+
+
+def admitted_to_read(group: Group, left: Spare) -> int:
+    """How many of the last admitted jobs `plan` has use for. That is none, except after a delay or a lowered limit."""
+    return min(group.ready + group.delayed, max(0, -left.places, group.delayed - left.ready if left.ready < 0 else 0))
+
+
+class Plan(NamedTuple):
+    admit: list[JobStatus]
+    block: list[JobStatus]
+    next_up: JobStatus | None  # the first job that is left in the line
+    look_again_at: int
+
+
+def plan(left: Spare, line: Iterable[JobStatus], last_admitted: Iterable[JobStatus], now: int) -> Plan:
+    """Decides who is admitted, who is blocked again, and when time alone will change that.
+
+    `line` is the front of the blocked jobs, and `last_admitted` the back of the ready and delayed ones.
+    """
+    places, room, grows_at = left
+    block = []
+    for job in sorted(last_admitted, key=position_of, reverse=True):
+        is_ready = job.state == "ready"
+        if places < 0 or (room < 0 and is_ready):
+            block.append(job)
+            places, room = places + 1, room + is_ready
+    admit: list[JobStatus] = []
+    for job in sorted([*line, *block], key=position_of):
+        is_due = job.run_at <= now
+        if places <= 0 or (is_due and room <= 0):
+            return Plan(admit, block, job, grows_at if places > 0 else NEVER)
+        admit.append(job)
+        places, room = places - 1, room - is_due
+    return Plan(admit, block, None, NEVER)
+
+
+def further_turns(
+    settings: Queue,
+    groups: Mapping[str, Group],
+    lines: Mapping[str, Sequence[JobStatus]],
+    taken: Counter[str],
+    takes: Callable[[JobStatus], bool],
+    now: int,
+) -> Iterable[JobStatus]:
+    """The blocked jobs that a reserve goes on to, in order, once it has `taken` so many ready jobs of each group.
+
+    Each hand-out admits another job, so the groups take turns. This plays those rounds on copies, and changes nothing.
+    """
+    groups = {name: copy(groups[name]) for name in lines}
+    reached = Counter[str]()
+    while taken:
+        admitted: list[JobStatus] = []
+        for name in taken.keys() & lines.keys():
+            group = groups[name]
+            group.hand_out(settings, taken[name], "ready", now)
+            left = spare(settings, group, now)
+            front = lines[name][reached[name] : reached[name] + blocked_to_read(settings, left)]
+            for job in plan(left, front, (), now).admit:
+                group.count("ready" if job.run_at <= now else "delayed", 1)
+                reached[name] += 1
+                admitted.append(job)
+        turn = sorted(
+            (job for job in admitted if job.run_at <= now and takes(job)), key=attrgetter("neg_priority", "id")
+        )
+        yield from turn
+        taken = Counter(job.group_key or "" for job in turn)
+
+
+def turns_to_read(settings: Queue, groups: Mapping[str, Group], wanted: int, now: int) -> dict[str, int]:
+    """How much of each line `further_turns` needs in order to find `wanted` jobs, where groups share them evenly."""
+    able = {
+        name: min(group.blocked, spare(settings, group, now).places, group.allowance(settings, now).jobs - group.ready)
+        for name, group in groups.items()
+    }
+    names = sorted((name for name in able if able[name] > 0), key=able.__getitem__)
+    share = 0
+    for done, name in enumerate(names):
+        share = -(-wanted // (len(names) - done))
+        if able[name] >= share:
+            break
+        wanted -= able[name]
+    # Twice that and a few, for jobs that turn out to be delayed or of a kind that the worker does not take.
+    return {name: min(groups[name].blocked, 2 * min(able[name], share) + 4) for name in names}
+
+
+def awaiting_a_turn(settings: Queue, ready: int, blocked: int) -> int:
+    """The most blocked jobs of a queue that more workers could start at once, going by the queue's counts.
+
+    Only a group with its full share of ready jobs can have any, and no more of them than its own limits let out.
+    """
+    rate, share = settings.group_rate_limit, most_ready(settings)
+    at_once = min(settings.group_concurrency or UNLIMITED, rate.jobs if rate else UNLIMITED)
+    return min(blocked, ready // share * max(0, at_once - share))

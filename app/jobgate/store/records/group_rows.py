@@ -1,0 +1,88 @@
+"""The rows of `groups`. A transaction reads each once, changes it under its queue's lock, and writes it at the end.
+
+No group has the empty name, so that row holds the window of the queue's own `rate_limit`.
+"""
+
+from collections.abc import Collection
+from copy import copy
+
+import msgspec
+from msgspec.structs import asdict
+from sqlalchemy import bindparam, delete, select
+
+from jobgate.rules.jobs import rates
+from jobgate.rules.jobs.groups import Group
+from jobgate.rules.jobs.job import QueueId
+from jobgate.rules.jobs.rates import UNLIMITED, Allowance, Window
+from jobgate.store.dialects.base import Merge
+from jobgate.store.schema.tables import groups as table
+from jobgate.store.transaction import Tx
+
+_WHOLE_QUEUE = ""
+_OF_QUEUE = table.c.tenant == bindparam("of_tenant"), table.c.queue == bindparam("of_queue")
+_READ = select(table.c.name, *table.c[Group.__struct_fields__]).where(*_OF_QUEUE)
+_NAMES = (
+    select(table.c.name)
+    .where(*_OF_QUEUE, table.c.name > bindparam("after"))
+    .order_by(table.c.name)
+    .limit(bindparam("limit"))
+)
+_OVERWRITE = Merge(put=(*Group.__struct_fields__, "expires_at"))
+_decode = msgspec.json.Decoder(Window).decode
+
+
+def read(tx: Tx, queue: QueueId, names: Collection[str]) -> dict[str, Group]:
+    """A group that has no row is empty. Its positions start at the time, behind any that it once gave out."""
+    (tenant, queue_name), known = queue, tx.groups.setdefault(queue, {})
+    if missing := [name for name in names if name not in known]:
+        for name, *counts, handouts in tx.rows_by(_READ, table.c.name, missing, of_tenant=tenant, of_queue=queue_name):
+            group = Group(*counts)
+            group.handouts = _decode(handouts)
+            known[name] = group, copy(group)
+        now = tx.now()
+        known |= {name: (Group(last_position=now), Group(last_position=now)) for name in missing if name not in known}
+    return {name: known[name][0] for name in names}
+
+
+def flush(tx: Tx) -> None:
+    now = tx.now()
+    for (tenant, queue), known in sorted(tx.groups.items()):
+        settings, rows = tx.catalog.queue(tenant, queue), []
+        for name, (group, as_read) in sorted(known.items()):
+            if group != as_read:
+                rate = settings.rate_limit if name == _WHOLE_QUEUE else settings.group_rate_limit
+                idle_from = max(now, group.delayed_until, rates.counts_until(group.handouts, rate))
+                row = asdict(group)
+                row["tenant"], row["queue"], row["name"] = tenant, queue, name
+                row["handouts"] = msgspec.json.encode(group.handouts).decode()
+                row["expires_at"] = None if group.admitted or group.blocked else idle_from
+                rows.append(row)
+        tx.upsert(table, rows, _OVERWRITE)
+
+
+def names_after(tx: Tx, queue: QueueId, after: str, limit: int) -> list[str]:
+    tenant, name = queue
+    return [row.name for row in tx.rows(_NAMES, of_tenant=tenant, of_queue=name, after=after, limit=limit)]
+
+
+def forget_queue(tx: Tx, tenant: str, queue: str) -> None:
+    tx.run(delete(table).where(*_OF_QUEUE), {"of_tenant": tenant, "of_queue": queue})
+
+
+def queue_allowance(tx: Tx, queue: QueueId, reserved: int) -> Allowance:
+    """What a pause, `concurrency` and `rate_limit` let out. It is exact for a transaction that has the queue's lock."""
+    settings = tx.catalog.queue(*queue)
+    if settings.paused:
+        return Allowance(0)
+    room = UNLIMITED if settings.concurrency is None else max(0, settings.concurrency - reserved)
+    if settings.rate_limit is None or not room:
+        return Allowance(room)
+    [whole] = read(tx, queue, [_WHOLE_QUEUE]).values()
+    allowed, grows_at = rates.allowance(whole.handouts, settings.rate_limit, tx.now())
+    return Allowance(min(room, allowed), grows_at)
+
+
+def spend_queue_rate(tx: Tx, queue: QueueId, jobs: int, now: int) -> None:
+    if rate := tx.catalog.queue(*queue).rate_limit:
+        [whole] = read(tx, queue, [_WHOLE_QUEUE]).values()
+        whole.handouts = rates.with_handouts(whole.handouts, rate, jobs, now)
