@@ -67,6 +67,7 @@ class Tx:
         self.events: list[NewEvent] = []
         self.catalog_changes: dict[tuple[str, type[Entry], str], Entry | None] = {}
         self.locked: set[int] = set()
+        self.queues_to_lock: Collection[QueueId] = ()  # those that the work is going to need later
         # Each loaded job as the database has it, by id.
         self.stored: dict[str, Job] = {}
         # Each group that has been read, as it is now and as it was, and those that have still to be planned.

@@ -19,7 +19,8 @@ ROUTERS = [
 ]
 BUSIEST = [
     route
-    for route in (*jobs.router.routes, *work.router.routes)
+    for route in (*jobs.router.routes, *work.router.routes, *workflows.router.routes)
     if isinstance(route, Operation)
-    and route.endpoint in (jobs.enqueue, jobs.enqueue_batch, work.reserve, work.settle, work.ack_job)
+    and route.endpoint
+    in (jobs.enqueue, jobs.enqueue_batch, work.reserve, work.settle, work.ack_job, workflows.create_workflow)
 ]

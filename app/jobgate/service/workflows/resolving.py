@@ -38,7 +38,7 @@ class Resolving:
             self._sweeping.wake(seconds)
 
     async def _decide(self) -> float:
-        """Most acks are not their step's last, and a read without a lock says so. Their marks wait for a sweep."""
+        """Most acks are not their step's last, and a read without a lock says so. A sweep later counts them as seen."""
         steps = defaultdict(set)
         for tenant, workflow_id, step in self._to_decide:
             steps[tenant].add((workflow_id, step))
@@ -52,7 +52,7 @@ class Resolving:
         return 3600
 
     async def _sweep(self) -> float:
-        """Finds marks, such as those of a gateway that has died, and workflows that are due."""
+        """Finds steps with unseen finishes, such as those of a gateway that has died, and workflows that are due."""
 
         def find(tx: Tx) -> tuple[list[WorkflowId], list[WorkflowId]]:
             tx.dialect.begin_indexed_read(tx.connection)
@@ -74,7 +74,7 @@ class Resolving:
             for start in range(0, len(ids), resolver.MOST_WORKFLOWS):
                 some = ids[start : start + resolver.MOST_WORKFLOWS]
                 await self._db.write(partial(resolver.resolve, tenant=tenant, ids=some), tenant, waits_for_locks=False)
-        except Problem:  # a lock or an outage; the marks stay, so a later sweep tries again
+        except Problem:  # a lock or an outage; the finishes stay unseen, so a later sweep tries again
             return False
         except Exception:
             log.exception("Workflows could not be moved on", tenant=tenant)

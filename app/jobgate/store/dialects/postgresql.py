@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import asyncpg
@@ -213,7 +214,7 @@ class PostgreSQL(ServerDialect):
         return [Sql(_insert(self, table, tuple(columns), varying), parameters)]
 
     def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
-        [(text, parameters)] = self.insert(table, {name: [row[name] for row in rows] for name in rows[0]})
+        [(text, parameters)] = self.insert(table, {name: list(map(itemgetter(name), rows)) for name in rows[0]})
         return Sql(f"{text} {_on_conflict(self, table, merge)}", parameters)
 
     def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:

@@ -48,9 +48,9 @@ def succeeded(tx: Tx, tenant: str, jobs: Sequence[Acked], origin: State) -> None
         activity.succeeded += len(own)
         if origin == "reserved":
             activity.runs += [now - job.leased_at for job in own]
-        if origin in UNFINISHED:
-            groups.note_leavers(tx, (tenant, name), [job.group_key for job in own if job.group_key], origin)
         _delete_unless_kept(tx, (tenant, name), own)
+    if origin in UNFINISHED:
+        groups.note_leavers(tx, tenant, jobs, origin)
 
 
 def changed(tx: Tx, tenant: str, as_read: Sequence[Job], jobs: Sequence[Job]) -> None:

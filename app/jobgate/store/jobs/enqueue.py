@@ -162,10 +162,10 @@ def plan_call(tx: Tx, checked: CheckedCall, plan: Plan) -> list[Receipt] | Excep
 def store_plan(tx: Tx, plan: Plan) -> None:
     for tenant, queue in {(job.tenant, job.queue) for job in plan.new}:
         catalog.ensure_queue(tx, tenant, queue)
-    idempotency.insert(tx, {key: record for key, record in plan.records.items() if key not in plan.recorded})
     _replace(tx, plan)
     changes.insert(tx, plan.new)
     _fill_in_states(tx, plan.receipts, plan.new)
+    idempotency.insert(tx, {key: record for key, record in plan.records.items() if key not in plan.recorded})
 
 
 def _replace(tx: Tx, plan: Plan) -> None:

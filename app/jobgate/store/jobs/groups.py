@@ -6,17 +6,17 @@ those groups' lines in one statement, asks the planner, and writes the jobs that
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from copy import copy
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import bindparam, select
 
-from jobgate.rules.catalog import Queue
 from jobgate.rules.jobs import groups as planner
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.groups import Group, Plan, position_of
-from jobgate.rules.jobs.job import WAITING, Handout, Job, JobStatus, QueueId
+from jobgate.rules.jobs.job import WAITING, Acked, Handout, Job, JobStatus, QueueId
 from jobgate.rules.times import NEVER
 from jobgate.store.dialects.base import Keyed
 from jobgate.store.jobs import rows
@@ -72,11 +72,16 @@ def touch(tx: Tx, queue: QueueId, names: Collection[str]) -> dict[str, Group]:
     return group_rows.read(tx, queue, names)
 
 
-def note_leavers(tx: Tx, queue: QueueId, names: Iterable[str], state: State) -> None:
-    """For jobs that have succeeded, with one name for each."""
-    left = Counter(names)
-    for name, group in touch(tx, queue, left).items():
-        group.count(state, -left[name])
+def note_leavers(tx: Tx, tenant: str, succeeded: Iterable[Acked], state: State) -> None:
+    left: dict[QueueId, list[str]] = defaultdict(list)
+    for job in succeeded:
+        if job.group_key:
+            left[tenant, job.queue].append(job.group_key)
+    lock_queues(tx, left)
+    for queue, names in left.items():
+        groups = touch(tx, queue, set(names))
+        for name in names:
+            groups[name].count(state, -1)
 
 
 def note_handouts(tx: Tx, queue: QueueId, by_state: Mapping[State, Sequence[Handout]], now: int) -> None:
@@ -127,27 +132,25 @@ def further_turns(
 class _Line:
     """A group's blocked jobs while it is planned: some are at hand, and the others lie in the table."""
 
+    __slots__ = ("at_hand", "group", "unread", "unread_from")
+
     def __init__(self, group: Group) -> None:
         self.group = group
         self.at_hand: list[JobStatus] = []
         self.unread, self.unread_from = group.blocked, group.blocked_from
-        self.outdated: set[str] = set()  # the ids of waiting members whose rows are about to be written
-
-    def take_in(self, found: Sequence[JobStatus], asked_for: int) -> list[JobStatus]:
-        """Returns those of the jobs that are new to it."""
-        new = [job for job in found if job.id not in self.outdated]
-        self.at_hand += new
-        self.unread = max(0, self.unread - len(new)) if len(found) == asked_for else 0
-        self.unread_from = position_of(found[-1]) + 1 if found else self.unread_from
-        return new
 
     def front(self) -> list[JobStatus]:
-        return [job for job in self.at_hand if not self.unread or position_of(job) < self.unread_from]
+        return [job for job in self.at_hand if position_of(job) < self.unread_from] if self.unread else self.at_hand
 
     def close(self) -> None:
-        self.group.blocked = self.unread + len(self.at_hand)
-        starts = [*map(position_of, self.at_hand), *([self.unread_from] if self.unread else [])]
-        self.group.blocked_from = min(starts, default=self.group.blocked_from)
+        """Blocks the jobs that were not admitted, and counts them."""
+        group = self.group
+        group.blocked = self.unread + len(self.at_hand)
+        group.blocked_from = self.unread_from if self.unread else group.last_position + 1
+        for job in self.at_hand:
+            group.blocked_from = min(group.blocked_from, position_of(job))
+            if job.state != "blocked":
+                transitions.block(job)
 
 
 def arrange(tx: Tx, unwritten: Iterable[Job] = ()) -> int:
@@ -156,43 +159,19 @@ def arrange(tx: Tx, unwritten: Iterable[Job] = ()) -> int:
     `unwritten` are new or changed jobs that are about to be written, and their states are set in place. It writes
     any other jobs that it admits or blocks, and returns how many those are.
     """
-    moves = [(tx.stored.get(job.id), job) for job in unwritten if job.group_key is not None]
-    moves = [(was, job) for was, job in moves if not (was and was.state == job.state == "reserved")]
-    leaving = [was for was, _ in moves if was and was.group_position is not None]
-    joining = [(was, job) for was, job in moves if _is_member(tx, job)]
-    names: dict[QueueId, set[str]] = defaultdict(set)
-    for job in (*leaving, *(job for _, job in joining)):
-        names[job.tenant, job.queue].add(job.group_key or "")
-    lock_queues(tx, names)
-    groups = {queue: touch(tx, queue, own) for queue, own in names.items()}
-    for was in leaving:
-        groups[was.tenant, was.queue][was.group_key or ""].count(was.state, -1)
-    to_plan, tx.groups_to_plan = tx.groups_to_plan, {}
-    lines = {
-        queue: {name: _Line(group) for name, group in group_rows.read(tx, queue, own).items()}
-        for queue, own in to_plan.items()
-    }
-    for was in leaving:
-        if was.state in WAITING:
-            lines[was.tenant, was.queue][was.group_key or ""].outdated.add(was.id)
-    for stored, job in joining:
-        line = lines[job.tenant, job.queue][job.group_key or ""]
-        planner.give_position(
-            line.group, tx.catalog.queue(job.tenant, job.queue), job, stored.state if stored else None
-        )
-        if job.state == "reserved":
-            line.group.reserved += 1
+    leaving: dict[QueueId, list[Job]] = defaultdict(list)
+    joining: dict[QueueId, list[Job]] = defaultdict(list)
+    for job in unwritten:
+        if job.group_key is None or ((was := tx.stored.get(job.id)) and was.state == job.state == "reserved"):
+            continue
+        if was and was.group_position is not None:
+            leaving[was.tenant, was.queue].append(was)
+        if job.step_delay is None and planner.is_member(tx.catalog.queue(job.tenant, job.queue), job):
+            joining[job.tenant, job.queue].append(job)
         else:
-            line.at_hand.append(job)
-    return sum(_Planning(tx, queue).run(own) for queue, own in sorted(lines.items()))
-
-
-def _is_member(tx: Tx, job: Job) -> bool:
-    """Also takes the position from a job that is not."""
-    if job.step_delay is None and planner.is_member(tx.catalog.queue(job.tenant, job.queue), job):
-        return True
-    job.group_position = None
-    return False
+            job.group_position = None
+    lock_queues(tx, queues := {*leaving, *joining, *tx.groups_to_plan})
+    return sum(_Planning(tx, queue).run(leaving[queue], joining[queue]) for queue in sorted(queues))
 
 
 class _Planning:
@@ -200,70 +179,95 @@ class _Planning:
 
     def __init__(self, tx: Tx, queue: QueueId) -> None:
         self._tx, self._queue, self._now = tx, queue, tx.now()
-        self._settings: Queue = tx.catalog.queue(*queue)
-        self._stored: list[tuple[JobStatus, JobStatus]] = []  # each job that was read, and a copy as it was
+        self._settings = tx.catalog.queue(*queue)
+        self._read: list[tuple[JobStatus, JobStatus]] = []  # each job that was read, and a copy as it was
+        # By group, the ids of waiting members whose rows are about to be written, and so must not be read.
+        self._outdated: dict[str, set[str]] = {}
 
-    def run(self, lines: Mapping[str, _Line]) -> int:
-        unsettled = dict(lines)
-        most = max(_LEAST_OF_A_GROUP, _MOST_JOBS // len(lines))
+    def run(self, leaving: Sequence[Job], joining: Sequence[Job]) -> int:
+        """A member that has changed leaves as it is stored, and joins again as it is now."""
+        tx, names = self._tx, {job.group_key or "" for job in (*leaving, *joining)}
+        groups = group_rows.read(tx, self._queue, names | tx.groups_to_plan.pop(self._queue, set()))
+        for job in leaving:
+            groups[job.group_key or ""].count(job.state, -1)
+            if job.state in WAITING:
+                self._outdated.setdefault(job.group_key or "", set()).add(job.id)
+        lines = {name: _Line(group) for name, group in groups.items()}
+        for job in joining:
+            line, was = lines[job.group_key or ""], tx.stored.get(job.id)
+            planner.give_position(line.group, self._settings, job, was.state if was else None)
+            if job.state == "reserved":
+                line.group.reserved += 1
+            else:
+                line.at_hand.append(job)
+        unsettled = lines
         for reads_left in reversed(range(_MOST_READS + 1)):
-            spare = {name: planner.spare(self._settings, line.group, self._now) for name, line in unsettled.items()}
-            wanted = {name: min(planner.blocked_to_read(self._settings, left), most) for name, left in spare.items()}
-            self._read_fronts(unsettled, wanted if reads_left else {name: min(1, n) for name, n in wanted.items()})
-            backs = self._read_backs(unsettled, spare, most) if reads_left == _MOST_READS else {}
-            for name, line in list(unsettled.items()):
-                if not (line.at_hand or name in backs):
-                    plan = Plan([], [], None, NEVER)
-                elif reads_left:
-                    plan = planner.plan(spare[name], line.front(), backs.get(name, ()), self._now)
-                else:
-                    plan = Plan([], [], min(line.at_hand, key=position_of), self._now)
-                self._apply(line, plan, backs.get(name, ()))
-                if plan.next_up or not (plan.admit and line.unread and self._wants_more(line.group)):
-                    del unsettled[name]
-            if not unsettled:
-                break
+            unsettled = unsettled and self._plan(unsettled, reads_left)
         for line in lines.values():
-            for job in line.at_hand:
-                if job.state != "blocked":
-                    transitions.block(job)
             line.close()
         return self._write()
 
-    def _wants_more(self, group: Group) -> bool:
-        return planner.blocked_to_read(self._settings, planner.spare(self._settings, group, self._now)) > 0
+    def _plan(self, lines: Mapping[str, _Line], reads_left: int) -> dict[str, _Line]:
+        """Reads what the planner has use for, and applies its plans. Returns the lines that may have more to admit."""
+        settings, now, most = self._settings, self._now, max(_LEAST_OF_A_GROUP, _MOST_JOBS // len(lines))
+        spare, front_lengths, back_lengths = {}, {}, {}
+        for name, line in lines.items():
+            left = spare[name] = planner.spare(settings, line.group, now)
+            if line.unread and (wanted := planner.blocked_to_read(settings, left)):
+                front_lengths[name] = min(wanted, line.unread, most if reads_left else 1)
+            if reads_left == _MOST_READS and (left.places < 0 or left.ready < 0):
+                back_lengths[name] = min(planner.admitted_to_read(line.group, left), most)
+        self._read_fronts(lines, front_lengths)
+        backs = self._read_backs(lines, back_lengths)
+        unsettled = {}
+        for name, line in lines.items():
+            front, back = line.front(), backs.get(name, ())
+            if not (front or back):
+                continue
+            if reads_left:
+                plan = planner.plan(spare[name], front, back, now)
+            else:
+                plan = Plan([], [], min(front, key=position_of), now)
+            self._apply(line, plan, back)
+            if line.unread and not plan.next_up:
+                unsettled[name] = line
+        return unsettled
 
-    def _read_fronts(self, lines: Mapping[str, _Line], wanted: Mapping[str, int]) -> None:
-        asked = {
-            name: (line.unread_from, min(wanted[name], line.unread) + len(line.outdated))
-            for name, line in lines.items()
-            if wanted[name] and line.unread
-        }
+    def _read_fronts(self, lines: Mapping[str, _Line], lengths: Mapping[str, int]) -> None:
+        asked = {name: (lines[name].unread_from, n + len(self._outdated.get(name, ()))) for name, n in lengths.items()}
         found = _read(self._tx, self._queue, _first_blocked, asked)
-        for name, (_, count) in asked.items():
-            self._stored += [(job, copy(job)) for job in lines[name].take_in(found[name], count)]
+        for name, (_, length) in asked.items():
+            line, jobs = lines[name], found[name]
+            line.at_hand += (new := self._current(name, jobs))
+            line.unread = max(0, line.unread - len(new)) if len(jobs) == length else 0
+            line.unread_from = position_of(jobs[-1]) + 1 if jobs else line.unread_from
 
-    def _read_backs(
-        self, lines: Mapping[str, _Line], spare: Mapping[str, planner.Spare], most: int
-    ) -> dict[str, list[JobStatus]]:
+    def _read_backs(self, lines: Mapping[str, _Line], lengths: Mapping[str, int]) -> dict[str, list[JobStatus]]:
         asked = {
-            name: (line.group.admitted_to, min(count, most) + len(line.outdated))
-            for name, line in lines.items()
-            if (count := planner.admitted_to_read(line.group, spare[name]))
+            name: (lines[name].group.admitted_to, n + len(self._outdated.get(name, ())))
+            for name, n in lengths.items()
+            if n
         }
         found = _read(self._tx, self._queue, _last_admitted, asked)
-        backs = {name: [job for job in some if job.id not in lines[name].outdated] for name, some in found.items()}
-        self._stored += [(job, copy(job)) for some in backs.values() for job in some]
-        return backs
+        return {name: self._current(name, jobs) for name, jobs in found.items()}
+
+    def _current(self, name: str, jobs: list[JobStatus]) -> list[JobStatus]:
+        if outdated := self._outdated.get(name):
+            jobs = [job for job in jobs if job.id not in outdated]
+        for job in jobs:
+            self._read.append((job, replace(job)))
+        return jobs
 
     def _apply(self, line: _Line, plan: Plan, back: Sequence[JobStatus]) -> None:
         group = line.group
-        for job in plan.block:
-            group.count(job.state, -1)
-            transitions.block(job)
         if plan.block:
+            for job in plan.block:
+                group.count(job.state, -1)
+                transitions.block(job)
             staying = (position_of(job) for job in back if job.state != "blocked")
             group.admitted_to = max(staying, default=position_of(back[0]) - 1)
+        # The planner admits from the front, in this order.
+        line.at_hand = sorted([*line.at_hand, *plan.block], key=position_of)[len(plan.admit) :]
         for job in plan.admit:
             if job.state == "blocked":
                 transitions.admit(job, self._now)
@@ -272,17 +276,15 @@ class _Planning:
                 group.admitted_to = max(group.admitted_to, position_of(job))
             else:
                 job.group_position = None
-        admitted = {job.id for job in plan.admit}
-        line.at_hand = [job for job in (*line.at_hand, *plan.block) if job.id not in admitted]
         if (first := plan.next_up) and (first.state != "blocked" or plan.look_again_at < (first.due_at or NEVER)):
             transitions.block(first, plan.look_again_at)
 
     def _write(self) -> int:
-        changed = sorted(((job, was) for job, was in self._stored if job != was), key=lambda pair: pair[0].id)
+        changed = sorted(((job, was) for job, was in self._read if job != was), key=lambda pair: pair[0].id)
         if not changed:
             return 0
         tx, (tenant, _), (moved, as_read) = self._tx, self._queue, zip(*changed, strict=True)
-        rows.write(tx, tenant, {name: [getattr(job, name) for job in moved] for name in _WRITTEN})
+        rows.write(tx, tenant, dict(zip(_WRITTEN, zip(*map(attrgetter(*_WRITTEN), moved), strict=True), strict=True)))
         for job in moved:
             tx.stored.pop(job.id, None)
         tx.effects.leave(as_read)

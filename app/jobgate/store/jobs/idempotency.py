@@ -58,4 +58,4 @@ def insert(tx: Tx, records: Mapping[KeyId, Record]) -> None:
             "jobs": [msgspec.json.encode(record.jobs).decode() for record in kept],
             "expires_at": [now + record.lifetime for record in kept],
         }
-        tx.insert(idempotency, columns)
+        tx.send_with_commit(tx.dialect.insert(idempotency, columns))

@@ -4,10 +4,9 @@ No group has the empty name, so that row holds the window of the queue's own `ra
 """
 
 from collections.abc import Collection
-from copy import copy
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, delete, select
 
 from jobgate.rules.jobs import rates
@@ -38,7 +37,7 @@ def read(tx: Tx, queue: QueueId, names: Collection[str]) -> dict[str, Group]:
         for name, *counts, handouts in tx.rows_by(_READ, table.c.name, missing, of_tenant=tenant, of_queue=queue_name):
             group = Group(*counts)
             group.handouts = _decode(handouts)
-            known[name] = group, copy(group)
+            known[name] = group, replace(group)
         now = tx.now()
         known |= {name: (Group(last_position=now), Group(last_position=now)) for name in missing if name not in known}
     return {name: known[name][0] for name in names}
@@ -48,14 +47,14 @@ def flush(tx: Tx) -> None:
     now = tx.now()
     for (tenant, queue), known in sorted(tx.groups.items()):
         settings, rows = tx.catalog.queue(tenant, queue), []
-        for name, (group, as_read) in sorted(known.items()):
+        for name, (group, as_read) in known.items():
             if group != as_read:
-                rate = settings.rate_limit if name == _WHOLE_QUEUE else settings.group_rate_limit
-                idle_from = max(now, group.delayed_until, rates.counts_until(group.handouts, rate))
                 row = asdict(group)
                 row["tenant"], row["queue"], row["name"] = tenant, queue, name
-                row["handouts"] = msgspec.json.encode(group.handouts).decode()
-                row["expires_at"] = None if group.admitted or group.blocked else idle_from
+                row["handouts"], row["expires_at"] = msgspec.json.encode(group.handouts).decode(), None
+                if not (group.blocked or group.admitted):
+                    rate = settings.rate_limit if name == _WHOLE_QUEUE else settings.group_rate_limit
+                    row["expires_at"] = max(now, group.delayed_until, rates.counts_until(group.handouts, rate))
                 rows.append(row)
         tx.upsert(table, rows, _OVERWRITE)
 

@@ -4,7 +4,7 @@ Each name maps to one of a fixed set of rows, so that none has to be made or del
 wait for each other now and then.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from enum import IntEnum
 
 from sqlalchemy import bindparam, select
@@ -37,9 +37,13 @@ def lock_duty(tx: Tx, tenant: str, duty: DutyLock) -> None:
     _lock(tx, {lock_row(DUTY_LOCKS, tenant, duty.name)})
 
 
-def lock_queues(tx: Tx, queues: Iterable[QueueId]) -> None:
-    """A queue's lock covers its limits and all of its groups."""
-    _lock(tx, {lock_row(QUEUE_LOCKS, *queue) for queue in queues})
+def lock_queues(tx: Tx, queues: Collection[QueueId]) -> None:
+    """A queue's lock covers its limits and all of its groups.
+
+    With them it locks `tx.queues_to_lock`, since two transactions that each lock in two goes could deadlock.
+    """
+    if queues:
+        _lock(tx, {lock_row(QUEUE_LOCKS, *queue) for queue in (*queues, *tx.queues_to_lock)})
 
 
 def _lock(tx: Tx, rows: set[int]) -> None:

@@ -57,12 +57,13 @@ def flush(tx: Tx, slot: int) -> None:
 def read(tx: Tx, tenant: str, ids: Collection[str], note_as_seen: bool = False) -> StepCounts:
     """As they are stored. Only the holder of the workflows' locks may note their finishes as seen."""
     found = nothing()
-    for row in tx.rows_by(_SLOTS, table.c.workflow_id, ids, of_tenant=tenant):
-        counts = found[row.workflow_id][row.step]
-        for state in STATES:
-            counts[state] += getattr(row, state)
-        if note_as_seen and row.unseen:
-            tx.effects.finishes_seen[StepId(tenant, row.workflow_id, row.step), row.slot] = row.unseen
+    for _, workflow_id, step, slot, *by_state, unseen in tx.rows_by(_SLOTS, table.c.workflow_id, ids, of_tenant=tenant):
+        counts = found[workflow_id][step]
+        for state, count in zip(STATES, by_state, strict=True):
+            if count:
+                counts[state] += count
+        if note_as_seen and unseen:
+            tx.effects.finishes_seen[StepId(tenant, workflow_id, step), slot] = unseen
     return found
 
 

@@ -50,12 +50,12 @@ def create(tx: Tx, calls: Sequence[WorkflowCall]) -> list[Created | Exception]:
     records = dict(known)
     plan = enqueue.begin_plan(tx, [call.checked for call in calls])
     outcomes = [_plan_workflow(tx, call, records, plan) for call in calls]
-    idempotency.insert(tx, {key: record for key, record in records.items() if key not in known})
     enqueue.store_plan(tx, plan)
     made = [outcome for outcome in outcomes if isinstance(outcome, Created)]
     workflows = [created.workflow for created in made if created.workflow]
     current = resolver.decide(tx, workflows, step_counts.nothing())
     rows.save(tx, workflows)
+    idempotency.insert(tx, {key: record for key, record in records.items() if key not in known})
     for created in made:
         created.counts = current[created.id]
     return outcomes
