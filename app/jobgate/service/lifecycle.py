@@ -13,10 +13,10 @@ from jobgate.service.maintenance.alerts import Alerts
 from jobgate.service.maintenance.backfills import finish_backfills
 from jobgate.service.maintenance.missing_workers import MissingWorkers
 from jobgate.service.maintenance.redrives import advance_redrives
+from jobgate.service.maintenance.resolving import Resolving
 from jobgate.service.maintenance.retention import Retention
 from jobgate.service.maintenance.stuck_groups import StuckGroups
 from jobgate.service.maintenance.timers import Timers
-from jobgate.service.workflows.resolving import Resolving
 from jobgate.settings import Settings
 from jobgate.store.db.database import Database
 from jobgate.store.db.migrate import open_database

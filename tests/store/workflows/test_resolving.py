@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from jobgate.service.workflows.resolving import Resolving
+from jobgate.service.maintenance.resolving import Resolving
 from tests.store.workflows.support import StoredWorkflow
 from tests.support.store import Store
 

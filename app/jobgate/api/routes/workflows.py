@@ -23,7 +23,7 @@ from jobgate.api.routes.jobs import (
     traceparent,
     with_header_key,
 )
-from jobgate.service.workflows import changing, reading
+from jobgate.service import workflows
 from jobgate.wire.fields import Name
 from jobgate.wire.jobs import EnqueuedBatch, EnqueueQuery, NewJobs, Valid
 from jobgate.wire.operations import RetryOne
@@ -60,7 +60,7 @@ async def create_workflow(
     Answers 200 for a repeat by `idempotency_key`.
     """
     with_header_key(call, body)
-    shown, new = await changing.create(
+    shown, new = await workflows.create(
         call.gateway, call.caller, body, len(call.body), traceparent(call), query.dry_run
     )
     if query.dry_run:
@@ -71,7 +71,7 @@ async def create_workflow(
 @router.get("/v1/workflows", response_model=Workflows)
 async def list_workflows(call: CanRead, query: Annotated[WorkflowsQuery, query_string(WorkflowsQuery)]) -> Response:
     """List workflows, newest first."""
-    return Json(await call.while_connected(reading.find(call.gateway, call.caller, query)))
+    return Json(await call.while_connected(workflows.find(call.gateway, call.caller, query)))
 
 
 @router.get("/v1/workflows/{id}", response_model=Workflow)
@@ -82,7 +82,7 @@ async def get_workflow(
 ) -> Response:
     """Read a workflow with its steps' counts, or wait for it to end."""
     with call.peer() as peer:
-        return Json(await reading.get(call.gateway, call.caller, id, query.wait_seconds, peer))
+        return Json(await workflows.get(call.gateway, call.caller, id, query.wait_seconds, peer))
 
 
 @router.get("/v1/workflows/{id}/results", response_model=WorkflowResults)
@@ -92,7 +92,7 @@ async def list_workflow_results(
     query: Annotated[ResultsQuery, query_string(ResultsQuery)],
 ) -> Response:
     """List a workflow's jobs with their results; those of a step in the order in which they were added."""
-    return Json(await reading.results(call.gateway, call.caller, id, query))
+    return Json(await workflows.results(call.gateway, call.caller, id, query))
 
 
 @router.post(
@@ -112,28 +112,28 @@ async def add_step_jobs(
 ) -> Response:
     """Add up to 1,000 jobs to an open step, all or none."""
     page = batch_call(call, body, query.dry_run)
-    return batch_response(await changing.add_page(call.gateway, id, step, page), query.dry_run)
+    return batch_response(await workflows.add_page(call.gateway, id, step, page), query.dry_run)
 
 
 @router.post("/v1/workflows/{id}/steps/{step}/close", response_model=Workflow, responses=_WRONG_STATE)
 async def close_step(call: CanProduce, id: str, step: Name) -> Response:
     """Say that an open step has all of its jobs, so that it can end."""
-    return Json(await changing.close(call.gateway, call.caller, id, step))
+    return Json(await workflows.close(call.gateway, call.caller, id, step))
 
 
 @router.post("/v1/workflows/{id}/cancel", response_model=Workflow, responses=_WRONG_STATE)
 async def cancel_workflow(call: Annotated[Call, Depends(Access("produce", "operate"))], id: str) -> Response:
     """Cancel a workflow's unfinished jobs. No further step starts."""
-    return Json(await changing.cancel(call.gateway, call.caller, id))
+    return Json(await workflows.cancel(call.gateway, call.caller, id))
 
 
 @router.post("/v1/workflows/{id}/retry", response_model=RetriedWorkflow, responses=_WRONG_STATE)
 async def retry_workflow(call: CanOperate, id: str, body: Annotated[RetryOne, json_body(RetryOne)]) -> Response:
     """Retry a workflow's failed and cancelled jobs, and resume the steps that were skipped because of them."""
-    return Json(await changing.retry(call.gateway, call.caller, id, body))
+    return Json(await workflows.retry(call.gateway, call.caller, id, body))
 
 
 @router.delete("/v1/workflows/{id}", status_code=204, responses=_WRONG_STATE)
 async def delete_workflow(call: IsAdmin, id: str) -> None:
     """Delete a finished workflow with its jobs."""
-    await changing.delete(call.gateway, call.caller, id)
+    await workflows.delete(call.gateway, call.caller, id)

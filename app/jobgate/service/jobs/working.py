@@ -7,8 +7,8 @@ from jobgate.rules.jobs.accepts import accepts_of
 from jobgate.rules.jobs.job import Handout
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
+from jobgate.service.jobs import follow_ups
 from jobgate.service.waiting.waiters import Peer, Poll
-from jobgate.service.workflows import follow_ups
 from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.calls.settle import Settled, Settlement
 from jobgate.store.calls.worker_calls import Outcome, WorkerCall
