@@ -11,7 +11,7 @@ from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import Problem
 from jobgate.service import audit
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
-from jobgate.service.maintenance.due_jobs import DueJobs
+from jobgate.service.maintenance.timers import DueJobs
 from jobgate.store.db.database import Locked
 from jobgate.store.jobs import enqueue
 from jobgate.store.maintenance import timers

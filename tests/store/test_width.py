@@ -21,7 +21,7 @@ from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.db.migrate import open_database
 from jobgate.store.jobs import changes, enqueue, oldest
 from jobgate.store.jobs.rows import load
-from jobgate.store.maintenance import leftovers, shortages
+from jobgate.store.maintenance import retention, shortages
 from jobgate.store.records import counts, memos
 from jobgate.telemetry.exposition import exposition
 from jobgate.telemetry.metrics import Metrics
@@ -154,7 +154,7 @@ def test_rows_that_count_for_nothing_are_pruned_and_a_reserve_never_sees_empty_k
         ("waiting", 1)
     ]
     store.run(Retention(store.db).prune())
-    assert len(store.read(partial(counts.rows_of_tenant, tenant=store.tenant))) == leftovers.EMPTY_KINDS_KEPT + 1
+    assert len(store.read(partial(counts.rows_of_tenant, tenant=store.tenant))) == retention.EMPTY_KINDS_KEPT + 1
     assert store.counts() == {("waiting", "ready"): 1}
     assert list(store.read(partial(memos.every, kind="no_worker"))) == [(store.tenant, "current")]
     assert server.sql("SELECT 1 FROM jobgate_groups", store.url)  # the queue's own window

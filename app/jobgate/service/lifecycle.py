@@ -10,9 +10,8 @@ from jobgate.rules.errors import StartupError, Unavailable
 from jobgate.service.duty import Duty
 from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.alerts import Alerts
-from jobgate.service.maintenance.backfills import finish_backfills
+from jobgate.service.maintenance.long_tasks import advance_redrives, finish_backfills
 from jobgate.service.maintenance.missing_workers import MissingWorkers
-from jobgate.service.maintenance.redrives import advance_redrives
 from jobgate.service.maintenance.resolving import Resolving
 from jobgate.service.maintenance.retention import Retention
 from jobgate.service.maintenance.stuck_groups import StuckGroups

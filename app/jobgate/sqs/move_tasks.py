@@ -6,7 +6,7 @@ from jobgate.rules import cursors
 from jobgate.rules.errors import Problem
 from jobgate.service import audit
 from jobgate.service.catalog.queues import dead_letter_sources
-from jobgate.service.maintenance.redrives import move_batch
+from jobgate.service.maintenance.long_tasks import move_batch
 from jobgate.service.views import View
 from jobgate.sqs.call import SqsCall
 from jobgate.sqs.errors import SqsError, invalid

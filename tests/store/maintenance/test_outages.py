@@ -7,7 +7,7 @@ import pytest
 from jobgate.rules.jobs.outages import Outage, make_up_for
 from jobgate.rules.times import SECOND
 from jobgate.store.db.clock import ClockWatch
-from jobgate.store.maintenance import outages
+from jobgate.store.maintenance import timers
 from tests.support.store import Store
 
 
@@ -20,14 +20,14 @@ def store(engine, server, shared):
 def run_for(store, seconds):
     for _ in range(seconds):
         store.pass_time(1)
-        store.write(outages.note_the_time)
+        store.write(timers.note_the_time)
     store.run_timers()
 
 
 @pytest.mark.parametrize(("lease", "outage"), [(20, 600), (20, 19)])
 def test_a_lease_is_reclaimed_only_once_its_holder_has_had_the_time_back(store, lease, outage):
     [receipt] = store.enqueue({"max_attempts": 1})
-    store.write(outages.note_the_time)
+    store.write(timers.note_the_time)
     store.reserve(lease=lease)
     store.pass_time(outage)
     store.run_timers()  # before any gateway has noted the outage
@@ -45,7 +45,7 @@ def test_a_lease_is_reclaimed_only_once_its_holder_has_had_the_time_back(store, 
 @pytest.mark.parametrize(("idle", "lease", "outage"), [(600, 60, 11), (0, 60, 600), (0, 5, 600)])
 def test_neither_an_outage_nor_an_idle_spell_moves_a_time_limit(store, idle, lease, outage):
     [receipt] = store.enqueue({"timeout_seconds": 10, "max_attempts": 1})
-    store.write(outages.note_the_time)
+    store.write(timers.note_the_time)
     store.pass_time(idle)  # with nothing reserved, no gateway notes the time
     store.reserve(lease=lease)
     store.pass_time(outage)

@@ -15,7 +15,7 @@ from jobgate.rules.jobs.job import OUTSTANDING
 from jobgate.rules.times import MINUTE, NEVER, SECOND, rfc3339
 from jobgate.service import audit, count_cache, views
 from jobgate.service.gateway import Gateway
-from jobgate.service.maintenance.backfills import backfill_for_a_while
+from jobgate.service.maintenance.long_tasks import backfill_for_a_while
 from jobgate.store.db.database import Work
 from jobgate.store.maintenance import backfills, redrives, retention
 from jobgate.store.records import catalog, counts, group_rows, stats

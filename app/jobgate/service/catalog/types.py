@@ -15,7 +15,7 @@ from jobgate.rules.jobs.job import OUTSTANDING, JobKind
 from jobgate.rules.topology.inventory import Inventory
 from jobgate.service import audit, scheduling, views
 from jobgate.service.gateway import Gateway
-from jobgate.service.maintenance.backfills import backfill_for_a_while
+from jobgate.service.maintenance.long_tasks import backfill_for_a_while
 from jobgate.store.db.database import Work
 from jobgate.store.jobs import rows as job_rows
 from jobgate.store.jobs import search

@@ -11,7 +11,7 @@ from typing import TypeVar
 from jobgate.rules.times import micros
 from jobgate.store.db.database import Database, Locked, Work
 from jobgate.store.jobs import oldest
-from jobgate.store.maintenance import leftovers, retention
+from jobgate.store.maintenance import retention
 from jobgate.wire.fields import State
 
 T = TypeVar("T")
@@ -75,9 +75,9 @@ class Retention:
     async def _prune_leftovers(self) -> bool:
         """Returns whether there may be more."""
         db = self._db
-        for tenant in await db.read(leftovers.tenants_with_lapsed_memos):
-            await self._write(partial(leftovers.forget_lapsed_memos, tenant=tenant), ())
-        crowded = await db.read(leftovers.queues_with_many_empty_kinds)
+        for tenant in await db.read(retention.tenants_with_lapsed_memos):
+            await self._write(partial(retention.forget_lapsed_memos, tenant=tenant), ())
+        crowded = await db.read(retention.queues_with_many_empty_kinds)
         for tenant, queue in crowded.items():
-            await self._write(partial(leftovers.forget_empty_kinds, tenant=tenant, queue=queue), tenant, exclusive=True)
+            await self._write(partial(retention.forget_empty_kinds, tenant=tenant, queue=queue), tenant, exclusive=True)
         return bool(crowded)

@@ -1,18 +1,22 @@
-"""Deleting what has been kept long enough, a batch at a time."""
+"""Deleting what is no longer needed, a batch at a time.
+
+Finished jobs and the rows of side tables go once they have been kept long enough. Counts at zero and lapsed memos go
+because they would make each look at a queue cost more as they pile up.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from sqlalchemy import Column, Table, bindparam, delete, select
+from sqlalchemy import Column, Table, and_, bindparam, delete, func, select, tuple_
 
-from jobgate.rules.jobs.job import FINISHED, Job, QueueId
+from jobgate.rules.jobs.job import FINISHED, STATES, Job, QueueId
 from jobgate.rules.times import DAY, HOUR, micros
 from jobgate.store.jobs import consequences
 from jobgate.store.jobs.rows import as_jobs, job_columns
 from jobgate.store.records.locks import DutyLock, try_duty
 from jobgate.store.schema import tables
-from jobgate.store.schema.columns import in_queues
-from jobgate.store.schema.tables import by_index
+from jobgate.store.schema.columns import among, in_queues
+from jobgate.store.schema.tables import by_index, memos, tallies
 from jobgate.store.schema.tables import jobs as table
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
@@ -38,6 +42,17 @@ SIDE_TABLES: dict[TimeColumn, int] = {
     tables.stats.c.minute: DAY + HOUR,
     tables.workers.c.seen_at: 13 * HOUR,  # longer than any lease
 }
+# A queue remembers this many kinds of which it has no job left, so that they stay in the inventory of types.
+EMPTY_KINDS_KEPT = 50
+_KIND = tallies.c["tenant", "queue", "type", "version"]
+_EMPTY = select(*_KIND).group_by(*_KIND).having(and_(*(func.sum(tallies.c[state]) == 0 for state in STATES)))
+_ALL_EMPTY = _EMPTY.subquery()
+_CROWDED = (
+    select(*_ALL_EMPTY.c["tenant", "queue"])
+    .group_by(*_ALL_EMPTY.c["tenant", "queue"])
+    .having(func.count() > EMPTY_KINDS_KEPT)
+)
+_LAPSED = memos.c.kind == "no_worker", memos.c.until <= bindparam("now")
 
 
 def prune_jobs(tx: Tx, tenant: str, due: Collection[tuple[str, State]]) -> int:
@@ -79,3 +94,25 @@ def prune_side_table(tx: Tx, tenant: str, time: TimeColumn) -> None:
         before, own = tx.now() - SIDE_TABLES[time], side.c.tenant == tenant
         edge = tx.run(select(time).where(own, time <= before).order_by(time).offset(BATCH).limit(1)).scalar()
         tx.run(delete(side).where(own, time <= (before if edge is None else edge)))
+
+
+def queues_with_many_empty_kinds(tx: Tx) -> dict[str, str]:
+    """One queue of each tenant that has any."""
+    return dict(map(tuple, tx.rows(_CROWDED)))
+
+
+def forget_empty_kinds(tx: Tx, tenant: str, queue: str) -> None:
+    """Only with the catalog held exclusively, so that no count changes between the read and the deletion."""
+    of_queue = tallies.c.tenant == tenant, tallies.c.queue == queue
+    beyond = _EMPTY.where(*of_queue).order_by(*_KIND).offset(EMPTY_KINDS_KEPT).limit(BATCH)
+    if kinds := [(row.type, row.version) for row in tx.rows(beyond)]:
+        names = among(tallies.c.type, "names", {name for name, _ in kinds})
+        tx.run(delete(tallies).where(*of_queue, names, tuple_(tallies.c.type, tallies.c.version).in_(kinds)))
+
+
+def tenants_with_lapsed_memos(tx: Tx) -> list[str]:
+    return [row.tenant for row in tx.rows(select(memos.c.tenant).distinct().where(*_LAPSED), now=tx.now())]
+
+
+def forget_lapsed_memos(tx: Tx, tenant: str) -> None:
+    tx.run(delete(memos).where(memos.c.tenant == tenant, *_LAPSED), {"now": tx.now()})

@@ -1,4 +1,9 @@
-"""Jobs that the clock changes: lapsed leases, ended delays and expiries."""
+"""Jobs that the clock changes: lapsed leases, ended delays and expiries.
+
+A lease is lengthened after an outage, which is a time when no gateway could write, so that no worker could extend it.
+While any job is reserved, gateways keep noting the time in one memo. A gap between two notes is an outage,
+whether it was the database that was away or all the gateways.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -6,11 +11,11 @@ from collections.abc import Collection
 from sqlalchemy import bindparam, select
 
 from jobgate.rules.jobs import transitions
-from jobgate.rules.jobs.outages import make_up_for
-from jobgate.rules.times import NEVER
+from jobgate.rules.jobs.outages import Outage, make_up_for, with_gap
+from jobgate.rules.times import NEVER, SECOND
 from jobgate.store.jobs import changes
 from jobgate.store.jobs.rows import load
-from jobgate.store.maintenance import outages
+from jobgate.store.records import memos
 from jobgate.store.records.locks import DutyLock, try_duty
 from jobgate.store.schema.columns import by_ids, state_is
 from jobgate.store.schema.tables import by_index, schedules
@@ -44,6 +49,7 @@ _NEXT_TICK = (
 )
 _UPCOMING = select(*(query.limit(1).scalar_subquery() for query in (*_SOONEST.values(), _NEXT_TICK)))
 _UNLOCKED = by_index(select(table.c.id).where(*by_ids(table)), "PRIMARY").with_for_update(skip_locked=True)
+_FRESH = SECOND // 4
 
 
 def upcoming(tx: Tx) -> tuple[dict[State, int], int]:
@@ -72,8 +78,21 @@ def advance(tx: Tx, tenant: str, state: State, ids: Collection[str]) -> None:
     """Moves on those of the jobs that are still due."""
     if try_duty(tx, tenant, DUTY_LOCKS[state]):
         found, now = load(tx, tenant, ids).values(), tx.now()
-        missed = outages.recent(tx, now) if state == "reserved" else []
+        missed = recent_outages(tx, now) if state == "reserved" else []
         for job in found:
             make_up_for(job, missed)
             transitions.fall_due(job, tx.catalog.queue(tenant, job.queue), now)
         changes.save(tx, found)
+
+
+def recent_outages(tx: Tx, now: int, lock: bool = False) -> list[Outage]:
+    """Includes one that ends only now."""
+    last = memos.get(tx, "outages", "", "", lock)
+    return with_gap([Outage(*each) for each in last.value], last.until, now) if last else []
+
+
+def note_the_time(tx: Tx) -> None:
+    """Unless another gateway has just done so."""
+    last, now = memos.get(tx, "outages", "", ""), tx.now()
+    if not (last and abs(now - last.until) < _FRESH):
+        memos.put(tx, "outages", "", "", now, recent_outages(tx, now, lock=True))
