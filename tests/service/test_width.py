@@ -3,7 +3,7 @@
 import pytest
 
 from jobgate.rules import errors
-from jobgate.rules.spelling import Names
+from jobgate.rules.errors import Names
 from tests.support.operating import heartbeat
 
 

@@ -58,7 +58,7 @@ def serve(
 @db.command()
 def upgrade() -> None:
     """Bring the schema up to date, as a deploy step before `serve --no-migrate`."""
-    from jobgate.service.database_commands import prepare_database
+    from jobgate.service.lifecycle import prepare_database
 
     with configured() as settings:
         asyncio.run(prepare_database(settings, migrate=True))
@@ -70,17 +70,17 @@ def distribute(
     shards: Annotated[int, typer.Option(min=1, max=1024, help="Of each table. Only the first run sets it.")] = 32,
 ) -> None:
     """Shard a database on a Citus coordinator by tenant. Calls wait or get 503 while its rows are copied."""
-    from jobgate.service import database_commands
+    from jobgate.service import lifecycle
 
     with configured() as settings:
-        names = asyncio.run(database_commands.distribute(settings, shards))
+        names = asyncio.run(lifecycle.distribute(settings, shards))
     typer.echo(f"Sharded {len(names)} tables by tenant." if names else "Every table is sharded already.")
 
 
 @db.command()
 def recount() -> None:
     """Count the jobs again, after rows were changed by hand. Each tenant's writes wait while it is counted."""
-    from jobgate.service import database_commands
+    from jobgate.service import lifecycle
 
     with configured() as settings:
-        typer.echo(f"Corrected {asyncio.run(database_commands.correct_counts(settings))} counts.")
+        typer.echo(f"Corrected {asyncio.run(lifecycle.correct_counts(settings))} counts.")

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 from pydantic import BaseModel
 
-from jobgate.rules.spelling import Names
+from jobgate.rules.errors import Names
 from jobgate.wire.access import Scope
 from jobgate.wire.types import Status
 

@@ -1,7 +1,8 @@
-"""Everything that the gateway can refuse, by its stable code."""
+"""Everything that the gateway can refuse, by its stable code, and helpers for wording a refusal."""
 
 import re
-from collections.abc import Iterable, Sequence
+from bisect import bisect
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from typing import Literal
 
@@ -32,6 +33,7 @@ Code = Literal[
     "overloaded",
     "shutting_down",
 ]
+_NEIGHBOURS = 6
 
 
 class Problem(Exception):
@@ -105,3 +107,24 @@ def pointer_to(path: Iterable[object]) -> str:
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0) -> str | None:
     return next(iter(get_close_matches(word[:200], list(known), n=1, cutoff=cutoff)), None)
+
+
+class Names:
+    """Finds the name that someone may have meant, among very many.
+
+    A typo leaves a word's start or its end alone, so only its neighbours in those two orders are compared.
+    """
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._by_start = sorted(names)
+        self._by_end = sorted(name[::-1] for name in names)
+
+    def nearest(self, word: str, cutoff: float = 0) -> str | None:
+        """Never the word itself."""
+        likely = {*_around(word, self._by_start), *(name[::-1] for name in _around(word[::-1], self._by_end))}
+        return nearest(word, likely - {word}, cutoff)
+
+
+def _around(word: str, ordered: list[str]) -> list[str]:
+    first = max(0, min(bisect(ordered, word) - _NEIGHBOURS, len(ordered) - 2 * _NEIGHBOURS))
+    return ordered[first : first + 2 * _NEIGHBOURS]

@@ -29,7 +29,7 @@ from jobgate.redis.url import connector
 from jobgate.rules.errors import StartupError
 from jobgate.server.app import build_app, serving
 from jobgate.server.protocol import BoundedProtocol
-from jobgate.service.database_commands import prepare_database
+from jobgate.service.lifecycle import prepare_database
 from jobgate.settings import Settings
 from jobgate.store.connecting.server_checks import check_sqlite_for_processes
 from jobgate.store.connecting.urls import read_url

@@ -1,5 +1,6 @@
 """One gateway's long-lived parts, and how they are wired together. The use cases are functions that take this."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
@@ -8,12 +9,11 @@ from msgspec import Raw
 
 from jobgate.redis.connection import RedisConnection
 from jobgate.redis.notices import notice_of
-from jobgate.rules.errors import Problem
+from jobgate.rules.errors import Problem, Superseded, Unavailable
 from jobgate.rules.jobs.effects import Effects
 from jobgate.service.catalog.schema_checks import SchemaChecker
 from jobgate.service.count_cache import CountCache
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
-from jobgate.service.readiness import Readiness
 from jobgate.service.stats import StatsWriter
 from jobgate.service.timed_cache import TimedCache
 from jobgate.service.views import View
@@ -28,6 +28,28 @@ from jobgate.store.jobs import enqueue
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import adding
 from jobgate.wire.fields import MIB
+
+
+class Readiness:
+    """Says whether the database takes writes, for /readyz and the metrics."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._probe: asyncio.Task[None] | None = None
+
+    async def check(self) -> None:
+        """Raises Unavailable unless a write commits. /readyz needs no key, so callers share the write in flight."""
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.create_task(self._database.probe())
+            self._probe.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.shield(self._probe)
+
+    async def holds(self) -> bool:
+        try:
+            await self.check()
+        except (Unavailable, Superseded):
+            return False
+        return True
 
 
 def database_for(settings: Settings) -> Database:

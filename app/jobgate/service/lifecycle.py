@@ -1,14 +1,15 @@
-"""Starting and stopping a gateway, with its duties."""
+"""Opening and closing the database: for a gateway with its duties, or for a `jobgate db` command with none."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from jobgate.rules.errors import StartupError, Unavailable
 from jobgate.service.duty import Duty
-from jobgate.service.gateway import Gateway
+from jobgate.service.gateway import Gateway, database_for
 from jobgate.service.maintenance.alerts import Alerts
 from jobgate.service.maintenance.long_tasks import advance_redrives, finish_backfills
 from jobgate.service.maintenance.missing_workers import MissingWorkers
@@ -18,7 +19,8 @@ from jobgate.service.maintenance.stuck_groups import StuckGroups
 from jobgate.service.maintenance.timers import Timers
 from jobgate.settings import Settings
 from jobgate.store.db.database import Database
-from jobgate.store.db.migrate import open_database
+from jobgate.store.db.migrate import distribute_database, open_database
+from jobgate.store.maintenance import recount
 from jobgate.store.records import catalog
 from jobgate.store.transaction import Tx
 
@@ -76,3 +78,35 @@ def outage_stops(database: Database) -> Iterator[None]:
 
 def _end_open_mode(tx: Tx) -> None:
     catalog.put(tx, "", "", replace(tx.catalog.site, closed=True))
+
+
+@contextlib.asynccontextmanager
+async def _database(settings: Settings, migrate: bool) -> AsyncIterator[Database]:
+    database = database_for(settings)
+    try:
+        with outage_stops(database):
+            await open_database(database, migrate, settings.max_payload_bytes)
+            yield database
+    finally:
+        await database.dialect.close()
+
+
+async def prepare_database(settings: Settings, migrate: bool) -> bool:
+    """Returns whether a gateway with these settings would be in open mode."""
+    async with _database(settings, migrate) as database:
+        return not settings.root_key and not database.catalog.site.closed
+
+
+async def distribute(settings: Settings, shards: int) -> list[str]:
+    """Returns the names of the tables that it has sharded."""
+    async with _database(settings, migrate=True) as database:
+        return await distribute_database(database, shards)
+
+
+async def correct_counts(settings: Settings) -> int:
+    unhurried = settings.model_copy(update={"database_timeout_seconds": 600})
+    async with _database(unhurried, migrate=False) as database:
+        wrong = 0
+        for tenant in await database.scan(recount.tenants_to_recount, ""):
+            wrong += await database.write(partial(recount.recount, tenant=tenant), tenant, exclusive=True)
+        return wrong

@@ -13,8 +13,8 @@ from jobgate.rules.counts import Counts, no_jobs
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import rfc3339, rfc3339_or_none
-from jobgate.rules.workflows import decisions, graph
-from jobgate.rules.workflows.workflow import Workflow
+from jobgate.rules.workflows import decisions
+from jobgate.rules.workflows.workflow import Workflow, in_order, jobs_for_step, jobs_of_steps
 from jobgate.service import audit
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
@@ -127,8 +127,8 @@ async def create(
     gateway: Gateway, caller: Caller, sent: NewWorkflow, size: int, traceparent: str | None, dry_run: bool
 ) -> tuple[View, bool]:
     """Returns the workflow, and whether it is new. For a dry run it returns nothing of use."""
-    graph.in_order(sent.steps)
-    jobs = graph.jobs_of_steps(sent.steps)
+    in_order(sent.steps)
+    jobs = jobs_of_steps(sent.steps)
     call = EnqueueCall(caller, [each.job for each in jobs], None, [each.pointer for each in jobs], traceparent, dry_run)
     created = await producing.check_and_store(
         gateway,
@@ -149,7 +149,7 @@ async def create(
 
 
 async def add_page(gateway: Gateway, workflow_id: str, step: str, call: EnqueueCall) -> list[Receipt]:
-    graph.jobs_for_step(step, call.jobs, "/jobs")
+    jobs_for_step(step, call.jobs, "/jobs")
     return await producing.check_and_store(
         gateway,
         call,

@@ -6,10 +6,9 @@ from typing import Literal, NamedTuple
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, JobType
-from jobgate.rules.errors import quoted
+from jobgate.rules.errors import Names, quoted
 from jobgate.rules.jobs import admission
 from jobgate.rules.jobs.accepts import takes
-from jobgate.rules.spelling import Names
 from jobgate.rules.times import SECOND, ClockStep, rfc3339
 from jobgate.rules.topology.overview import QueueTopology, quotas_in_use, systemd_unit
 from jobgate.rules.topology.presence import Worker, clashing_ids

@@ -6,8 +6,7 @@ from jobgate.rules.counts import Counts, count_in, no_jobs
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.job import UNFINISHED
 from jobgate.rules.times import micros
-from jobgate.rules.workflows import graph
-from jobgate.rules.workflows.workflow import UNDECIDED, Step, Workflow
+from jobgate.rules.workflows.workflow import UNDECIDED, Step, Workflow, in_order
 from jobgate.wire.workflows import NewWorkflow, StepState
 
 _NO_JOBS = no_jobs()
@@ -16,7 +15,7 @@ _NO_JOBS = no_jobs()
 def create(workflow_id: str, tenant: str, sent: NewWorkflow, now: int) -> Workflow:
     """A new workflow, with every step decided that can be before any job has run."""
     steps = {}
-    for name in graph.in_order(sent.steps):
+    for name in in_order(sent.steps):
         step = sent.steps[name]
         open_for = micros(step.open_seconds) if step.open else None
         steps[name] = Step(list(dict.fromkeys(step.after)), step.when, open_for=open_for)

@@ -6,8 +6,8 @@ from jobgate.rules.errors import Problem, invalid_field, no_such_job, quoted
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.job import UNFINISHED, Job
 from jobgate.rules.times import micros
-from jobgate.rules.workflows import decisions, graph
-from jobgate.rules.workflows.workflow import Step, Workflow, step_hint
+from jobgate.rules.workflows import decisions
+from jobgate.rules.workflows.workflow import Step, Workflow, from_step_on, step_hint
 from jobgate.wire.jobs import NewJob
 
 _WHY_SKIPPED = {
@@ -71,7 +71,7 @@ def check_add(workflow: Workflow, own_step: str, name: str) -> None:
     pointer = f"/add/{name}"
     if name not in workflow.steps:
         raise invalid_field(pointer, f"The workflow has no step {quoted(name)}.{step_hint(name, list(workflow.steps))}")
-    if name not in graph.from_step_on(workflow.steps, own_step):
+    if name not in from_step_on(workflow.steps, own_step):
         raise invalid_field(
             pointer, f"A job of {own_step} may add to that step or one that comes after it, and {name} does not."
         )

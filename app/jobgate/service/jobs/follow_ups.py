@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem
-from jobgate.rules.workflows import graph
+from jobgate.rules.workflows.workflow import jobs_on_ack
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.store.calls.follow_ups import FollowUps
@@ -43,7 +43,7 @@ async def _check(gateway: Gateway, caller: Caller, job_id: str, ack: Ack) -> Fol
     try:
         if not caller.has("produce"):
             raise Problem("forbidden", "An ack with `enqueue` or `add` needs the scope produce too. The lease stands.")
-        sent = graph.jobs_on_ack(ack)
+        sent = jobs_on_ack(ack)
         key = f"ack\n{job_id}\n{ack.lease_token}"  # no caller's key can hold a line break
         call = EnqueueCall(
             caller, [each.job for each in sent], key, [each.pointer for each in sent], within_quotas=False
