@@ -4,14 +4,13 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType, field
 from sqlalchemy import bindparam, select
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog
-from jobgate.rules.errors import Problem, invalid_field, no_such
+from jobgate.rules.errors import Problem, no_such
 from jobgate.rules.jobs import admission, transitions
 from jobgate.rules.jobs.admission import Destination
 from jobgate.rules.jobs.job import Job, digest, unique_lock
@@ -19,7 +18,7 @@ from jobgate.rules.times import DAY
 from jobgate.rules.workflows import members
 from jobgate.rules.workflows.members import Membership
 from jobgate.store.jobs import changes, idempotency
-from jobgate.store.jobs.idempotency import KeyId, Record
+from jobgate.store.jobs.idempotency import Fingerprint, KeyId, Record
 from jobgate.store.jobs.quotas import Usage
 from jobgate.store.jobs.rows import load
 from jobgate.store.records import catalog
@@ -143,7 +142,7 @@ def enqueue(tx: Tx, calls: Sequence[CheckedCall]) -> list[list[Receipt] | Except
 
 
 def plan_call(tx: Tx, checked: CheckedCall, plan: Plan) -> list[Receipt] | Exception:
-    """The receipts get their states from `store_plan`."""
+    """Adds a call's jobs to the plan, or returns what refused them. `store_plan` fills in the receipts' states."""
     try:
         with plan.all_or_nothing(keep=not checked.call.dry_run):
             first = len(plan.new)
@@ -184,9 +183,9 @@ def _replace(tx: Tx, plan: Plan) -> None:
     changes.save(tx, plan.to_replace.values())
 
 
-def begin_plan(tx: Tx, calls: Sequence[CheckedCall]) -> Plan:
-    """Looks up the keys of all the calls at once."""
-    keys: set[KeyId] = set()
+def begin_plan(tx: Tx, calls: Sequence[CheckedCall], workflow_keys: Collection[KeyId] = ()) -> Plan:
+    """Starts a transaction's plan, by looking up the idempotency keys and unique keys of all its calls at once."""
+    keys = set(workflow_keys)
     locks: dict[str, set[str]] = defaultdict(set)  # by tenant
     replacing: dict[str, set[str]] = defaultdict(set)
     for checked in calls:
@@ -243,7 +242,7 @@ def _plan_jobs(tx: Tx, checked: CheckedCall, plan: Plan) -> list[Receipt]:
     if call.key:
         key = tenant, digest(call.key)
         prints = [_fingerprint(*pair, checked.membership(index)) for index, pair in enumerate(checked.jobs())]
-        asked = _Fingerprint(digest(*(p.as_sent for p in prints)), digest(*(p.as_routed for p in prints)))
+        asked = Fingerprint(digest(*(p.as_sent for p in prints)), digest(*(p.as_routed for p in prints)))
         if (earlier := _repeat(plan, key, asked)) is not None:
             return earlier
     receipts: list[Receipt] = []
@@ -295,35 +294,23 @@ def _plan_job(
     return receipt
 
 
-class _Fingerprint(NamedTuple):
-    as_sent: str
-    as_routed: str
+_ANY_CONTENT = Fingerprint("any", "any")
 
 
-_ANY_CONTENT = _Fingerprint("any", "any")
-
-
-def _fingerprint(job: NewJob, destination: Destination, membership: Membership | None) -> _Fingerprint:
+def _fingerprint(job: NewJob, destination: Destination, membership: Membership | None) -> Fingerprint:
     content = digest(job.version, job.payload or "null")
     if membership:  # a job that is elsewhere cannot stand for one of this step
         content = digest(content, membership.workflow.id, membership.step)
     sent, routed = (job.queue or "", job.type), (destination.queue, destination.type)
     as_sent = digest(*sent, content)
-    return _Fingerprint(as_sent, as_sent if routed == sent else digest(*routed, content))
+    return Fingerprint(as_sent, as_sent if routed == sent else digest(*routed, content))
 
 
-def _repeat(plan: Plan, key: KeyId, asked: _Fingerprint) -> list[Receipt] | None:
-    record = plan.records.get(key)
-    if record is None:
-        return None
-    if record.as_sent != asked.as_sent and record.as_routed != asked.as_routed:
-        raise invalid_field(
-            "/idempotency_key",
-            "This idempotency key was used in the last 24 hours for another queue, type, version, payload or step. "
-            "Resend the same job, or use a new key.",
-            "idempotency_key_reused",
-        )
-    return [Receipt(job_id, queue, duplicate=True) for job_id, queue in record.jobs]
+def _repeat(plan: Plan, key: KeyId, asked: Fingerprint) -> list[Receipt] | None:
+    """The receipts for what an earlier call with this key made, or None if the key is new."""
+    other, advice = "another queue, type, version, payload or step", "Resend the same job, or use a new key"
+    made = idempotency.made_before(plan.records.get(key), asked, other, advice)
+    return None if made is None else [Receipt(job_id, queue, duplicate=True) for job_id, queue in made]
 
 
 def _fill_in_states(tx: Tx, by_tenant: Mapping[str, list[Receipt]], inserted: list[Job]) -> None:

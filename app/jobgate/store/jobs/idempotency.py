@@ -1,4 +1,4 @@
-"""Idempotency keys, which outlive the jobs that they made."""
+"""Idempotency keys, by which a resent job, batch or workflow is stored only once. A key outlives what it made."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import bindparam, delete, select
 
+from jobgate.rules.errors import invalid_field
 from jobgate.rules.times import DAY
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import idempotency
@@ -20,8 +21,15 @@ _FORGET = delete(idempotency).where(
 )
 
 
+class Fingerprint(NamedTuple):
+    """Digests of a request, as it was sent and as it was routed. A true resend may differ in one, but not in both."""
+
+    as_sent: str
+    as_routed: str
+
+
 class Record(NamedTuple):
-    """What was asked, both as sent and as routed, since either may differ in a true resend; and what it made."""
+    """What is stored under a key: the request's fingerprint, and the jobs that it made."""
 
     as_sent: str
     as_routed: str
@@ -29,7 +37,21 @@ class Record(NamedTuple):
     lifetime: int = DAY  # of a new record
 
 
+def made_before(record: Record | None, asked: Fingerprint, other: str, advice: str) -> list[tuple[str, str]] | None:
+    """Returns what a repeated request made the first time, or None if its key has no record.
+
+    Refuses a key that was used for a different request, which the message calls `other`.
+    """
+    if record is None:
+        return None
+    if record.as_sent != asked.as_sent and record.as_routed != asked.as_routed:
+        detail = f"This idempotency key was used in the last 24 hours for {other}. {advice}."
+        raise invalid_field("/idempotency_key", detail, "idempotency_key_reused")
+    return record.jobs
+
+
 def find(tx: Tx, keys: Collection[KeyId]) -> dict[KeyId, Record]:
+    """Reads the records of these keys, and deletes those that have expired."""
     by_tenant = defaultdict(list)
     for tenant, key_digest in keys:
         by_tenant[tenant].append(key_digest)
@@ -46,7 +68,7 @@ def find(tx: Tx, keys: Collection[KeyId]) -> dict[KeyId, Record]:
 
 
 def insert(tx: Tx, records: Mapping[KeyId, Record]) -> None:
-    """If another gateway got there first, the primary key refuses, and the retry finds its record."""
+    """Stores new records. If another gateway was first, the primary key refuses, and the retry finds its record."""
     if records:
         now = tx.now()
         keys, kept = zip(*sorted(records.items()), strict=True)

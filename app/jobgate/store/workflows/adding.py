@@ -6,14 +6,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobgate.rules.counts import Counts
-from jobgate.rules.errors import Problem, invalid_field
+from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.job import digest
 from jobgate.rules.workflows import decisions
 from jobgate.rules.workflows.members import Membership, note_added
 from jobgate.rules.workflows.workflow import Workflow
 from jobgate.store.jobs import enqueue, idempotency
 from jobgate.store.jobs.enqueue import CheckedCall, Plan, Receipt
-from jobgate.store.jobs.idempotency import KeyId, Record
+from jobgate.store.jobs.idempotency import Fingerprint, KeyId, Record
 from jobgate.store.records import step_counts
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import resolver, rows
@@ -26,7 +26,7 @@ class WorkflowCall(Struct, frozen=True):
 
 
 class Created(Struct):
-    """For a repeat there is no `workflow`, and it has to be read."""
+    """The outcome of a call to make a workflow. For a repeat there is no `workflow`, and the caller has to read it."""
 
     id: str
     jobs: list[tuple[str, str]]  # id, step
@@ -46,16 +46,14 @@ def plan_members(
 
 def create(tx: Tx, calls: Sequence[WorkflowCall]) -> list[Created | Exception]:
     """Gives each call its workflow, or the Problem or Outdated that refused it."""
-    known = idempotency.find(tx, {key for call in calls if (key := _key(call))})
-    records = dict(known)
-    plan = enqueue.begin_plan(tx, [call.checked for call in calls])
-    outcomes = [_plan_workflow(tx, call, records, plan) for call in calls]
+    keys = [key for call in calls if (key := _key(call))]
+    plan = enqueue.begin_plan(tx, [call.checked for call in calls], keys)
+    outcomes = [_plan_workflow(tx, call, plan) for call in calls]
     enqueue.store_plan(tx, plan)
     made = [outcome for outcome in outcomes if isinstance(outcome, Created)]
     workflows = [created.workflow for created in made if created.workflow]
     current = resolver.decide(tx, workflows, step_counts.nothing())
     rows.save(tx, workflows)
-    idempotency.insert(tx, {key: record for key, record in records.items() if key not in known})
     for created in made:
         created.counts = current[created.id]
     return outcomes
@@ -66,24 +64,26 @@ def _key(call: WorkflowCall) -> KeyId | None:
     return (call.checked.call.caller.tenant, digest("workflow", key)) if key else None
 
 
-def _fingerprint(sent: NewWorkflow) -> str:
+def _fingerprint(sent: NewWorkflow) -> Fingerprint:
     steps = (
         (name, sorted(step.after), step.when, step.open, [(j.queue, j.type, j.version, j.payload) for j in step.jobs])
         for name, step in sorted(sent.steps.items())
     )
-    return digest(sent.name, *steps)
+    as_sent = digest(sent.name, *steps)
+    return Fingerprint(as_sent, as_routed=as_sent)
 
 
-def _plan_workflow(tx: Tx, call: WorkflowCall, records: dict[KeyId, Record], plan: Plan) -> Created | Exception:
-    """A key's record lists the workflow's id, and then its jobs with their steps."""
-    key = _key(call)
-    asked = _fingerprint(call.sent) if key else ""
-    if key in records:
-        if records[key].as_sent != asked:
-            detail = "This idempotency key was used in the last 24 hours for another workflow. Use a new key."
-            return invalid_field("/idempotency_key", detail, "idempotency_key_reused")
-        (workflow_id, _), *jobs = records[key].jobs
-        return Created(workflow_id, jobs)
+def _plan_workflow(tx: Tx, call: WorkflowCall, plan: Plan) -> Created | Exception:
+    """Adds a workflow's jobs to the plan. Its key's record lists its id, and then its jobs with their steps."""
+    if key := _key(call):
+        asked = _fingerprint(call.sent)
+        try:
+            earlier = idempotency.made_before(plan.records.get(key), asked, "another workflow", "Use a new key")
+        except Problem as reused:
+            return reused
+        if earlier:
+            (workflow_id, _), *jobs = earlier
+            return Created(workflow_id, jobs)
     workflow = decisions.create(enqueue.new_id(plan.now), call.checked.call.caller.tenant, call.sent, plan.now)
     steps = [name for name, step in call.sent.steps.items() for _ in step.jobs]
     outcome = plan_members(tx, call.checked, [Membership(workflow, step) for step in steps], plan)
@@ -93,7 +93,7 @@ def _plan_workflow(tx: Tx, call: WorkflowCall, records: dict[KeyId, Record], pla
     if call.checked.call.dry_run:
         return Created(workflow.id, jobs)
     if key:
-        records[key] = Record(asked, asked, [(workflow.id, ""), *jobs])
+        plan.records[key] = Record(*asked, [(workflow.id, ""), *jobs])
     return Created(workflow.id, jobs, workflow)
 
 
