@@ -16,6 +16,7 @@ from jobgate.wire.schedules import Missed
 
 MOST_CAUGHT_UP = 1000
 MOST_COUNTED = 100_000  # of the ticks that are dropped in one gap
+_RUNS_SHOWN = 5
 MISSED_AFTER = 2 * SECOND
 # A schedule waits out a smaller step back of the clock, and so makes no tick twice.
 STEP_WAITED_OUT = MINUTE
@@ -134,5 +135,5 @@ def after_a_step_back(schedule: Schedule, now: int) -> int | None:
     return next(ticks_after(schedule.cron, schedule.timezone, ran if waits else now), None)
 
 
-def next_runs(schedule: Schedule, now: int, count: int = 5) -> list[int]:
-    return list(islice(ticks_after(schedule.cron, schedule.timezone, now), count))
+def next_runs(schedule: Schedule, now: int) -> list[int]:
+    return list(islice(ticks_after(schedule.cron, schedule.timezone, now), _RUNS_SHOWN))

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 import structlog
 
@@ -46,3 +47,13 @@ class Duty:
                 self.wake(_AFTER_TROUBLE_SECONDS * 4)
             await asyncio.sleep(self._least_gap)
             await self._due.wait()
+
+
+def tenant_batches(items: Iterable[tuple[str, str]], size: int) -> Iterator[tuple[str, list[str]]]:
+    """Splits pairs of a tenant and a name into batches for one transaction each: a tenant, and up to `size` names."""
+    by_tenant = defaultdict(list)
+    for tenant, name in items:
+        by_tenant[tenant].append(name)
+    for tenant, names in by_tenant.items():
+        for start in range(0, len(names), size):
+            yield tenant, names[start : start + size]

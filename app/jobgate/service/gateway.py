@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from msgspec import Raw
 
@@ -17,6 +18,7 @@ from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
 from jobgate.service.stats import StatsWriter
 from jobgate.service.timed_cache import TimedCache
 from jobgate.service.views import View
+from jobgate.service.waiting.waiters import Waiter
 from jobgate.service.waiting.wakeups import Wakeups
 from jobgate.service.workers.presence import Presence
 from jobgate.settings import Settings
@@ -28,6 +30,8 @@ from jobgate.store.jobs import enqueue
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import adding
 from jobgate.wire.fields import MIB
+
+T = TypeVar("T")
 
 
 class Readiness:
@@ -104,6 +108,18 @@ class Gateway:
     def is_busy(self) -> bool:
         """Whether a producer or a worker has called within the last second."""
         return time.monotonic() - max(self.enqueues.last_used, self.worker_calls.last_used) < 1
+
+    async def read_until_ended(self, waiter: Waiter, read: Callable[[], Awaitable[T]], ended: Callable[[T], bool]) -> T:
+        """Waits for a job or a workflow to end, and returns it as it was last read.
+
+        The waiter must already be watching it. It is read each time that the waiter is woken, and when time is up.
+        """
+        found, waiting = await read(), True
+        while waiting and not ended(found) and not self.closing:
+            waiting = await waiter.sleep()
+            waiter.caller.check_still_valid(self.db.catalog)
+            found = await read()
+        return found
 
     def begin_shutdown(self) -> None:
         """Ends every wait. Calls that are writing go on."""

@@ -19,7 +19,6 @@ from jobgate.service import audit
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.service.views import View
-from jobgate.service.waiting.endings import read_until_ended
 from jobgate.service.waiting.waiters import Peer, Waiter
 from jobgate.store.calls import operations
 from jobgate.store.jobs import rows as job_rows
@@ -77,7 +76,7 @@ async def get(gateway: Gateway, caller: Caller, workflow_id: str, wait_seconds: 
         return shown
     waiter = Waiter(caller, peer, wait_seconds)
     with gateway.wakeups.workflows.watching((caller.tenant, workflow_id), waiter):
-        return await read_until_ended(gateway, waiter, lambda: read(gateway, caller, workflow_id), has_ended)
+        return await gateway.read_until_ended(waiter, lambda: read(gateway, caller, workflow_id), has_ended)
 
 
 async def find(gateway: Gateway, caller: Caller, query: WorkflowsQuery) -> View:

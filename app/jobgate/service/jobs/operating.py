@@ -13,7 +13,6 @@ from jobgate.rules.jobs.job import DOCUMENTS, FINISHED, Entry, Job
 from jobgate.rules.times import rfc3339
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
-from jobgate.service.waiting.endings import read_until_ended
 from jobgate.service.waiting.waiters import Peer, Waiter
 from jobgate.store.calls import operations
 from jobgate.store.jobs import entries, search
@@ -43,7 +42,7 @@ async def get(gateway: Gateway, caller: Caller, job_id: str, wait_seconds: float
 
     waiter = Waiter(caller, peer, wait_seconds)
     with gateway.wakeups.results.watching(job_id, waiter):
-        found = await read_until_ended(gateway, waiter, read, lambda it: not wait_seconds or it[0].state in FINISHED)
+        found = await gateway.read_until_ended(waiter, read, lambda it: not wait_seconds or it[0].state in FINISHED)
     return views.job(*found, caller, gateway.db.catalog)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.topology.overview import QueueTopology, queue_topologies
 from jobgate.rules.topology.presence import Worker
 from jobgate.service import scheduling
+from jobgate.service.duty import tenant_batches
 from jobgate.service.gateway import Gateway
 from jobgate.store.maintenance import shortages
 from jobgate.store.records import counts, schedules
@@ -27,15 +28,18 @@ class MissingWorkers:
         self._short_before: set[QueueId] = set()
 
     async def check(self) -> float:
-        """A queue must be short at two checks in a row, so that a restart or a first enqueue raises nothing."""
+        """Reports the queues that lack workers, and forgets those that have recovered.
+
+        A queue must be short at two checks in a row, so that a restart or a first enqueue raises nothing.
+        """
         db = self._gateway.db
         raised, unfinished, running = await db.refresh_with(_read)
         needy = await asyncio.to_thread(_needing_workers, db.catalog, unfinished, running)
         workers = await self._gateway.presence.workers_by_tenant(list(needy)) if needy else {}
         short = await asyncio.to_thread(_short, needy, workers)
-        for tenant, names in _batches((short.keys() & self._short_before) - raised):
+        for tenant, names in tenant_batches((short.keys() & self._short_before) - raised, _BATCH):
             await db.write(partial(_raise, tenant=tenant, queues={name: short[tenant, name] for name in names}), ())
-        for tenant, names in _batches(raised - short.keys()):
+        for tenant, names in tenant_batches(raised - short.keys(), _BATCH):
             await db.write(partial(shortages.clear, tenant=tenant, queues=names), ())
         self._short_before = set(short)
         return max(
@@ -70,15 +74,6 @@ def _short(
             for name in queues.keys() & worker.queues:
                 queues[name].workers.append(worker)
     return {(tenant, name): queue for tenant in needy for name, queue in needy[tenant].items() if queue.missing_workers}
-
-
-def _batches(queues: Iterable[QueueId]) -> Iterator[tuple[str, list[str]]]:
-    by_tenant = defaultdict(list)
-    for tenant, name in queues:
-        by_tenant[tenant].append(name)
-    for tenant, names in by_tenant.items():
-        for start in range(0, len(names), _BATCH):
-            yield tenant, names[start : start + _BATCH]
 
 
 def _raise(tx: Tx, tenant: str, queues: Mapping[str, QueueTopology]) -> None:

@@ -10,7 +10,7 @@ from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.effects import Effects, StepId
 from jobgate.rules.times import SECOND
 from jobgate.rules.workflows.workflow import WorkflowId
-from jobgate.service.duty import Duty
+from jobgate.service.duty import Duty, tenant_batches
 from jobgate.store.db.database import Database
 from jobgate.store.records import step_counts
 from jobgate.store.transaction import Tx
@@ -38,7 +38,10 @@ class Resolving:
             self._sweeping.wake(seconds)
 
     async def _decide(self) -> float:
-        """Most acks are not their step's last, and a read without a lock says so. A sweep later counts them as seen."""
+        """Moves on the workflows in which a step's last job has just finished here.
+
+        Most acks are not their step's last, which a read without a lock shows. A sweep later counts those as seen.
+        """
         steps = defaultdict(set)
         for tenant, workflow_id, step in self._to_decide:
             steps[tenant].add((workflow_id, step))
@@ -63,20 +66,16 @@ class Resolving:
         return 0 if done and _MOST_SWEPT in (len(unseen), len(due)) else _SWEEP_SECONDS
 
     async def _resolve(self, workflows: Iterable[WorkflowId]) -> bool:
-        """A tenant at a time, and one's trouble does not hold up the next. Returns whether there was none."""
-        by_tenant = defaultdict(list)
-        for tenant, workflow_id in sorted(set(workflows)):
-            by_tenant[tenant].append(workflow_id)
-        return all([await self._resolve_for(tenant, ids) for tenant, ids in by_tenant.items()])
-
-    async def _resolve_for(self, tenant: str, ids: list[str]) -> bool:
-        try:
-            for start in range(0, len(ids), resolver.MOST_WORKFLOWS):
-                some = ids[start : start + resolver.MOST_WORKFLOWS]
-                await self._db.write(partial(resolver.resolve, tenant=tenant, ids=some), tenant, waits_for_locks=False)
-        except Problem:  # a lock or an outage; the finishes stay unseen, so a later sweep tries again
-            return False
-        except Exception:
-            log.exception("Workflows could not be moved on", tenant=tenant)
-            return False
-        return True
+        """Moves the workflows on, and says whether all went well. One tenant's trouble does not hold up the next."""
+        troubled: set[str] = set()
+        for tenant, ids in tenant_batches(sorted(set(workflows)), resolver.MOST_WORKFLOWS):
+            if tenant in troubled:
+                continue
+            try:
+                await self._db.write(partial(resolver.resolve, tenant=tenant, ids=ids), tenant, waits_for_locks=False)
+            except Problem:  # a lock or an outage; the finishes stay unseen, so a later sweep tries again
+                troubled.add(tenant)
+            except Exception:
+                log.exception("Workflows could not be moved on", tenant=tenant)
+                troubled.add(tenant)
+        return not troubled

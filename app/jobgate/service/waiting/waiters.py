@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
@@ -146,6 +146,11 @@ class Watchers(Generic[K]):
 
     def __iter__(self) -> Iterator[Waiter]:
         return (waiter for waiters in self.by_key.values() for waiter in waiters)
+
+    def wake(self, keys: Iterable[K]) -> None:
+        for key in keys:
+            for waiter in self.by_key.get(key, ()):
+                waiter.wake()
 
     @contextmanager
     def watching(self, key: K, waiter: Waiter) -> Iterator[None]:

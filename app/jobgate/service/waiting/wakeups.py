@@ -91,16 +91,12 @@ class Wakeups:
     async def _look_for_results(self) -> float:
         if ids := list(self.results.by_key):
             tenants = {waiter.caller.tenant for waiters in self.results.by_key.values() for waiter in waiters}
-            for job_id in await self._database.read(lambda tx: search.no_longer_running(tx, tenants, ids)):
-                for waiter in self.results.by_key.get(job_id, ()):
-                    waiter.wake()
+            self.results.wake(await self._database.read(lambda tx: search.no_longer_running(tx, tenants, ids)))
         return self._interval()
 
     async def _look_for_workflows(self) -> float:
         if watched := list(self.workflows.by_key):
-            for ended in await self._database.read(lambda tx: workflow_rows.no_longer_running(tx, watched)):
-                for waiter in self.workflows.by_key.get(ended, ()):
-                    waiter.wake()
+            self.workflows.wake(await self._database.read(lambda tx: workflow_rows.no_longer_running(tx, watched)))
         return self._interval()
 
     async def _look_for_events(self) -> float:

@@ -67,23 +67,16 @@ class Presence:
     def knows(self, request: ReserveRequest) -> bool:
         """Whether this instance has lately asked here for the very same things."""
         signature = _signature(request)
-        return signature in self._seen.get((request.tenant, request.worker_id, request.instance), ())
+        return signature in self._seen.get(_instance(request), ())
 
     def arrive(self, request: ReserveRequest, named: bool) -> Seen:
         """A poll or a heartbeat has begun. Each call is paired with `depart`."""
         now = self._database.now()
         signature = _signature(request)
-        known = self._seen.setdefault((request.tenant, request.worker_id, request.instance), {})
+        known = self._seen.setdefault(_instance(request), {})
         if (seen := known.get(signature)) is None:
-            who = (
-                request.tenant,
-                signature,
-                request.worker_id,
-                request.instance,
-                named,
-                request.queues,
-                request.accepts,
-            )
+            tenant, worker_id, instance = _instance(request)
+            who = tenant, signature, worker_id, instance, named, request.queues, request.accepts
             seen = known[signature] = Seen(Heartbeat(*who, now, now, now, now))
             self._kinds += _long_accepts(seen)
         if not seen.stored_at:
