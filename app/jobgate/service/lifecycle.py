@@ -92,13 +92,13 @@ async def _database(settings: Settings, migrate: bool) -> AsyncIterator[Database
 
 
 async def prepare_database(settings: Settings, migrate: bool) -> bool:
-    """Returns whether a gateway with these settings would be in open mode."""
+    """Checks or migrates the database, and says whether a gateway with these settings would be in open mode."""
     async with _database(settings, migrate) as database:
         return not settings.root_key and not database.catalog.site.closed
 
 
 async def distribute(settings: Settings, shards: int) -> list[str]:
-    """Returns the names of the tables that it has sharded."""
+    """Shards the tables over a Citus cluster, and returns the names of those that it has sharded."""
     async with _database(settings, migrate=True) as database:
         return await distribute_database(database, shards)
 

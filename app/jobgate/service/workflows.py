@@ -80,7 +80,7 @@ async def get(gateway: Gateway, caller: Caller, workflow_id: str, wait_seconds: 
 
 
 async def find(gateway: Gateway, caller: Caller, query: WorkflowsQuery) -> View:
-    """A page may be short, if its workflows have very many steps or a narrowed key may not see them."""
+    """Lists workflows, newest first. A page is cut short by very many steps, or by those that the key may not see."""
     before = cursors.read_cursor(query.cursor, cursors.Id) if query.cursor else None
 
     def page(tx: Tx) -> View:
@@ -125,7 +125,7 @@ def _result(job: Job) -> View:
 async def create(
     gateway: Gateway, caller: Caller, sent: NewWorkflow, size: int, traceparent: str | None, dry_run: bool
 ) -> tuple[View, bool]:
-    """Returns the workflow, and whether it is new. For a dry run it returns nothing of use."""
+    """Stores a workflow, and returns it with whether it is new. A dry run only checks it, and returns an empty view."""
     in_order(sent.steps)
     jobs = jobs_of_steps(sent.steps)
     call = EnqueueCall(caller, [each.job for each in jobs], None, [each.pointer for each in jobs], traceparent, dry_run)
@@ -205,8 +205,9 @@ async def retry(gateway: Gateway, caller: Caller, workflow_id: str, request: Ret
 
 
 async def _chunks_to_retry(gateway: Gateway, caller: Caller, workflow_id: str) -> AsyncIterator[list[str]]:
-    """In the order of the steps, so that a skipped step has been resumed by the time that its own jobs are retried.
+    """Yields the ids of the jobs to retry, a transaction's worth at a time.
 
+    They come in the order of the steps, so that a skipped step has been resumed before its own jobs are retried.
     A chunk spans steps, or a small workflow could fail again between the retry of one step and that of the next.
     """
     chunk: list[str] = []

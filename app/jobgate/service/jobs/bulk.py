@@ -102,7 +102,7 @@ async def purge(gateway: Gateway, caller: Caller, request: BulkPurge) -> views.V
 
 
 async def purge_queue(gateway: Gateway, caller: Caller, queue: str, states: frozenset[State], reason: str) -> None:
-    """Follows the cursor to its end. Unlike an operator's purge, it may take reserved jobs."""
+    """Deletes all of a queue's jobs in these states. Unlike an operator's purge, it may take reserved jobs."""
     operation = Operation("jobs.purged", states, states, _always(operations.purge), {"reason": reason}, lock=True)
     request = Bulk(filter=Filter(queue=queue), limit=10_000)
     while cursor := (await run(gateway, caller, request, operation))["next_cursor"]:

@@ -23,7 +23,7 @@ _EVERY_SECONDS = 5
 async def backfill_for_a_while(
     database: Database, backfill: Backfill, tenant: str, name: str, seconds: float = 5
 ) -> bool:
-    """Returns whether there is more."""
+    """Brings stored jobs in line with a changed setting for up to `seconds`, and returns whether any are left."""
     deadline = time.monotonic() + seconds
     while await database.write(lambda tx: backfill(tx, tenant, name), tenant):
         if time.monotonic() > deadline:

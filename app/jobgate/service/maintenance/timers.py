@@ -49,7 +49,7 @@ class DueJobs:
         return bool(batch)
 
     async def _look_behind(self, state: State, batch: dict[str, list[str]], besides: set[str]) -> None:
-        """Each look reads past the whole flood, so looks are kept to a third of the time."""
+        """Serves the tenants whose jobs wait behind another's flood. That is costly, so it gets a third of the time."""
         reading = 0.0
         for _ in range(_MOST_BATCHES):
             heavy = {tenant for tenant, ids in batch.items() if len(ids) >= _HEAVY}

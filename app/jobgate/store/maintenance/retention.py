@@ -83,7 +83,7 @@ def _finished_before(tx: Tx, tenant: str, queues: list[str], state: State, befor
 
 
 def tenants_with_old_rows(tx: Tx, time: TimeColumn) -> Counter[str]:
-    """Those that own the oldest batch of the side table's rows that are due, and how many each has there."""
+    """Counts, by tenant, the oldest batch of a side table's rows that are due to be deleted."""
     oldest = select(time.table.c.tenant).where(time <= tx.now() - SIDE_TABLES[time]).order_by(time).limit(BATCH)
     return Counter(row.tenant for row in tx.rows(oldest))
 
@@ -102,7 +102,7 @@ def queues_with_many_empty_kinds(tx: Tx) -> dict[str, str]:
 
 
 def forget_empty_kinds(tx: Tx, tenant: str, queue: str) -> None:
-    """Only with the catalog held exclusively, so that no count changes between the read and the deletion."""
+    """Deletes a queue's surplus counts at zero. The caller holds the catalog exclusively, so that no count changes."""
     of_queue = tallies.c.tenant == tenant, tallies.c.queue == queue
     beyond = _EMPTY.where(*of_queue).order_by(*_KIND).offset(EMPTY_KINDS_KEPT).limit(BATCH)
     if kinds := [(row.type, row.version) for row in tx.rows(beyond)]:

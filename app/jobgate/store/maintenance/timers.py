@@ -86,13 +86,13 @@ def advance(tx: Tx, tenant: str, state: State, ids: Collection[str]) -> None:
 
 
 def recent_outages(tx: Tx, now: int, lock: bool = False) -> list[Outage]:
-    """Includes one that ends only now."""
+    """The last few outages, including one that ends only now."""
     last = memos.get(tx, "outages", "", "", lock)
     return with_gap([Outage(*each) for each in last.value], last.until, now) if last else []
 
 
 def note_the_time(tx: Tx) -> None:
-    """Unless another gateway has just done so."""
+    """Records that the database takes writes at this moment, unless another gateway has just done so."""
     last, now = memos.get(tx, "outages", "", ""), tx.now()
     if not (last and abs(now - last.until) < _FRESH):
         memos.put(tx, "outages", "", "", now, recent_outages(tx, now, lock=True))
