@@ -15,12 +15,12 @@ from jobgate.rules.jobs.effects import Effects
 from jobgate.service.catalog.schema_checks import SchemaChecker
 from jobgate.service.count_cache import CountCache
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
+from jobgate.service.presence import Presence
 from jobgate.service.stats import StatsWriter
 from jobgate.service.timed_cache import TimedCache
 from jobgate.service.views import View
 from jobgate.service.waiting.waiters import Waiter
 from jobgate.service.waiting.wakeups import Wakeups
-from jobgate.service.workers.presence import Presence
 from jobgate.settings import Settings
 from jobgate.store.calls import worker_calls
 from jobgate.store.calls.hints import Hints

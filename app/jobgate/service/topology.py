@@ -1,4 +1,8 @@
-"""Topology: who feeds and who works each queue, for one tenant's reply or for the metrics of all."""
+"""Topology: who feeds and who works each queue.
+
+First comes the whole picture, for one tenant's reply or for the metrics of all. Then come the calls that fill it in:
+producers declare themselves, so that it is known which queues need workers, and workers send heartbeats and goodbyes.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -8,22 +12,30 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from jobgate.rules.access import Caller
-from jobgate.rules.catalog import Catalog
+from jobgate.rules.catalog import Catalog, Producer
 from jobgate.rules.cron import Schedule
+from jobgate.rules.cursors import page
+from jobgate.rules.errors import no_such
 from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import rfc3339, rfc3339_or_none
 from jobgate.rules.topology import diagnostics
 from jobgate.rules.topology.inventory import types_known_to
 from jobgate.rules.topology.overview import LongRunning, QueueTopology, queue_topologies, systemd_unit
-from jobgate.rules.topology.presence import Worker
-from jobgate.service import scheduling, views
+from jobgate.rules.topology.presence import Worker, workers_of
+from jobgate.service import audit, scheduling, views
 from jobgate.service.count_cache import RecentCounts
 from jobgate.service.gateway import Gateway
+from jobgate.service.jobs.working import reserve_request
+from jobgate.service.waiting.waiters import Peer
 from jobgate.store.jobs import oldest, search
-from jobgate.store.records import counts, schedules
+from jobgate.store.records import catalog, counts, schedules
 from jobgate.store.transaction import Tx
+from jobgate.wire.fields import Paging
+from jobgate.wire.topology import NewProducer
+from jobgate.wire.work import Heartbeat
 
 
 class TenantTopology(NamedTuple):
@@ -128,3 +140,73 @@ def _queue(caller: Caller, queue: QueueTopology, recent: RecentCounts, known_typ
             for worker_id, filled in queue.slots(caller.tenant)
         ],
     }
+
+
+async def put_producer(gateway: Gateway, caller: Caller, name: str, request: NewProducer) -> views.View:
+    return views.named(name, await gateway.db.write(lambda tx: save_producer(tx, caller, name, request), caller.tenant))
+
+
+def save_producer(tx: Tx, caller: Caller, name: str, request: NewProducer) -> Producer:
+    caller.check_queue(request.queue)
+    producer = Producer(request.queue, request.types, request.active, request.link)
+    old = tx.catalog.all(caller.tenant, Producer).get(name)
+    if old is not None:
+        caller.check_job_queue(old.queue)
+    if old != producer:  # producers declare themselves at every start
+        catalog.put(tx, caller.tenant, name, producer)
+        audit.record(tx, caller, "producer.changed", producer.queue, producer=name)
+    return producer
+
+
+async def delete_producer(gateway: Gateway, caller: Caller, name: str) -> None:
+    await gateway.db.write(lambda tx: remove_producer(tx, caller, name), caller.tenant, exclusive=True)
+
+
+def remove_producer(tx: Tx, caller: Caller, name: str) -> None:
+    if (old := tx.catalog.all(caller.tenant, Producer).get(name)) is None:
+        raise no_such("producer", name)
+    caller.check_job_queue(old.queue)
+    catalog.remove(tx, caller.tenant, Producer, name)
+    audit.record(tx, caller, "producer.deleted", old.queue, producer=name)
+
+
+async def list_producers(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
+    producers = (await gateway.db.refresh()).all(caller.tenant, Producer)
+    names, cursor = page((name for name, producer in producers.items() if caller.sees(producer.queue)), str, paging)
+    return {"producers": [views.named(name, producers[name]) for name in names], "next_cursor": cursor}
+
+
+async def _check_is_callers(gateway: Gateway, caller: Caller, worker_id: str, instance: str | None) -> None:
+    """A narrowed key may not speak for a worker on a queue beyond it. None stands for every instance."""
+    if caller.queues is not None:
+        for worker in await gateway.presence.workers(caller.tenant):
+            if worker.id == worker_id and instance in (None, worker.instance):
+                for queue in worker.queues:
+                    caller.check_job_queue(queue)
+
+
+async def heartbeat(gateway: Gateway, caller: Caller, worker_id: str, body: Heartbeat, peer: Peer) -> views.View:
+    request = reserve_request(caller, body, worker_id, 0, None, peer)
+    if not gateway.presence.knows(request):
+        await _check_is_callers(gateway, caller, worker_id, request.instance)
+    seen = gateway.presence.arrive(request, named=True)
+    gateway.presence.depart(seen)
+    await gateway.presence.store_now(seen)
+    held = await gateway.presence.leases(caller.tenant)
+    return views.worker(workers_of([replace(seen.heartbeat, gone_at=0)], held, 0)[0], caller)
+
+
+async def goodbye(gateway: Gateway, caller: Caller, worker_id: str, instance: str | None) -> None:
+    await _check_is_callers(gateway, caller, worker_id, instance)
+    await gateway.presence.goodbye(caller.tenant, worker_id, instance)
+
+
+async def list_workers(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
+    visible = (
+        worker for worker in await gateway.presence.workers(caller.tenant) if any(map(caller.sees, worker.queues))
+    )
+    shown, cursor = page(visible, lambda worker: f"{worker.id}\n{worker.instance}", paging)
+    known: set[str] = set()
+    if caller.queues is not None:
+        known = types_known_to(caller, gateway.db.catalog, (await gateway.counts.of(caller.tenant)).tenant_counts)
+    return {"workers": [views.worker(worker, caller, known) for worker in shown], "next_cursor": cursor}

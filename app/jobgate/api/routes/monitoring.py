@@ -18,7 +18,6 @@ from jobgate.api.dependencies import (
 )
 from jobgate.api.replies import Json, refusals
 from jobgate.service import topology
-from jobgate.service.catalog import producers
 from jobgate.service.gateway import Gateway
 from jobgate.telemetry.exposition import exposition
 from jobgate.wire.fields import Freshness, Name, Paging
@@ -37,19 +36,19 @@ async def get_topology(call: CanRead, query: Annotated[Freshness, query_string(F
 @topology_router.get("/v1/producers", response_model=Producers)
 async def list_producers(call: CanRead, query: Annotated[Paging, query_string(Paging)]) -> Response:
     """List the declared producers."""
-    return Json(await producers.list_producers(call.gateway, call.caller, query))
+    return Json(await topology.list_producers(call.gateway, call.caller, query))
 
 
 @topology_router.put("/v1/producers/{name}", response_model=Producer)
 async def put_producer(call: CanProduce, name: Name, body: Annotated[NewProducer, json_body(NewProducer)]) -> Response:
     """Declare a producer, so that its queue is known to need workers."""
-    return Json(await producers.put(call.gateway, call.caller, name, body))
+    return Json(await topology.put_producer(call.gateway, call.caller, name, body))
 
 
 @topology_router.delete("/v1/producers/{name}", status_code=204)
 async def delete_producer(call: CanProduce, name: Name) -> None:
     """Withdraw a producer's declaration."""
-    await producers.delete(call.gateway, call.caller, name)
+    await topology.delete_producer(call.gateway, call.caller, name)
 
 
 @health_router.get("/healthz", response_model=Health)

@@ -17,9 +17,9 @@ from jobgate.api.routes.jobs import REFUSALS
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import rfc3339_or_none
+from jobgate.service import topology
 from jobgate.service.jobs import working
 from jobgate.service.views import View
-from jobgate.service.workers import calls
 from jobgate.store.calls.follow_ups import AckedWithJobs
 from jobgate.store.calls.settle import Settled as Outcome
 from jobgate.wire.fields import MAX_JOBS, Key, Paging
@@ -154,17 +154,17 @@ async def list_workers(
     query: Annotated[Paging, query_string(Paging)],
 ) -> Response:
     """List the workers that are active or busy."""
-    return Json(await calls.list_workers(call.gateway, call.caller, query))
+    return Json(await topology.list_workers(call.gateway, call.caller, query))
 
 
 @router.put("/v1/workers/{worker_id:path}", response_model=Worker)
 async def heartbeat(call: CanConsume, worker_id: Key, body: Annotated[Heartbeat, json_body(Heartbeat)]) -> Response:
     """Say that a worker is alive, without reserving."""
     with call.peer() as peer:
-        return Json(await calls.heartbeat(call.gateway, call.caller, worker_id, body, peer))
+        return Json(await topology.heartbeat(call.gateway, call.caller, worker_id, body, peer))
 
 
 @router.delete("/v1/workers/{worker_id:path}", status_code=204)
 async def goodbye(call: CanConsume, worker_id: Key, query: Annotated[Goodbye, query_string(Goodbye)]) -> None:
     """Say that a worker is leaving. It may still extend and settle its jobs."""
-    await calls.goodbye(call.gateway, call.caller, worker_id, query.instance)
+    await topology.goodbye(call.gateway, call.caller, worker_id, query.instance)

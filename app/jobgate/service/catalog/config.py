@@ -7,8 +7,8 @@ from functools import partial
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Problem, Unavailable
-from jobgate.service import scheduling
-from jobgate.service.catalog import access, producers, queues, types
+from jobgate.service import scheduling, topology
+from jobgate.service.catalog import access, queues, types
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.store.db.database import Work
@@ -62,7 +62,7 @@ async def _catalog_writes(gateway: Gateway, caller: Caller, changes: PlannedChan
     for index, name in enumerate(changes.delete_schedules):
         writes.append((f"/delete_schedules/{index}", partial(scheduling.remove, caller=caller, name=name)))
     for index, name in enumerate(changes.delete_producers):
-        writes.append((f"/delete_producers/{index}", partial(producers.remove, caller=caller, name=name)))
+        writes.append((f"/delete_producers/{index}", partial(topology.remove_producer, caller=caller, name=name)))
     for index, queue in enumerate(changes.queues):
         with _at(pointer := f"/queues/{index}/body"):
             writes.append((pointer, queues.prepare_change(caller, queue.name, queue.body)))
@@ -74,7 +74,7 @@ async def _catalog_writes(gateway: Gateway, caller: Caller, changes: PlannedChan
             write = await types.prepare_version(gateway, caller, version.name, version.version, version.body, False)
         writes.append((pointer, write))
     for index, producer in enumerate(changes.producers):
-        save = partial(producers.save, caller=caller, name=producer.name, request=producer.body)
+        save = partial(topology.save_producer, caller=caller, name=producer.name, request=producer.body)
         writes.append((f"/producers/{index}/body", save))
     return writes
 
