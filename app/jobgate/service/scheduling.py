@@ -125,6 +125,12 @@ def _changes(old: Schedule | None, new: Schedule) -> views.View:
     return changes | {"job": fields} if fields else changes
 
 
+def _save(tx: Tx, caller: Caller, queue: str, old: Schedule | None, new: Schedule) -> None:
+    schedules.put(tx, new)
+    audit.record(tx, caller, "schedule.changed", queue, schedule=new.name, changes=_changes(old, new))
+    tx.effects.next_due = new.next_run_at or tx.effects.next_due
+
+
 async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule, dry_run: bool = False) -> views.View:
     write, trial = await prepare_put(gateway, caller, name, request)
     if trial:
@@ -138,7 +144,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule,
 async def prepare_put(
     gateway: Gateway, caller: Caller, name: str, request: NewSchedule
 ) -> tuple[Work[Schedule], EnqueueCall | None]:
-    """The write, and the dry run of the job that has to pass first."""
+    """Checks a schedule, and returns the write that saves it, with a dry run of its job that has to pass first."""
     job, tenant = request.job, caller.tenant
     before = await gateway.db.read(lambda tx: schedules.get(tx, tenant, name))
     if before is None or before.cron != request.cron:
@@ -178,18 +184,14 @@ async def prepare_put(
         if old and old.job == template:
             schedule.last_error = old.last_error
         if old is None or msgspec.structs.replace(old, revision=schedule.revision) != schedule:
-            schedules.put(tx, schedule)
-            audit.record(
-                tx, caller, "schedule.changed", destination.queue, schedule=name, changes=_changes(old, schedule)
-            )
-            tx.effects.next_due = schedule.next_run_at or tx.effects.next_due
+            _save(tx, caller, destination.queue, old, schedule)
         return schedule
 
     return write, None if only_pauses(before) else _trial(caller, job)
 
 
 async def set_paused(gateway: Gateway, caller: Caller, name: str, paused: bool) -> views.View:
-    """Unlike `put`, this needs no copy of the job, whose payload may be hidden from every caller."""
+    """Pauses or resumes a schedule. Unlike `put`, it needs no copy of the job, whose payload may be hidden."""
     if not paused:
         stored, _ = await gateway.db.refresh_with(lambda tx: _find(tx, caller, name))
         await producing.enqueue(gateway, _trial(caller, _template(stored)))
@@ -203,9 +205,7 @@ async def set_paused(gateway: Gateway, caller: Caller, name: str, paused: bool) 
         next_run = None if paused else cron.first_tick(old.cron, old.timezone, tx.now())
         new = msgspec.structs.replace(old, paused=paused, next_run_at=next_run, revision=old.revision + 1)
         new.planned_at = None if paused else tx.now()
-        schedules.put(tx, new)
-        audit.record(tx, caller, "schedule.changed", queue, schedule=name, changes=_changes(old, new))
-        tx.effects.next_due = next_run or tx.effects.next_due
+        _save(tx, caller, queue, old, new)
         return new
 
     return _view(gateway, caller, await gateway.db.write(write, caller.tenant, exclusive=True))
