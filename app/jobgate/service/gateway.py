@@ -1,24 +1,26 @@
 """One gateway's long-lived parts, and how they are wired together. The use cases are functions that take this."""
 
+import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from msgspec import Raw
 
 from jobgate.redis.connection import RedisConnection
 from jobgate.redis.notices import notice_of
-from jobgate.rules.errors import Problem
+from jobgate.rules.errors import Problem, Superseded, Unavailable
 from jobgate.rules.jobs.effects import Effects
 from jobgate.service.catalog.schema_checks import SchemaChecker
 from jobgate.service.count_cache import CountCache
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
-from jobgate.service.readiness import Readiness
+from jobgate.service.presence import Presence
 from jobgate.service.stats import StatsWriter
 from jobgate.service.timed_cache import TimedCache
 from jobgate.service.views import View
+from jobgate.service.waiting.waiters import Waiter
 from jobgate.service.waiting.wakeups import Wakeups
-from jobgate.service.workers.presence import Presence
 from jobgate.settings import Settings
 from jobgate.store.calls import worker_calls
 from jobgate.store.calls.hints import Hints
@@ -28,6 +30,30 @@ from jobgate.store.jobs import enqueue
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import adding
 from jobgate.wire.fields import MIB
+
+T = TypeVar("T")
+
+
+class Readiness:
+    """Says whether the database takes writes, for /readyz and the metrics."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._probe: asyncio.Task[None] | None = None
+
+    async def check(self) -> None:
+        """Raises Unavailable unless a write commits. /readyz needs no key, so callers share the write in flight."""
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.create_task(self._database.probe())
+            self._probe.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.shield(self._probe)
+
+    async def holds(self) -> bool:
+        try:
+            await self.check()
+        except (Unavailable, Superseded):
+            return False
+        return True
 
 
 def database_for(settings: Settings) -> Database:
@@ -82,6 +108,18 @@ class Gateway:
     def is_busy(self) -> bool:
         """Whether a producer or a worker has called within the last second."""
         return time.monotonic() - max(self.enqueues.last_used, self.worker_calls.last_used) < 1
+
+    async def read_until_ended(self, waiter: Waiter, read: Callable[[], Awaitable[T]], ended: Callable[[T], bool]) -> T:
+        """Waits for a job or a workflow to end, and returns it as it was last read.
+
+        The waiter must already be watching it. It is read each time that the waiter is woken, and when time is up.
+        """
+        found, waiting = await read(), True
+        while waiting and not ended(found) and not self.closing:
+            waiting = await waiter.sleep()
+            waiter.caller.check_still_valid(self.db.catalog)
+            found = await read()
+        return found
 
     def begin_shutdown(self) -> None:
         """Ends every wait. Calls that are writing go on."""
