@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Request
 from fastapi.routing import APIRoute
@@ -59,7 +59,7 @@ class Call:
 
     @contextlib.contextmanager
     def peer(self) -> Iterator[Peer]:
-        """For a call that waits or hands out jobs, and so has to know when its caller has hung up."""
+        """Watches for the caller hanging up, which a call that waits or hands out jobs has to know."""
         # The watcher hears of it a turn of the loop late. Our protocol can also say so at once.
         peer = Peer(address_of(self.request), self.request.scope["state"].get("is_closed", bool))
 
@@ -75,7 +75,7 @@ class Call:
             watcher.cancel()
 
     async def while_connected(self, search: Coroutine[Any, Any, T]) -> T:
-        """For a call that changes nothing and may take long. It ends when its caller hangs up."""
+        """Runs a search that changes nothing and may take long, and cancels it if the caller hangs up."""
         task = asyncio.create_task(search)
         with self.peer() as peer:
             peer.on_gone = task.cancel
@@ -88,7 +88,10 @@ class Call:
 
 
 class Access(HTTPBearer):
-    """Admits a key that has any one of these scopes, or with none given any key. `only` admits no tenant's key."""
+    """Checks a request's key, and then receives its body.
+
+    The key needs one of `scopes`, if any are given. With `only`, it must be the root key, or else the metrics key.
+    """
 
     def __init__(self, *scopes: Scope, only: Literal["root", "metrics"] | None = None) -> None:
         super().__init__(scheme_name="key")
@@ -132,7 +135,7 @@ IsAdmin = Annotated[Call, Depends(Access("admin"))]
 
 
 async def _check_room(request: Request) -> None:
-    """Stands before the body in a signature, so that under overload a refusal costs no parsing."""
+    """Refuses an enqueue under overload. It stands before the body in a signature, so that this costs no parsing."""
     call: Call = request.scope["call"]
     call.gateway.enqueues.check_room(call.caller.tenant)
 
@@ -140,9 +143,14 @@ async def _check_room(request: Request) -> None:
 RoomToEnqueue = Annotated[None, Depends(_check_room)]
 
 
+class _ReadsModel:
+    def __class_getitem__(cls: Any, model: type[fields.Request]) -> Any:
+        return Annotated[model, Depends(cls(model))]
+
+
 @dataclass(frozen=True)
-class JsonBody:
-    """The body as this model. With None the whole body is a payload, and is given as its text."""
+class JsonBody(_ReadsModel):
+    """Reads the body as this model. With None the whole body is a payload, and is given as its text."""
 
     model: type[fields.Request] | None
 
@@ -153,19 +161,20 @@ class JsonBody:
 
 
 @dataclass(frozen=True)
-class QueryString:
+class QueryString(_ReadsModel):
     model: type[fields.Request]
 
     async def __call__(self, request: Request) -> Any:
         return read_query(self.model, request.scope["query_string"])
 
 
-def json_body(model: type[fields.Request] | None) -> Any:
-    return Depends(JsonBody(model))
-
-
-def query_string(model: type[fields.Request]) -> Any:
-    return Depends(QueryString(model))
+# In a signature, `body: Body[NewJob]` is a `NewJob` to a type checker, and to FastAPI a dependency that reads one.
+if TYPE_CHECKING:
+    Body = Annotated[T, JsonBody]
+    Query = Annotated[T, QueryString]
+else:
+    Body, Query = JsonBody, QueryString
+RawPayload = Annotated[str, Depends(JsonBody(None))]
 
 
 class Operation(APIRoute):

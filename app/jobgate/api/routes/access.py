@@ -4,15 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
 
-from jobgate.api.dependencies import (
-    Access,
-    AnyKey,
-    Call,
-    IsAdmin,
-    Operation,
-    json_body,
-    query_string,
-)
+from jobgate.api.dependencies import Access, AnyKey, Body, Call, IsAdmin, Operation, Query
 from jobgate.api.replies import Json
 from jobgate.service.catalog import access
 from jobgate.wire.access import CreatedKey, Identity, Keys, NewKey, TenantChange, TenantQuotas, Tenants
@@ -39,13 +31,13 @@ async def whoami(call: AnyKey) -> Response:
 
 
 @router.post("/v1/keys", status_code=201, response_model=CreatedKey)
-async def create_key(call: IsAdmin, body: Annotated[NewKey, json_body(NewKey)]) -> Response:
+async def create_key(call: IsAdmin, body: Body[NewKey]) -> Response:
     """Make a key. Its secret is shown only this once."""
     return Json(await access.create_key(call.gateway, call.caller, body), 201)
 
 
 @router.get("/v1/keys", response_model=Keys)
-async def list_keys(call: IsAdmin, query: Annotated[Paging, query_string(Paging)]) -> Response:
+async def list_keys(call: IsAdmin, query: Query[Paging]) -> Response:
     """List the tenant's keys."""
     return Json(await access.list_keys(call.gateway, call.caller, query))
 
@@ -57,7 +49,7 @@ async def revoke_key(call: IsAdmin, key_id: str) -> None:
 
 
 @router.get("/v1/tenants", response_model=Tenants)
-async def list_tenants(call: IsRoot, query: Annotated[Paging, query_string(Paging)]) -> Response:
+async def list_tenants(call: IsRoot, query: Query[Paging]) -> Response:
     """List the tenants that have stored anything."""
     return Json(await access.list_tenants(call.gateway, query))
 
@@ -69,6 +61,6 @@ async def get_tenant(call: IsRoot, tenant: Name) -> Response:
 
 
 @router.patch("/v1/tenants/{tenant}", response_model=TenantQuotas)
-async def change_tenant(call: IsRoot, tenant: Name, body: Annotated[TenantChange, json_body(TenantChange)]) -> Response:
+async def change_tenant(call: IsRoot, tenant: Name, body: Body[TenantChange]) -> Response:
     """Change a tenant's quotas."""
     return Json(await access.change_tenant(call.gateway, call.caller, tenant, body))

@@ -1,17 +1,8 @@
 """The routes that read and configure queues and job types, and the check of a planned configuration."""
 
-from typing import Annotated
-
 from fastapi import APIRouter, Response
 
-from jobgate.api.dependencies import (
-    CanOperate,
-    CanRead,
-    IsAdmin,
-    Operation,
-    json_body,
-    query_string,
-)
+from jobgate.api.dependencies import Body, CanOperate, CanRead, IsAdmin, Operation, Query
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.schedules import JOB_REFUSED
 from jobgate.service.catalog import config, queues, types
@@ -27,19 +18,19 @@ config_router = APIRouter(tags=["Configuration"], route_class=Operation)
 
 
 @queues_router.get("/v1/queues", response_model=Queues)
-async def list_queues(call: CanRead, query: Annotated[FreshPaging, query_string(FreshPaging)]) -> Response:
+async def list_queues(call: CanRead, query: Query[FreshPaging]) -> Response:
     """List queues, with their settings and counts."""
     return Json(await queues.list_queues(call.gateway, call.caller, query))
 
 
 @queues_router.get("/v1/queues/{queue}", response_model=Queue)
-async def get_queue(call: CanRead, queue: Name, query: Annotated[Freshness, query_string(Freshness)]) -> Response:
+async def get_queue(call: CanRead, queue: Name, query: Query[Freshness]) -> Response:
     """Read a queue's settings and counts."""
     return Json(await queues.get(call.gateway, call.caller, queue))
 
 
 @queues_router.patch("/v1/queues/{queue}", response_model=Queue, responses=refusals("quota_exceeded"))
-async def change_queue(call: IsAdmin, queue: Name, body: Annotated[QueueChange, json_body(QueueChange)]) -> Response:
+async def change_queue(call: IsAdmin, queue: Name, body: Body[QueueChange]) -> Response:
     """Change a queue's settings, making the queue if need be."""
     return Json(await queues.change(call.gateway, call.caller, queue, body))
 
@@ -63,33 +54,31 @@ async def resume_queue(call: CanOperate, queue: Name) -> Response:
 
 
 @queues_router.get("/v1/queues/{queue}/stats", response_model=QueueStats)
-async def get_queue_stats(
-    call: CanRead, queue: Name, query: Annotated[StatsQuery, query_string(StatsQuery)]
-) -> Response:
+async def get_queue_stats(call: CanRead, queue: Name, query: Query[StatsQuery]) -> Response:
     """Read what a queue did in each minute of the last 24 hours."""
     return Json(await queues.statistics(call.gateway, call.caller, queue, query.minutes))
 
 
 @types_router.get("/v1/types", response_model=JobTypes)
-async def list_types(call: CanRead, query: Annotated[FreshPaging, query_string(FreshPaging)]) -> Response:
+async def list_types(call: CanRead, query: Query[FreshPaging]) -> Response:
     """List the job types that are registered or have been seen."""
     return Json(await types.list_types(call.gateway, call.caller, query))
 
 
 @types_router.get("/v1/types/{type}", response_model=JobType)
-async def get_type(call: CanRead, type: TypeName, query: Annotated[Freshness, query_string(Freshness)]) -> Response:
+async def get_type(call: CanRead, type: TypeName, query: Query[Freshness]) -> Response:
     """Read a type, and whether each version is safe to write or to retire."""
     return Json(await types.get(call.gateway, call.caller, type))
 
 
 @types_router.put("/v1/types/{type}", response_model=JobType)
-async def put_type(call: IsAdmin, type: TypeName, body: Annotated[TypeChange, json_body(TypeChange)]) -> Response:
+async def put_type(call: IsAdmin, type: TypeName, body: Body[TypeChange]) -> Response:
     """Register a type, or replace its description. Its versions stay."""
     return Json(await types.change(call.gateway, call.caller, type, body, whole=True))
 
 
 @types_router.patch("/v1/types/{type}", response_model=JobType)
-async def change_type(call: IsAdmin, type: TypeName, body: Annotated[TypeChange, json_body(TypeChange)]) -> Response:
+async def change_type(call: IsAdmin, type: TypeName, body: Body[TypeChange]) -> Response:
     """Change part of a type's description."""
     return Json(await types.change(call.gateway, call.caller, type, body, whole=False))
 
@@ -105,9 +94,7 @@ async def delete_type(call: IsAdmin, type: TypeName) -> None:
     response_model=TypeVersion,
     responses=refusals("version_in_use", "schema_incompatible"),
 )
-async def put_version(
-    call: IsAdmin, type: TypeName, version: Version, body: Annotated[VersionChange, json_body(VersionChange)]
-) -> Response:
+async def put_version(call: IsAdmin, type: TypeName, version: Version, body: Body[VersionChange]) -> Response:
     """Register a version of a type, or replace its schema and status."""
     return Json(await types.change_version(call.gateway, call.caller, type, version, body, whole=True))
 
@@ -117,9 +104,7 @@ async def put_version(
     response_model=TypeVersion,
     responses=refusals("version_in_use", "schema_incompatible"),
 )
-async def change_version(
-    call: IsAdmin, type: TypeName, version: Version, body: Annotated[VersionChange, json_body(VersionChange)]
-) -> Response:
+async def change_version(call: IsAdmin, type: TypeName, version: Version, body: Body[VersionChange]) -> Response:
     """Change a version's schema or status."""
     return Json(await types.change_version(call.gateway, call.caller, type, version, body, whole=False))
 
@@ -129,7 +114,7 @@ async def change_version(
     response_model=Valid,
     responses=refusals(*JOB_REFUSED, "version_in_use", "schema_incompatible", "not_found", "quota_exceeded"),
 )
-async def check_config(call: IsAdmin, body: Annotated[PlannedChanges, json_body(PlannedChanges)]) -> Response:
+async def check_config(call: IsAdmin, body: Body[PlannedChanges]) -> Response:
     """Check changes to queues, types, producers and schedules, and make none of them.
 
     Each is checked as if those before it had been made. The first refusal is the answer, and points to its change.

@@ -6,13 +6,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from jobgate.api.dependencies import (
     Access,
+    Body,
     Call,
     CanProduce,
     CanRead,
     Operation,
+    Query,
+    RawPayload,
     RoomToEnqueue,
-    json_body,
-    query_string,
 )
 from jobgate.api.parsing.messages import invalid_part
 from jobgate.api.replies import Json, refusals
@@ -102,12 +103,7 @@ def receipt_response(receipt: Receipt) -> Response:
     responses={200: {"model": Enqueued | Valid}, **refusals(*REFUSALS, "idempotency_key_reused")},
     openapi_extra=HEADERS,
 )
-async def enqueue(
-    call: CanProduce,
-    _: RoomToEnqueue,
-    query: Annotated[EnqueueQuery, query_string(EnqueueQuery)],
-    body: Annotated[NewJob, json_body(NewJob)],
-) -> Response:
+async def enqueue(call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJob]) -> Response:
     """Enqueue a job.
 
     Answers 201 after the commit, or 200 for a repeat by `idempotency_key` or `unique_key`.
@@ -123,10 +119,7 @@ async def enqueue(
     openapi_extra=HEADERS,
 )
 async def enqueue_batch(
-    call: CanProduce,
-    _: RoomToEnqueue,
-    query: Annotated[EnqueueQuery, query_string(EnqueueQuery)],
-    body: Annotated[NewJobs, json_body(NewJobs)],
+    call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJobs]
 ) -> Response:
     """Enqueue up to 1,000 jobs, all or none.
 
@@ -143,12 +136,7 @@ async def enqueue_batch(
     responses={200: {"model": Enqueued | Valid}, **refusals(*REFUSALS, "idempotency_key_reused")},
     openapi_extra=HEADERS,
 )
-async def enqueue_raw(
-    call: CanProduce,
-    _: RoomToEnqueue,
-    query: Annotated[RawQuery, query_string(RawQuery)],
-    payload: Annotated[str, json_body(None)],
-) -> Response:
+async def enqueue_raw(call: CanProduce, _: RoomToEnqueue, query: Query[RawQuery], payload: RawPayload) -> Response:
     """Enqueue the whole body as a payload."""
     job = NewJob(type=query.type, version=query.version, queue=query.queue, payload=payload)
     return await _enqueue_one(call, job, query.dry_run)
@@ -156,7 +144,7 @@ async def enqueue_raw(
 
 # Ahead of the next route, which would take `count` for an id.
 @router.get("/v1/jobs/count", response_model=JobCount)
-async def count_jobs(call: CanRead, query: Annotated[SearchQuery, query_string(SearchQuery)]) -> Response:
+async def count_jobs(call: CanRead, query: Query[SearchQuery]) -> Response:
     """Count the jobs that match a filter, by state.
 
     Parameters such as `metadata.batch_id=b7` match top-level keys of the metadata.
@@ -166,9 +154,7 @@ async def count_jobs(call: CanRead, query: Annotated[SearchQuery, query_string(S
 
 @router.get("/v1/jobs/{id}", response_model=Job)
 async def get_job(
-    call: Annotated[Call, Depends(Access("produce", "observe", "operate"))],
-    id: str,
-    query: Annotated[WaitQuery, query_string(WaitQuery)],
+    call: Annotated[Call, Depends(Access("produce", "observe", "operate"))], id: str, query: Query[WaitQuery]
 ) -> Response:
     """Read a job, or wait for it to finish."""
     with call.peer() as peer:
@@ -177,9 +163,7 @@ async def get_job(
 
 @router.post("/v1/jobs/{id}/cancel", response_model=Job, responses=refusals("wrong_state"))
 async def cancel_job(
-    call: Annotated[Call, Depends(Access("produce", "operate"))],
-    id: str,
-    body: Annotated[CancelOne, json_body(CancelOne)],
+    call: Annotated[Call, Depends(Access("produce", "operate"))], id: str, body: Body[CancelOne]
 ) -> Response:
     """Cancel a job.
 

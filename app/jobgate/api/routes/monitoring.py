@@ -7,13 +7,13 @@ from fastapi.responses import PlainTextResponse
 
 from jobgate.api.dependencies import (
     Access,
+    Body,
     Call,
     CanProduce,
     CanRead,
     Operation,
-    json_body,
+    Query,
     open_gateway,
-    query_string,
     resources_of,
 )
 from jobgate.api.replies import Json, refusals
@@ -29,19 +29,19 @@ health_router = APIRouter(tags=["Health"], route_class=Operation)
 
 
 @topology_router.get("/v1/topology", response_model=Topology)
-async def get_topology(call: CanRead, query: Annotated[Freshness, query_string(Freshness)]) -> Response:
+async def get_topology(call: CanRead, query: Query[Freshness]) -> Response:
     """See producers, queues and workers, and what is wrong between them."""
     return Json(await topology.topology(call.gateway, call.caller, query.fresh))
 
 
 @topology_router.get("/v1/producers", response_model=Producers)
-async def list_producers(call: CanRead, query: Annotated[Paging, query_string(Paging)]) -> Response:
+async def list_producers(call: CanRead, query: Query[Paging]) -> Response:
     """List the declared producers."""
     return Json(await producers.list_producers(call.gateway, call.caller, query))
 
 
 @topology_router.put("/v1/producers/{name}", response_model=Producer)
-async def put_producer(call: CanProduce, name: Name, body: Annotated[NewProducer, json_body(NewProducer)]) -> Response:
+async def put_producer(call: CanProduce, name: Name, body: Body[NewProducer]) -> Response:
     """Declare a producer, so that its queue is known to need workers."""
     return Json(await producers.put(call.gateway, call.caller, name, body))
 

@@ -1,17 +1,9 @@
 from collections.abc import Coroutine
-from typing import Annotated, Any
+from typing import Any
 
 from fastapi import APIRouter, Response
 
-from jobgate.api.dependencies import (
-    Call,
-    CanOperate,
-    CanRead,
-    IsAdmin,
-    Operation,
-    json_body,
-    query_string,
-)
+from jobgate.api.dependencies import Body, Call, CanOperate, CanRead, IsAdmin, Operation, Query
 from jobgate.api.replies import Json, refusals
 from jobgate.service import events
 from jobgate.service.jobs import bulk, migration, operating
@@ -34,7 +26,7 @@ router = APIRouter(tags=["Operating"], route_class=Operation)
 
 
 @router.get("/v1/jobs", response_model=Jobs)
-async def list_jobs(call: CanRead, query: Annotated[JobsQuery, query_string(JobsQuery)]) -> Response:
+async def list_jobs(call: CanRead, query: Query[JobsQuery]) -> Response:
     """Search jobs, newest first.
 
     Parameters such as `metadata.batch_id=b7` match top-level keys of the metadata.
@@ -43,7 +35,7 @@ async def list_jobs(call: CanRead, query: Annotated[JobsQuery, query_string(Jobs
 
 
 @router.get("/v1/failures", response_model=Failures)
-async def list_failures(call: CanRead, query: Annotated[FailuresQuery, query_string(FailuresQuery)]) -> Response:
+async def list_failures(call: CanRead, query: Query[FailuresQuery]) -> Response:
     """Group failed jobs by queue, type, version and error code, largest group first."""
     return Json(await call.while_connected(operating.failures(call.gateway, call.caller, query)))
 
@@ -51,7 +43,7 @@ async def list_failures(call: CanRead, query: Annotated[FailuresQuery, query_str
 @router.post(
     "/v1/jobs/{id}/retry", response_model=Job, responses=refusals("wrong_state", "unique_conflict", "version_closed")
 )
-async def retry_job(call: CanOperate, id: str, body: Annotated[RetryOne, json_body(RetryOne)]) -> Response:
+async def retry_job(call: CanOperate, id: str, body: Body[RetryOne]) -> Response:
     """Run a failed or cancelled job again, or a delayed one now."""
     return Json(await operating.retry(call.gateway, call.caller, id, body))
 
@@ -62,19 +54,19 @@ async def _bulk_reply(call: Call, dry_run: bool, operation: Coroutine[Any, Any, 
 
 
 @router.post("/v1/jobs/retry", response_model=BulkOutcome)
-async def retry_jobs(call: CanOperate, body: Annotated[BulkRetry, json_body(BulkRetry)]) -> Response:
+async def retry_jobs(call: CanOperate, body: Body[BulkRetry]) -> Response:
     """Retry the jobs that match a filter; by default the failed ones."""
     return await _bulk_reply(call, body.dry_run, bulk.retry(call.gateway, call.caller, body))
 
 
 @router.post("/v1/jobs/purge", response_model=BulkOutcome)
-async def purge_jobs(call: IsAdmin, body: Annotated[BulkPurge, json_body(BulkPurge)]) -> Response:
+async def purge_jobs(call: IsAdmin, body: Body[BulkPurge]) -> Response:
     """Delete the jobs that match a filter; by default the failed ones."""
     return await _bulk_reply(call, body.dry_run, bulk.purge(call.gateway, call.caller, body))
 
 
 @router.post("/v1/jobs/cancel", response_model=BulkOutcome)
-async def cancel_jobs(call: CanOperate, body: Annotated[Bulk, json_body(Bulk)]) -> Response:
+async def cancel_jobs(call: CanOperate, body: Body[Bulk]) -> Response:
     """Cancel the unfinished jobs that match a filter."""
     return await _bulk_reply(call, body.dry_run, bulk.cancel(call.gateway, call.caller, body))
 
@@ -84,13 +76,13 @@ async def cancel_jobs(call: CanOperate, body: Annotated[Bulk, json_body(Bulk)]) 
     response_model=BulkOutcome,
     responses=refusals("unknown_version", "version_closed", "wrong_state"),
 )
-async def migrate_jobs(call: IsAdmin, body: Annotated[BulkMigrate, json_body(BulkMigrate)]) -> Response:
+async def migrate_jobs(call: IsAdmin, body: Body[BulkMigrate]) -> Response:
     """Move waiting and failed jobs to another type or version, patching their payloads."""
     return await _bulk_reply(call, body.dry_run, migration.migrate(call.gateway, call.caller, body))
 
 
 @router.get("/v1/events", response_model=Events)
-async def list_events(call: CanRead, query: Annotated[EventsQuery, query_string(EventsQuery)]) -> Response:
+async def list_events(call: CanRead, query: Query[EventsQuery]) -> Response:
     """Read or follow the inbox and audit trail."""
     with call.peer() as peer:
         return Json(await events.read(call.gateway, call.caller, query, peer))

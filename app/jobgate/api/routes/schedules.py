@@ -1,15 +1,6 @@
-from typing import Annotated
-
 from fastapi import APIRouter, Response
 
-from jobgate.api.dependencies import (
-    CanOperate,
-    CanRead,
-    IsAdmin,
-    Operation,
-    json_body,
-    query_string,
-)
+from jobgate.api.dependencies import Body, CanOperate, CanRead, IsAdmin, Operation, Query
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import REFUSALS, receipt_response
 from jobgate.service import scheduling
@@ -22,7 +13,7 @@ JOB_REFUSED = [code for code in REFUSALS if code != "no_active_worker"]
 
 
 @router.get("/v1/schedules", response_model=Schedules)
-async def list_schedules(call: CanRead, query: Annotated[Paging, query_string(Paging)]) -> Response:
+async def list_schedules(call: CanRead, query: Query[Paging]) -> Response:
     """List schedules."""
     return Json(await scheduling.list_schedules(call.gateway, call.caller, query))
 
@@ -34,12 +25,7 @@ async def get_schedule(call: CanRead, name: Name) -> Response:
 
 
 @router.put("/v1/schedules/{name}", response_model=Schedule, responses=refusals(*JOB_REFUSED))
-async def put_schedule(
-    call: IsAdmin,
-    name: Name,
-    body: Annotated[NewSchedule, json_body(NewSchedule)],
-    query: Annotated[EnqueueQuery, query_string(EnqueueQuery)],
-) -> Response:
+async def put_schedule(call: IsAdmin, name: Name, body: Body[NewSchedule], query: Query[EnqueueQuery]) -> Response:
     """Make or replace a schedule."""
     return Json(await scheduling.put(call.gateway, call.caller, name, body, query.dry_run))
 

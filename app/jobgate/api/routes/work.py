@@ -3,14 +3,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Response
 from msgspec import Struct
 
-from jobgate.api.dependencies import (
-    Access,
-    Call,
-    CanConsume,
-    Operation,
-    json_body,
-    query_string,
-)
+from jobgate.api.dependencies import Access, Body, Call, CanConsume, Operation, Query
 from jobgate.api.parsing.body import RefusedItem
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import REFUSALS
@@ -92,7 +85,7 @@ async def _settle_one(call: Call, job_id: str, body: Ack | Fail | Release | Exte
 
 
 @router.post("/v1/reserve", response_model=Reserved)
-async def reserve(call: CanConsume, body: Annotated[Reserve, json_body(Reserve)]) -> Response:
+async def reserve(call: CanConsume, body: Body[Reserve]) -> Response:
     """Reserve jobs, waiting for one if asked to.
 
     Answers as soon as there is one job, or with none when the wait ends. Each hand-out uses an attempt.
@@ -110,7 +103,7 @@ async def reserve(call: CanConsume, body: Annotated[Reserve, json_body(Reserve)]
 
 
 @router.post("/v1/settle", response_model=SettledLists)
-async def settle(call: CanConsume, body: Annotated[Settle, json_body(Settle)]) -> Response:
+async def settle(call: CanConsume, body: Body[Settle]) -> Response:
     """Ack, fail, release and extend many jobs; each item stands alone."""
     return Json(
         _settled_lists(body, await working.settle(call.gateway, call.caller, _settlements(body, ""), len(call.body)))
@@ -122,7 +115,7 @@ async def settle(call: CanConsume, body: Annotated[Settle, json_body(Settle)]) -
     response_model=Settled,
     responses=refusals("lease_lost", *REFUSALS, "idempotency_key_reused", "wrong_state"),
 )
-async def ack_job(call: CanConsume, id: str, body: Annotated[Ack, json_body(Ack)]) -> Response:
+async def ack_job(call: CanConsume, id: str, body: Body[Ack]) -> Response:
     """Report that a job has succeeded.
 
     The jobs of `enqueue` and `add` are stored with it, and need the scope produce. If one is refused, so is the ack.
@@ -131,40 +124,39 @@ async def ack_job(call: CanConsume, id: str, body: Annotated[Ack, json_body(Ack)
 
 
 @router.post("/v1/jobs/{id}/fail", response_model=Settled, responses=refusals("lease_lost"))
-async def fail_job(call: CanConsume, id: str, body: Annotated[Fail, json_body(Fail)]) -> Response:
+async def fail_job(call: CanConsume, id: str, body: Body[Fail]) -> Response:
     """Report that an attempt has failed."""
     return Json(await _settle_one(call, id, body))
 
 
 @router.post("/v1/jobs/{id}/release", response_model=Settled, responses=refusals("lease_lost"))
-async def release_job(call: CanConsume, id: str, body: Annotated[Release, json_body(Release)]) -> Response:
+async def release_job(call: CanConsume, id: str, body: Body[Release]) -> Response:
     """Give a job back without using an attempt."""
     return Json(await _settle_one(call, id, body))
 
 
 @router.post("/v1/jobs/{id}/extend", response_model=Extended, responses=refusals("lease_lost"))
-async def extend_job(call: CanConsume, id: str, body: Annotated[Extend, json_body(Extend)]) -> Response:
+async def extend_job(call: CanConsume, id: str, body: Body[Extend]) -> Response:
     """Renew a lease, report progress, and learn of a cancel."""
     return Json(await _settle_one(call, id, body))
 
 
 @router.get("/v1/workers", response_model=Workers)
 async def list_workers(
-    call: Annotated[Call, Depends(Access("consume", "observe", "operate"))],
-    query: Annotated[Paging, query_string(Paging)],
+    call: Annotated[Call, Depends(Access("consume", "observe", "operate"))], query: Query[Paging]
 ) -> Response:
     """List the workers that are active or busy."""
     return Json(await calls.list_workers(call.gateway, call.caller, query))
 
 
 @router.put("/v1/workers/{worker_id:path}", response_model=Worker)
-async def heartbeat(call: CanConsume, worker_id: Key, body: Annotated[Heartbeat, json_body(Heartbeat)]) -> Response:
+async def heartbeat(call: CanConsume, worker_id: Key, body: Body[Heartbeat]) -> Response:
     """Say that a worker is alive, without reserving."""
     with call.peer() as peer:
         return Json(await calls.heartbeat(call.gateway, call.caller, worker_id, body, peer))
 
 
 @router.delete("/v1/workers/{worker_id:path}", status_code=204)
-async def goodbye(call: CanConsume, worker_id: Key, query: Annotated[Goodbye, query_string(Goodbye)]) -> None:
+async def goodbye(call: CanConsume, worker_id: Key, query: Query[Goodbye]) -> None:
     """Say that a worker is leaving. It may still extend and settle its jobs."""
     await calls.goodbye(call.gateway, call.caller, worker_id, query.instance)

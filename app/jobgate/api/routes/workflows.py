@@ -4,25 +4,18 @@ from fastapi import APIRouter, Depends, Response
 
 from jobgate.api.dependencies import (
     Access,
+    Body,
     Call,
     CanOperate,
     CanProduce,
     CanRead,
     IsAdmin,
     Operation,
+    Query,
     RoomToEnqueue,
-    json_body,
-    query_string,
 )
 from jobgate.api.replies import Json, refusals
-from jobgate.api.routes.jobs import (
-    HEADERS,
-    REFUSALS,
-    batch_call,
-    batch_response,
-    traceparent,
-    with_header_key,
-)
+from jobgate.api.routes.jobs import HEADERS, REFUSALS, batch_call, batch_response, traceparent, with_header_key
 from jobgate.service.workflows import changing, reading
 from jobgate.wire.fields import Name
 from jobgate.wire.jobs import EnqueuedBatch, EnqueueQuery, NewJobs, Valid
@@ -50,10 +43,7 @@ _WRONG_STATE = refusals("wrong_state")
     openapi_extra=HEADERS,
 )
 async def create_workflow(
-    call: CanProduce,
-    _: RoomToEnqueue,
-    query: Annotated[EnqueueQuery, query_string(EnqueueQuery)],
-    body: Annotated[NewWorkflow, json_body(NewWorkflow)],
+    call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewWorkflow]
 ) -> Response:
     """Store a workflow of up to 200 steps and 1,000 jobs, whole or not at all.
 
@@ -69,7 +59,7 @@ async def create_workflow(
 
 
 @router.get("/v1/workflows", response_model=Workflows)
-async def list_workflows(call: CanRead, query: Annotated[WorkflowsQuery, query_string(WorkflowsQuery)]) -> Response:
+async def list_workflows(call: CanRead, query: Query[WorkflowsQuery]) -> Response:
     """List workflows, newest first."""
     return Json(await call.while_connected(reading.find(call.gateway, call.caller, query)))
 
@@ -78,7 +68,7 @@ async def list_workflows(call: CanRead, query: Annotated[WorkflowsQuery, query_s
 async def get_workflow(
     call: Annotated[Call, Depends(Access("produce", "consume", "observe", "operate"))],
     id: str,
-    query: Annotated[WorkflowQuery, query_string(WorkflowQuery)],
+    query: Query[WorkflowQuery],
 ) -> Response:
     """Read a workflow with its steps' counts, or wait for it to end."""
     with call.peer() as peer:
@@ -87,9 +77,7 @@ async def get_workflow(
 
 @router.get("/v1/workflows/{id}/results", response_model=WorkflowResults)
 async def list_workflow_results(
-    call: Annotated[Call, Depends(Access("produce", "consume", "operate"))],
-    id: str,
-    query: Annotated[ResultsQuery, query_string(ResultsQuery)],
+    call: Annotated[Call, Depends(Access("produce", "consume", "operate"))], id: str, query: Query[ResultsQuery]
 ) -> Response:
     """List a workflow's jobs with their results; those of a step in the order in which they were added."""
     return Json(await reading.results(call.gateway, call.caller, id, query))
@@ -103,12 +91,7 @@ async def list_workflow_results(
     openapi_extra=HEADERS,
 )
 async def add_step_jobs(
-    call: CanProduce,
-    id: str,
-    step: Name,
-    _: RoomToEnqueue,
-    query: Annotated[EnqueueQuery, query_string(EnqueueQuery)],
-    body: Annotated[NewJobs, json_body(NewJobs)],
+    call: CanProduce, id: str, step: Name, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJobs]
 ) -> Response:
     """Add up to 1,000 jobs to an open step, all or none."""
     page = batch_call(call, body, query.dry_run)
@@ -128,7 +111,7 @@ async def cancel_workflow(call: Annotated[Call, Depends(Access("produce", "opera
 
 
 @router.post("/v1/workflows/{id}/retry", response_model=RetriedWorkflow, responses=_WRONG_STATE)
-async def retry_workflow(call: CanOperate, id: str, body: Annotated[RetryOne, json_body(RetryOne)]) -> Response:
+async def retry_workflow(call: CanOperate, id: str, body: Body[RetryOne]) -> Response:
     """Retry a workflow's failed and cancelled jobs, and resume the steps that were skipped because of them."""
     return Json(await changing.retry(call.gateway, call.caller, id, body))
 
