@@ -131,6 +131,7 @@ CanProduce = Annotated[Call, Depends(Access("produce"))]
 CanConsume = Annotated[Call, Depends(Access("consume"))]
 CanRead = Annotated[Call, Depends(Access("observe", "operate"))]
 CanOperate = Annotated[Call, Depends(Access("operate"))]
+CanCancel = Annotated[Call, Depends(Access("produce", "operate"))]
 IsAdmin = Annotated[Call, Depends(Access("admin"))]
 
 

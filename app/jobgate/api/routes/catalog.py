@@ -15,6 +15,7 @@ from jobgate.wire.types import JobType, JobTypes, TypeChange, TypeVersion, Versi
 queues_router = APIRouter(tags=["Queues"], route_class=Operation)
 types_router = APIRouter(tags=["Types"], route_class=Operation)
 config_router = APIRouter(tags=["Configuration"], route_class=Operation)
+_VERSION_REFUSED = refusals("version_in_use", "schema_incompatible")
 
 
 @queues_router.get("/v1/queues", response_model=Queues)
@@ -89,21 +90,13 @@ async def delete_type(call: IsAdmin, type: TypeName) -> None:
     await types.delete(call.gateway, call.caller, type)
 
 
-@types_router.put(
-    "/v1/types/{type}/versions/{version}",
-    response_model=TypeVersion,
-    responses=refusals("version_in_use", "schema_incompatible"),
-)
+@types_router.put("/v1/types/{type}/versions/{version}", response_model=TypeVersion, responses=_VERSION_REFUSED)
 async def put_version(call: IsAdmin, type: TypeName, version: Version, body: Body[VersionChange]) -> Response:
     """Register a version of a type, or replace its schema and status."""
     return Json(await types.change_version(call.gateway, call.caller, type, version, body, whole=True))
 
 
-@types_router.patch(
-    "/v1/types/{type}/versions/{version}",
-    response_model=TypeVersion,
-    responses=refusals("version_in_use", "schema_incompatible"),
-)
+@types_router.patch("/v1/types/{type}/versions/{version}", response_model=TypeVersion, responses=_VERSION_REFUSED)
 async def change_version(call: IsAdmin, type: TypeName, version: Version, body: Body[VersionChange]) -> Response:
     """Change a version's schema or status."""
     return Json(await types.change_version(call.gateway, call.caller, type, version, body, whole=False))

@@ -1,3 +1,5 @@
+"""The routes that enqueue, read and cancel jobs, and what every route that stores new jobs shares."""
+
 import re
 from typing import Annotated, Any
 
@@ -8,6 +10,7 @@ from jobgate.api.dependencies import (
     Access,
     Body,
     Call,
+    CanCancel,
     CanProduce,
     CanRead,
     Operation,
@@ -36,18 +39,27 @@ REFUSALS: tuple[Code, ...] = (
 )
 _KEY: TypeAdapter[str] = TypeAdapter(Key)
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?=$|-)")
-HEADERS: dict[str, Any] = {
-    "parameters": [
-        {"name": name, "in": "header", "description": description, "schema": {"type": "string"}}
-        for name, description in (
-            ("Idempotency-Key", "The same as `idempotency_key`. On a batch it covers the whole call."),
-            ("traceparent", "W3C trace context, kept on the job. A bad one is ignored."),
-        )
-    ]
-}
+_HEADERS = [
+    {"name": name, "in": "header", "description": description, "schema": {"type": "string"}}
+    for name, description in (
+        ("Idempotency-Key", "The same as `idempotency_key`. On a batch it covers the whole call."),
+        ("traceparent", "W3C trace context, kept on the job. A bad one is ignored."),
+    )
+]
 
 
-def header_key(call: Call) -> str | None:
+def enqueuing(reply: Any, *more_refusals: Code) -> dict[str, Any]:
+    """The options of a route that stores new jobs. It answers 201, or 200 to a repeat or a dry run."""
+    responses = {200: {"model": reply | Valid}, **refusals(*REFUSALS, "idempotency_key_reused", *more_refusals)}
+    return {
+        "status_code": 201,
+        "response_model": reply,
+        "responses": responses,
+        "openapi_extra": {"parameters": _HEADERS},
+    }
+
+
+def _header_key(call: Call) -> str | None:
     sent = call.request.headers.get("idempotency-key", "").encode("latin-1")
     if len(sent) >= 2 and sent[0] == sent[-1] == ord('"'):
         sent = re.sub(rb'\\(["\\])', rb"\1", sent[1:-1])
@@ -67,15 +79,14 @@ def traceparent(call: Call) -> str | None:
 
 
 def batch_call(call: Call, body: NewJobs, dry_run: bool) -> EnqueueCall:
-    return EnqueueCall(call.caller, body.jobs, header_key(call), "/jobs/{}", traceparent(call), dry_run)
+    return EnqueueCall(call.caller, body.jobs, _header_key(call), "/jobs/{}", traceparent(call), dry_run)
 
 
 def with_header_key(call: Call, sent: NewJob | NewWorkflow) -> None:
-    if key := header_key(call):
+    if key := _header_key(call):
         if sent.idempotency_key not in (None, key):
-            raise invalid_field(
-                "/idempotency_key", "idempotency_key differs from the Idempotency-Key header. Send only one."
-            )
+            detail = "idempotency_key differs from the Idempotency-Key header. Send only one."
+            raise invalid_field("/idempotency_key", detail)
         sent.idempotency_key = key
 
 
@@ -96,13 +107,7 @@ def receipt_response(receipt: Receipt) -> Response:
     return Json(receipt, 200 if receipt.duplicate else 201, {"location": f"/v1/jobs/{receipt.id}"})
 
 
-@router.post(
-    "/v1/jobs",
-    status_code=201,
-    response_model=Enqueued,
-    responses={200: {"model": Enqueued | Valid}, **refusals(*REFUSALS, "idempotency_key_reused")},
-    openapi_extra=HEADERS,
-)
+@router.post("/v1/jobs", **enqueuing(Enqueued))
 async def enqueue(call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJob]) -> Response:
     """Enqueue a job.
 
@@ -111,13 +116,7 @@ async def enqueue(call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery]
     return await _enqueue_one(call, body, query.dry_run)
 
 
-@router.post(
-    "/v1/jobs/batch",
-    status_code=201,
-    response_model=EnqueuedBatch,
-    responses={200: {"model": EnqueuedBatch | Valid}, **refusals(*REFUSALS, "idempotency_key_reused")},
-    openapi_extra=HEADERS,
-)
+@router.post("/v1/jobs/batch", **enqueuing(EnqueuedBatch))
 async def enqueue_batch(
     call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJobs]
 ) -> Response:
@@ -129,13 +128,7 @@ async def enqueue_batch(
     return batch_response(receipts, query.dry_run)
 
 
-@router.post(
-    "/v1/jobs/raw",
-    status_code=201,
-    response_model=Enqueued,
-    responses={200: {"model": Enqueued | Valid}, **refusals(*REFUSALS, "idempotency_key_reused")},
-    openapi_extra=HEADERS,
-)
+@router.post("/v1/jobs/raw", **enqueuing(Enqueued))
 async def enqueue_raw(call: CanProduce, _: RoomToEnqueue, query: Query[RawQuery], payload: RawPayload) -> Response:
     """Enqueue the whole body as a payload."""
     job = NewJob(type=query.type, version=query.version, queue=query.queue, payload=payload)
@@ -162,9 +155,7 @@ async def get_job(
 
 
 @router.post("/v1/jobs/{id}/cancel", response_model=Job, responses=refusals("wrong_state"))
-async def cancel_job(
-    call: Annotated[Call, Depends(Access("produce", "operate"))], id: str, body: Body[CancelOne]
-) -> Response:
+async def cancel_job(call: CanCancel, id: str, body: Body[CancelOne]) -> Response:
     """Cancel a job.
 
     A waiting job is cancelled at once. A reserved one is asked to stop, and its ack still succeeds. With `force`

@@ -1,3 +1,5 @@
+"""The routes that operators call: searching jobs, changing them in bulk, and the event feed."""
+
 from collections.abc import Coroutine
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""The routes that workers call: reserving jobs, settling them, and heartbeats."""
+
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
@@ -105,9 +107,8 @@ async def reserve(call: CanConsume, body: Body[Reserve]) -> Response:
 @router.post("/v1/settle", response_model=SettledLists)
 async def settle(call: CanConsume, body: Body[Settle]) -> Response:
     """Ack, fail, release and extend many jobs; each item stands alone."""
-    return Json(
-        _settled_lists(body, await working.settle(call.gateway, call.caller, _settlements(body, ""), len(call.body)))
-    )
+    outcomes = await working.settle(call.gateway, call.caller, _settlements(body, ""), len(call.body))
+    return Json(_settled_lists(body, outcomes))
 
 
 @router.post(

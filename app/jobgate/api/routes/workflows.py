@@ -1,3 +1,5 @@
+"""The routes that store, read and change workflows."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
@@ -6,6 +8,7 @@ from jobgate.api.dependencies import (
     Access,
     Body,
     Call,
+    CanCancel,
     CanOperate,
     CanProduce,
     CanRead,
@@ -15,10 +18,10 @@ from jobgate.api.dependencies import (
     RoomToEnqueue,
 )
 from jobgate.api.replies import Json, refusals
-from jobgate.api.routes.jobs import HEADERS, REFUSALS, batch_call, batch_response, traceparent, with_header_key
+from jobgate.api.routes.jobs import batch_call, batch_response, enqueuing, traceparent, with_header_key
 from jobgate.service.workflows import changing, reading
 from jobgate.wire.fields import Name
-from jobgate.wire.jobs import EnqueuedBatch, EnqueueQuery, NewJobs, Valid
+from jobgate.wire.jobs import EnqueuedBatch, EnqueueQuery, NewJobs
 from jobgate.wire.operations import RetryOne
 from jobgate.wire.workflows import (
     NewWorkflow,
@@ -35,13 +38,7 @@ router = APIRouter(tags=["Workflows"], route_class=Operation)
 _WRONG_STATE = refusals("wrong_state")
 
 
-@router.post(
-    "/v1/workflows",
-    status_code=201,
-    response_model=Workflow,
-    responses={200: {"model": Workflow | Valid}, **refusals(*REFUSALS, "idempotency_key_reused", "not_found")},
-    openapi_extra=HEADERS,
-)
+@router.post("/v1/workflows", **enqueuing(Workflow, "not_found"))
 async def create_workflow(
     call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewWorkflow]
 ) -> Response:
@@ -83,13 +80,7 @@ async def list_workflow_results(
     return Json(await reading.results(call.gateway, call.caller, id, query))
 
 
-@router.post(
-    "/v1/workflows/{id}/steps/{step}/jobs",
-    status_code=201,
-    response_model=EnqueuedBatch,
-    responses={200: {"model": EnqueuedBatch | Valid}, **refusals(*REFUSALS, "idempotency_key_reused", "wrong_state")},
-    openapi_extra=HEADERS,
-)
+@router.post("/v1/workflows/{id}/steps/{step}/jobs", **enqueuing(EnqueuedBatch, "wrong_state"))
 async def add_step_jobs(
     call: CanProduce, id: str, step: Name, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJobs]
 ) -> Response:
@@ -105,7 +96,7 @@ async def close_step(call: CanProduce, id: str, step: Name) -> Response:
 
 
 @router.post("/v1/workflows/{id}/cancel", response_model=Workflow, responses=_WRONG_STATE)
-async def cancel_workflow(call: Annotated[Call, Depends(Access("produce", "operate"))], id: str) -> Response:
+async def cancel_workflow(call: CanCancel, id: str) -> Response:
     """Cancel a workflow's unfinished jobs. No further step starts."""
     return Json(await changing.cancel(call.gateway, call.caller, id))
 
