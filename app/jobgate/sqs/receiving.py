@@ -7,24 +7,15 @@ from jobgate.rules.errors import Problem
 from jobgate.rules.times import SECOND
 from jobgate.service.jobs import working
 from jobgate.service.views import View
-from jobgate.sqs import batches, messages
+from jobgate.sqs import batches, messages, requests
 from jobgate.sqs.call import SqsCall
 from jobgate.sqs.errors import SqsError, invalid, validated
 from jobgate.sqs.queue_attributes import SHORTEST_LEASE
-from jobgate.sqs.requests import (
-    MAX_VISIBILITY_SECONDS,
-    Batch,
-    ChangeMessageVisibility,
-    DeleteMessage,
-    NewVisibility,
-    Received,
-    ReceiveMessage,
-)
 from jobgate.store.calls.settle import Lapse, Settlement
 from jobgate.wire.work import Ack, Extend, Reserve
 
 
-async def receive(call: SqsCall, request: ReceiveMessage) -> View:
+async def receive(call: SqsCall, request: requests.ReceiveMessage) -> View:
     name, queue = await call.queue(request.queue_url)
     lease = queue.lease_seconds if request.visibility_timeout is None else request.visibility_timeout
     reserve = Reserve(
@@ -42,36 +33,38 @@ async def receive(call: SqsCall, request: ReceiveMessage) -> View:
     return reply
 
 
-async def delete(call: SqsCall, request: DeleteMessage) -> View:
+async def delete(call: SqsCall, request: requests.DeleteMessage) -> View:
     name, _ = await call.queue(request.queue_url)
     return await _settle_one(call, _ack(name, request))
 
 
-async def delete_batch(call: SqsCall, request: Batch) -> View:
+async def delete_batch(call: SqsCall, request: requests.Batch) -> View:
     name, _ = await call.queue(request.queue_url)
-    return await _settle_batch(call, request, lambda entry: _ack(name, validated(Received, entry)))
+    return await _settle_batch(call, request, lambda entry: _ack(name, validated(requests.Received, entry)))
 
 
-async def change_visibility(call: SqsCall, request: ChangeMessageVisibility) -> View:
+async def change_visibility(call: SqsCall, request: requests.ChangeMessageVisibility) -> View:
     name, _ = await call.queue(request.queue_url)
     return await _settle_one(call, _new_lease(call, name, request))
 
 
-async def change_visibility_batch(call: SqsCall, request: Batch) -> View:
+async def change_visibility_batch(call: SqsCall, request: requests.Batch) -> View:
     name, _ = await call.queue(request.queue_url)
-    return await _settle_batch(call, request, lambda entry: _new_lease(call, name, validated(NewVisibility, entry)))
+    return await _settle_batch(
+        call, request, lambda entry: _new_lease(call, name, validated(requests.NewVisibility, entry))
+    )
 
 
-def _ack(queue: str, request: Received) -> Settlement:
+def _ack(queue: str, request: requests.Received) -> Settlement:
     handle = messages.read_handle(request.receipt_handle, queue)
     return handle.job_id, Ack(lease_token=handle.lease_token)
 
 
-def _new_lease(call: SqsCall, queue: str, request: NewVisibility) -> Settlement:
+def _new_lease(call: SqsCall, queue: str, request: requests.NewVisibility) -> Settlement:
     handle, seconds = messages.read_handle(request.receipt_handle, queue), request.visibility_timeout
     if not seconds:
         return handle.job_id, Lapse(lease_token=handle.lease_token)
-    if seconds + (call.gateway.db.now() - handle.received_at) // SECOND > MAX_VISIBILITY_SECONDS:
+    if seconds + (call.gateway.db.now() - handle.received_at) // SECOND > requests.MAX_VISIBILITY_SECONDS:
         raise invalid("VisibilityTimeout is too long: a message stays hidden for at most 12 hours from its receive.")
     return handle.job_id, Extend(lease_token=handle.lease_token, lease_seconds=seconds)
 
@@ -94,6 +87,6 @@ async def _settle_one(call: SqsCall, settlement: Settlement) -> View:
     return outcome
 
 
-async def _settle_batch(call: SqsCall, request: Batch, read: Callable[[dict[str, Any]], Settlement]) -> View:
+async def _settle_batch(call: SqsCall, request: requests.Batch, read: Callable[[dict[str, Any]], Settlement]) -> View:
     entries = batches.each(batches.entries_of(request), read)
     return batches.reply(entries, await _settle(call, list(batches.accepted(entries).values())))

@@ -5,26 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from jobgate.wire.fields import (
-    MAX_JOBS,
-    Delay,
-    Key,
-    Listing,
-    MaxAttempts,
-    Metadata,
-    Name,
-    Payload,
-    Priority,
-    Reply,
-    State,
-    Time,
-    Timeout,
-    TypeName,
-    Version,
-    Wait,
-    WorkRequest,
-    example,
-)
+from jobgate.wire import fields
+from jobgate.wire.fields import MAX_JOBS, Listing, Reply, WorkRequest, example
 
 _EMAIL = {"type": "email.send", "payload": {"to": "a@example.com"}, "metadata": {"tags": ["finance"]}}
 
@@ -32,21 +14,21 @@ _EMAIL = {"type": "email.send", "payload": {"to": "a@example.com"}, "metadata": 
 class NewJob(WorkRequest):
     model_config = example(_EMAIL)
 
-    type: TypeName
-    version: Version = 1
-    payload: Payload = Field(None, description="Any JSON value. It comes back byte for byte.")
-    metadata: Metadata = Field(None, description="Bookkeeping beside the payload. `tags` is a list of strings.")
-    queue: Name | None = Field(None, description="By default the type's queue, else `default`.")
-    priority: Priority = Field(0, description="Higher goes first.")
-    delay_seconds: Delay | None = None
-    run_at: Time | None = None
-    expires_at: Time | None = Field(None, description="A job still waiting then fails with the code `expired`.")
-    max_attempts: MaxAttempts | None = Field(None, description="-1 for no limit. By default the queue's.")
-    timeout_seconds: Timeout | None = Field(
+    type: fields.TypeName
+    version: fields.Version = 1
+    payload: fields.Payload = Field(None, description="Any JSON value. It comes back byte for byte.")
+    metadata: fields.Metadata = Field(None, description="Bookkeeping beside the payload. `tags` is a list of strings.")
+    queue: fields.Name | None = Field(None, description="By default the type's queue, else `default`.")
+    priority: fields.Priority = Field(0, description="Higher goes first.")
+    delay_seconds: fields.Delay | None = None
+    run_at: fields.Time | None = None
+    expires_at: fields.Time | None = Field(None, description="A job still waiting then fails with the code `expired`.")
+    max_attempts: fields.MaxAttempts | None = Field(None, description="-1 for no limit. By default the queue's.")
+    timeout_seconds: fields.Timeout | None = Field(
         None, description="The time limit of each attempt. By default the type's, else the queue's, else none."
     )
-    idempotency_key: Key | None = Field(None, description="Makes a resend safe for 24 hours.")
-    unique_key: Key | None = Field(None, description="One job per key in a queue.")
+    idempotency_key: fields.Key | None = Field(None, description="Makes a resend safe for 24 hours.")
+    unique_key: fields.Key | None = Field(None, description="One job per key in a queue.")
     # The document gives no default, or a generated client would send it along with `replace`.
     unique_while: Literal["unfinished", "waiting"] = Field(
         "unfinished",
@@ -56,10 +38,10 @@ class NewJob(WorkRequest):
     on_duplicate: Literal["keep", "replace"] = Field(
         "keep", description="With `replace`, a repeat of the `unique_key` replaces a job that has not been handed out."
     )
-    max_delay_seconds: Delay | None = Field(
+    max_delay_seconds: fields.Delay | None = Field(
         None, description="With `replace`: repeats cannot put `run_at` later than this long after `created_at`."
     )
-    group: Key | None = Field(None, description="Jobs of a group start in order of arrival.")
+    group: fields.Key | None = Field(None, description="Jobs of a group start in order of arrival.")
     require_worker: bool = Field(False, description="Store nothing unless an active worker would take the job.")
 
 
@@ -74,19 +56,19 @@ class EnqueueQuery(WorkRequest):
 
 
 class RawQuery(EnqueueQuery):
-    type: TypeName
-    queue: Name | None = None
-    version: Version = 1
+    type: fields.TypeName
+    queue: fields.Name | None = None
+    version: fields.Version = 1
 
 
 class WaitQuery(WorkRequest):
-    wait_seconds: Wait = Field(0, description="Answer as soon as the job is finished, or after this long.")
+    wait_seconds: fields.Wait = Field(0, description="Answer as soon as the job is finished, or after this long.")
 
 
 class Enqueued(Reply):
     id: str
     queue: str
-    state: State | None = Field(description="Null for a repeat whose job has been deleted since.")
+    state: fields.State | None = Field(description="Null for a repeat whose job has been deleted since.")
     duplicate: bool
     replaced: bool | None = Field(None, description="Present if `on_duplicate` was `replace`.")
 
@@ -121,7 +103,7 @@ class Job(Reply):
     queue: str
     type: str
     version: int
-    state: State
+    state: fields.State
     payload: Any = None
     metadata: dict[str, Any] = {}
     priority: int

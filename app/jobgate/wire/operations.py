@@ -5,26 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, WithJsonSchema, field_validator
 
-from jobgate.wire.fields import (
-    Delay,
-    JobId,
-    Key,
-    Line,
-    Listing,
-    Name,
-    OneOrMany,
-    Paging,
-    Priority,
-    Reply,
-    Request,
-    State,
-    Time,
-    TypeName,
-    Verbatim,
-    Version,
-    Wait,
-    example,
-)
+from jobgate.wire import fields
+from jobgate.wire.fields import Listing, OneOrMany, Paging, Reply, Request, Verbatim, example
 from jobgate.wire.queues import Counts
 
 Scalar = StrictBool | StrictInt | float | StrictStr
@@ -33,20 +15,20 @@ _PATCH = WithJsonSchema({"type": "array", "items": {"type": "object", "additiona
 
 
 class Conditions(Request):
-    state: Annotated[list[State] | None, OneOrMany] = None
-    queue: Name | None = None
-    type: TypeName | None = None
-    version: Version | None = None
-    error_code: Key | None = Field(None, description="The code of the last error.")
-    tag: Key | None = None
-    group: Key | None = None
-    workflow: JobId | None = Field(None, description="The id of the workflow that the job is in.")
-    step: Name | None = None
-    ids: Annotated[list[JobId] | None, OneOrMany] = Field(None, max_length=10_000)
-    created_before: Time | None = None
-    created_after: Time | None = None
-    finished_before: Time | None = None
-    finished_after: Time | None = None
+    state: Annotated[list[fields.State] | None, OneOrMany] = None
+    queue: fields.Name | None = None
+    type: fields.TypeName | None = None
+    version: fields.Version | None = None
+    error_code: fields.Key | None = Field(None, description="The code of the last error.")
+    tag: fields.Key | None = None
+    group: fields.Key | None = None
+    workflow: fields.JobId | None = Field(None, description="The id of the workflow that the job is in.")
+    step: fields.Name | None = None
+    ids: Annotated[list[fields.JobId] | None, OneOrMany] = Field(None, max_length=10_000)
+    created_before: fields.Time | None = None
+    created_after: fields.Time | None = None
+    finished_before: fields.Time | None = None
+    finished_after: fields.Time | None = None
 
 
 class Filter(Conditions):
@@ -110,21 +92,21 @@ class Bulk(BulkRequest):
 
 
 class BulkRetry(BulkRequest):
-    to_queue: Name | None = None
-    priority: Priority | None = None
+    to_queue: fields.Name | None = None
+    priority: fields.Priority | None = None
     ignore_expiry: bool = False
-    spread_seconds: Delay = Field(0, description="Each job becomes ready at a random moment within this long.")
+    spread_seconds: fields.Delay = Field(0, description="Each job becomes ready at a random moment within this long.")
 
 
 class BulkPurge(BulkRequest):
     model_config = example({"filter": {"error_code": "bad_address"}, "reason": "The addresses were test data"})
 
-    reason: Line = Field(min_length=1)
+    reason: fields.Line = Field(min_length=1)
 
 
 class MigrationTarget(Request):
-    type: TypeName | None = None
-    version: Version | None = None
+    type: fields.TypeName | None = None
+    version: fields.Version | None = None
 
 
 class BulkMigrate(BulkRequest):
@@ -169,10 +151,12 @@ class Failures(Listing):
 
 
 class EventsQuery(Paging):
-    wait_seconds: Wait = 0
+    wait_seconds: fields.Wait = 0
     order: Literal["oldest", "newest"] = "oldest"
-    kind: Annotated[list[Name] | None, OneOrMany] = Field(None, max_length=100, description="Any of these kinds.")
-    queue: Name | None = None
+    kind: Annotated[list[fields.Name] | None, OneOrMany] = Field(
+        None, max_length=100, description="Any of these kinds."
+    )
+    queue: fields.Name | None = None
 
 
 class Event(Reply):

@@ -6,24 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from jobgate.wire.fields import (
-    MAX_JOBS,
-    Delay,
-    Key,
-    Lease,
-    Listing,
-    Name,
-    Payload,
-    Progress,
-    Reply,
-    StandsAlone,
-    State,
-    TypeName,
-    Version,
-    Wait,
-    WorkRequest,
-    example,
-)
+from jobgate.wire import fields
+from jobgate.wire.fields import MAX_JOBS, Listing, Reply, StandsAlone, WorkRequest, example
 from jobgate.wire.jobs import Enqueued, NewJob, WorkflowStep
 
 _DELAY_GROUP = "Hand out no job of this job's group until this job's delay is over."
@@ -46,7 +30,7 @@ class Leased(WorkRequest):
 class Ack(Leased):
     model_config = example(_TOKEN | {"result": {"sent": True}})
 
-    result: Payload = None
+    result: fields.Payload = None
     enqueue: list[NewJob] | None = Field(None, max_length=MAX_JOBS, description="Jobs that are stored with the ack.")
     add: dict[str, list[NewJob]] | None = Field(
         None, description="Jobs for this job's workflow, by step: its own step, or one that comes after it."
@@ -58,22 +42,22 @@ class Fail(Leased):
 
     error: ErrorReport | SkipJsonSchema[str] | None = None
     permanent: bool = Field(False, description="Fail for good, whatever attempts remain.")
-    delay_seconds: Delay | None = Field(None, description="Replaces the queue's backoff.")
+    delay_seconds: fields.Delay | None = Field(None, description="Replaces the queue's backoff.")
     delay_group: bool = Field(False, description=_DELAY_GROUP)
 
 
 class Release(Leased):
     model_config = example(_TOKEN | {"delay_seconds": 30})
 
-    delay_seconds: Delay = 0
+    delay_seconds: fields.Delay = 0
     delay_group: bool = Field(False, description=_DELAY_GROUP)
 
 
 class Extend(Leased):
     model_config = example(_TOKEN | {"progress": {"done": 3, "of": 10}})
 
-    lease_seconds: Lease | None = Field(None, description="From now. By default the length last granted.")
-    progress: Progress = None
+    lease_seconds: fields.Lease | None = Field(None, description="From now. By default the length last granted.")
+    progress: fields.Progress = None
 
 
 class AckItem(Ack):
@@ -102,41 +86,41 @@ class Settle(WorkRequest):
 
 
 class Accept(WorkRequest):
-    type: TypeName
-    versions: list[Version] | None = Field(None, max_length=100, description="By default all.")
+    type: fields.TypeName
+    versions: list[fields.Version] | None = Field(None, max_length=100, description="By default all.")
 
 
 class Heartbeat(WorkRequest):
     model_config = example({"queues": ["default"], "instance": "5f1c9e"})
 
-    queues: list[Name] = Field(min_length=1, max_length=32, description="Served in the order given.")
+    queues: list[fields.Name] = Field(min_length=1, max_length=32, description="Served in the order given.")
     accepts: list[Accept] | None = Field(None, max_length=1000, description="By default everything.")
-    instance: Key | None = Field(None, description="A random id for one run of one process.")
+    instance: fields.Key | None = Field(None, description="A random id for one run of one process.")
 
 
 class Reserve(Heartbeat):
     model_config = example({"queues": ["default"], "max_jobs": 10})
 
     max_jobs: int = Field(1, ge=1, le=MAX_JOBS)
-    wait_seconds: Wait = 0
-    lease_seconds: Lease | None = Field(None, description="By default the queue's.")
-    worker_id: Key | None = None
+    wait_seconds: fields.Wait = 0
+    lease_seconds: fields.Lease | None = Field(None, description="By default the queue's.")
+    worker_id: fields.Key | None = None
     settle: Settle | None = Field(None, description="Committed before any wait.")
 
 
 class Goodbye(WorkRequest):
-    instance: Key | None = Field(None, description="By default every instance of the id.")
+    instance: fields.Key | None = Field(None, description="By default every instance of the id.")
 
 
 class Settled(Reply):
     id: str
-    state: State
+    state: fields.State
     enqueued: list[Enqueued] | None = Field(None, description="An ack's jobs: those of `enqueue`, then those of `add`.")
 
 
 class Extended(Reply):
     id: str
-    state: State
+    state: fields.State
     lease_expires_at: datetime
     cancel_requested: bool
 
@@ -144,7 +128,7 @@ class Extended(Reply):
 class SettledItem(Reply):
     id: str
     ok: bool
-    state: State | None = None
+    state: fields.State | None = None
     lease_expires_at: datetime | None = None
     cancel_requested: bool | None = None
     code: str | None = None

@@ -5,22 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from jobgate.wire.fields import (
-    MAX_JOBS,
-    MAX_STEPS,
-    TEN_YEARS,
-    Key,
-    Listing,
-    Metadata,
-    Name,
-    OneOrMany,
-    Paging,
-    Reply,
-    State,
-    Wait,
-    WorkRequest,
-    example,
-)
+from jobgate.wire import fields
+from jobgate.wire.fields import MAX_JOBS, MAX_STEPS, TEN_YEARS, Listing, OneOrMany, Paging, Reply, WorkRequest, example
 from jobgate.wire.jobs import NewJob
 from jobgate.wire.operations import Skipped
 from jobgate.wire.queues import Counts
@@ -33,7 +19,9 @@ _DAY = 86400
 
 class NewStep(WorkRequest):
     jobs: list[NewJob] = Field([], max_length=MAX_JOBS)
-    after: Annotated[list[Name], OneOrMany] = Field([], max_length=MAX_STEPS, description="Steps that must end first.")
+    after: Annotated[list[fields.Name], OneOrMany] = Field(
+        [], max_length=MAX_STEPS, description="Steps that must end first."
+    )
     when: When = Field("succeeded", description="What must be true of the steps in `after`, or this one is skipped.")
     open: bool = Field(False, description="A producer will add jobs, and the step does not end until it is closed.")
     open_seconds: float = Field(_DAY, ge=0.1, le=TEN_YEARS, description="An open step left alone for this long fails.")
@@ -51,23 +39,25 @@ class NewWorkflow(WorkRequest):
     )
 
     steps: dict[str, NewStep] = Field(min_length=1, description="By name. A step's name is like a queue's.")
-    name: Key | None = Field(None, description="A label to list workflows by. Many may share one.")
-    metadata: Metadata = None
-    idempotency_key: Key | None = Field(None, description="Makes a resend safe for 24 hours.")
+    name: fields.Key | None = Field(None, description="A label to list workflows by. Many may share one.")
+    metadata: fields.Metadata = None
+    idempotency_key: fields.Key | None = Field(None, description="Makes a resend safe for 24 hours.")
     keep_seconds: float = Field(_DAY, ge=0.1, le=TEN_YEARS, description="How long it is kept, unless it has failed.")
 
 
 class WorkflowQuery(WorkRequest):
-    wait_seconds: Wait = Field(0, description="Answer as soon as the workflow is not running, or after this long.")
+    wait_seconds: fields.Wait = Field(
+        0, description="Answer as soon as the workflow is not running, or after this long."
+    )
 
 
 class WorkflowsQuery(Paging):
     state: Annotated[list[WorkflowState] | None, OneOrMany] = None
-    name: Key | None = None
+    name: fields.Key | None = None
 
 
 class ResultsQuery(Paging):
-    step: Name | None = Field(None, description="By default every step, in the order of their names.")
+    step: fields.Name | None = Field(None, description="By default every step, in the order of their names.")
 
 
 class StepCounts(Counts):
@@ -106,7 +96,7 @@ class Workflows(Listing):
 class WorkflowResult(Reply):
     id: str
     step: str
-    state: State
+    state: fields.State
     result: Any
     error_code: str | None
 

@@ -9,26 +9,14 @@ from jobgate.api.dependencies import Body, Call, CanOperate, CanRead, IsAdmin, O
 from jobgate.api.replies import Json, refusals
 from jobgate.service import events
 from jobgate.service.jobs import bulk, migration, operating
+from jobgate.wire import operations as wire
 from jobgate.wire.jobs import Job, Jobs
-from jobgate.wire.operations import (
-    Bulk,
-    BulkMigrate,
-    BulkOutcome,
-    BulkPurge,
-    BulkRetry,
-    Events,
-    EventsQuery,
-    Failures,
-    FailuresQuery,
-    JobsQuery,
-    RetryOne,
-)
 
 router = APIRouter(tags=["Operating"], route_class=Operation)
 
 
 @router.get("/v1/jobs", response_model=Jobs)
-async def list_jobs(call: CanRead, query: Query[JobsQuery]) -> Response:
+async def list_jobs(call: CanRead, query: Query[wire.JobsQuery]) -> Response:
     """Search jobs, newest first.
 
     Parameters such as `metadata.batch_id=b7` match top-level keys of the metadata.
@@ -36,8 +24,8 @@ async def list_jobs(call: CanRead, query: Query[JobsQuery]) -> Response:
     return Json(await call.while_connected(operating.find(call.gateway, call.caller, query)))
 
 
-@router.get("/v1/failures", response_model=Failures)
-async def list_failures(call: CanRead, query: Query[FailuresQuery]) -> Response:
+@router.get("/v1/failures", response_model=wire.Failures)
+async def list_failures(call: CanRead, query: Query[wire.FailuresQuery]) -> Response:
     """Group failed jobs by queue, type, version and error code, largest group first."""
     return Json(await call.while_connected(operating.failures(call.gateway, call.caller, query)))
 
@@ -45,7 +33,7 @@ async def list_failures(call: CanRead, query: Query[FailuresQuery]) -> Response:
 @router.post(
     "/v1/jobs/{id}/retry", response_model=Job, responses=refusals("wrong_state", "unique_conflict", "version_closed")
 )
-async def retry_job(call: CanOperate, id: str, body: Body[RetryOne]) -> Response:
+async def retry_job(call: CanOperate, id: str, body: Body[wire.RetryOne]) -> Response:
     """Run a failed or cancelled job again, or a delayed one now."""
     return Json(await operating.retry(call.gateway, call.caller, id, body))
 
@@ -55,36 +43,36 @@ async def _bulk_reply(call: Call, dry_run: bool, operation: Coroutine[Any, Any, 
     return Json(await (call.while_connected(operation) if dry_run else operation))
 
 
-@router.post("/v1/jobs/retry", response_model=BulkOutcome)
-async def retry_jobs(call: CanOperate, body: Body[BulkRetry]) -> Response:
+@router.post("/v1/jobs/retry", response_model=wire.BulkOutcome)
+async def retry_jobs(call: CanOperate, body: Body[wire.BulkRetry]) -> Response:
     """Retry the jobs that match a filter; by default the failed ones."""
     return await _bulk_reply(call, body.dry_run, bulk.retry(call.gateway, call.caller, body))
 
 
-@router.post("/v1/jobs/purge", response_model=BulkOutcome)
-async def purge_jobs(call: IsAdmin, body: Body[BulkPurge]) -> Response:
+@router.post("/v1/jobs/purge", response_model=wire.BulkOutcome)
+async def purge_jobs(call: IsAdmin, body: Body[wire.BulkPurge]) -> Response:
     """Delete the jobs that match a filter; by default the failed ones."""
     return await _bulk_reply(call, body.dry_run, bulk.purge(call.gateway, call.caller, body))
 
 
-@router.post("/v1/jobs/cancel", response_model=BulkOutcome)
-async def cancel_jobs(call: CanOperate, body: Body[Bulk]) -> Response:
+@router.post("/v1/jobs/cancel", response_model=wire.BulkOutcome)
+async def cancel_jobs(call: CanOperate, body: Body[wire.Bulk]) -> Response:
     """Cancel the unfinished jobs that match a filter."""
     return await _bulk_reply(call, body.dry_run, bulk.cancel(call.gateway, call.caller, body))
 
 
 @router.post(
     "/v1/jobs/migrate",
-    response_model=BulkOutcome,
+    response_model=wire.BulkOutcome,
     responses=refusals("unknown_version", "version_closed", "wrong_state"),
 )
-async def migrate_jobs(call: IsAdmin, body: Body[BulkMigrate]) -> Response:
+async def migrate_jobs(call: IsAdmin, body: Body[wire.BulkMigrate]) -> Response:
     """Move waiting and failed jobs to another type or version, patching their payloads."""
     return await _bulk_reply(call, body.dry_run, migration.migrate(call.gateway, call.caller, body))
 
 
-@router.get("/v1/events", response_model=Events)
-async def list_events(call: CanRead, query: Query[EventsQuery]) -> Response:
+@router.get("/v1/events", response_model=wire.Events)
+async def list_events(call: CanRead, query: Query[wire.EventsQuery]) -> Response:
     """Read or follow the inbox and audit trail."""
     with call.peer() as peer:
         return Json(await events.read(call.gateway, call.caller, query, peer))

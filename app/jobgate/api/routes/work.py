@@ -16,24 +16,9 @@ from jobgate.service.jobs import working
 from jobgate.service.views import View
 from jobgate.service.workers import calls
 from jobgate.store.calls.follow_ups import AckedWithJobs
-from jobgate.store.calls.settle import Settled as Outcome
+from jobgate.store.calls.settle import Settled
+from jobgate.wire import work as wire
 from jobgate.wire.fields import MAX_JOBS, Key, Paging
-from jobgate.wire.work import (
-    Ack,
-    Extend,
-    Extended,
-    Fail,
-    Goodbye,
-    Heartbeat,
-    Release,
-    Reserve,
-    Reserved,
-    Settle,
-    Settled,
-    SettledLists,
-    Worker,
-    Workers,
-)
 
 router = APIRouter(tags=["Working"], route_class=Operation)
 # The order in which one call's items are applied: a last report of progress comes before the job's end.
@@ -46,7 +31,7 @@ class _Done(Struct, gc=False):
     ok: bool = True
 
 
-def _settlements(body: Settle | None, pointer: str) -> list[tuple[str, Any]]:
+def _settlements(body: wire.Settle | None, pointer: str) -> list[tuple[str, Any]]:
     items = [item for verb in _VERBS for item in getattr(body, verb)] if body else []
     if len(items) > MAX_JOBS:
         raise invalid_field(pointer, f"One call settles at most {MAX_JOBS} jobs in all; got {len(items)}.")
@@ -58,7 +43,7 @@ def _extended(job: Job) -> View:
     return {"id": job.id, "state": job.state, "lease_expires_at": lease_ends, "cancel_requested": job.cancel_requested}
 
 
-def _settled_lists(body: Settle, outcomes: list[Outcome]) -> View:
+def _settled_lists(body: wire.Settle, outcomes: list[Settled]) -> View:
     remaining = iter(outcomes)
     lists: View = {"ack": [], "fail": [], "release": [], "extend": []}
     for verb in _VERBS:
@@ -75,19 +60,19 @@ def _settled_lists(body: Settle, outcomes: list[Outcome]) -> View:
     return lists
 
 
-async def _settle_one(call: Call, job_id: str, body: Ack | Fail | Release | Extend) -> View:
+async def _settle_one(call: Call, job_id: str, body: wire.Ack | wire.Fail | wire.Release | wire.Extend) -> View:
     [outcome] = await working.settle(call.gateway, call.caller, [(job_id, body)], len(call.body))
     if isinstance(outcome, Problem):
         raise outcome
-    if isinstance(body, Extend) and isinstance(outcome, Job):
+    if isinstance(body, wire.Extend) and isinstance(outcome, Job):
         return _extended(outcome)
     if isinstance(outcome, AckedWithJobs):
         return {"id": job_id, "state": outcome.state, "enqueued": outcome.enqueued}
     return {"id": job_id, "state": outcome.state}
 
 
-@router.post("/v1/reserve", response_model=Reserved)
-async def reserve(call: CanConsume, body: Body[Reserve]) -> Response:
+@router.post("/v1/reserve", response_model=wire.Reserved)
+async def reserve(call: CanConsume, body: Body[wire.Reserve]) -> Response:
     """Reserve jobs, waiting for one if asked to.
 
     Answers as soon as there is one job, or with none when the wait ends. Each hand-out uses an attempt.
@@ -104,8 +89,8 @@ async def reserve(call: CanConsume, body: Body[Reserve]) -> Response:
     return Json(reply)
 
 
-@router.post("/v1/settle", response_model=SettledLists)
-async def settle(call: CanConsume, body: Body[Settle]) -> Response:
+@router.post("/v1/settle", response_model=wire.SettledLists)
+async def settle(call: CanConsume, body: Body[wire.Settle]) -> Response:
     """Ack, fail, release and extend many jobs; each item stands alone."""
     outcomes = await working.settle(call.gateway, call.caller, _settlements(body, ""), len(call.body))
     return Json(_settled_lists(body, outcomes))
@@ -113,10 +98,10 @@ async def settle(call: CanConsume, body: Body[Settle]) -> Response:
 
 @router.post(
     "/v1/jobs/{id}/ack",
-    response_model=Settled,
+    response_model=wire.Settled,
     responses=refusals("lease_lost", *REFUSALS, "idempotency_key_reused", "wrong_state"),
 )
-async def ack_job(call: CanConsume, id: str, body: Body[Ack]) -> Response:
+async def ack_job(call: CanConsume, id: str, body: Body[wire.Ack]) -> Response:
     """Report that a job has succeeded.
 
     The jobs of `enqueue` and `add` are stored with it, and need the scope produce. If one is refused, so is the ack.
@@ -124,25 +109,25 @@ async def ack_job(call: CanConsume, id: str, body: Body[Ack]) -> Response:
     return Json(await _settle_one(call, id, body))
 
 
-@router.post("/v1/jobs/{id}/fail", response_model=Settled, responses=refusals("lease_lost"))
-async def fail_job(call: CanConsume, id: str, body: Body[Fail]) -> Response:
+@router.post("/v1/jobs/{id}/fail", response_model=wire.Settled, responses=refusals("lease_lost"))
+async def fail_job(call: CanConsume, id: str, body: Body[wire.Fail]) -> Response:
     """Report that an attempt has failed."""
     return Json(await _settle_one(call, id, body))
 
 
-@router.post("/v1/jobs/{id}/release", response_model=Settled, responses=refusals("lease_lost"))
-async def release_job(call: CanConsume, id: str, body: Body[Release]) -> Response:
+@router.post("/v1/jobs/{id}/release", response_model=wire.Settled, responses=refusals("lease_lost"))
+async def release_job(call: CanConsume, id: str, body: Body[wire.Release]) -> Response:
     """Give a job back without using an attempt."""
     return Json(await _settle_one(call, id, body))
 
 
-@router.post("/v1/jobs/{id}/extend", response_model=Extended, responses=refusals("lease_lost"))
-async def extend_job(call: CanConsume, id: str, body: Body[Extend]) -> Response:
+@router.post("/v1/jobs/{id}/extend", response_model=wire.Extended, responses=refusals("lease_lost"))
+async def extend_job(call: CanConsume, id: str, body: Body[wire.Extend]) -> Response:
     """Renew a lease, report progress, and learn of a cancel."""
     return Json(await _settle_one(call, id, body))
 
 
-@router.get("/v1/workers", response_model=Workers)
+@router.get("/v1/workers", response_model=wire.Workers)
 async def list_workers(
     call: Annotated[Call, Depends(Access("consume", "observe", "operate"))], query: Query[Paging]
 ) -> Response:
@@ -150,14 +135,14 @@ async def list_workers(
     return Json(await calls.list_workers(call.gateway, call.caller, query))
 
 
-@router.put("/v1/workers/{worker_id:path}", response_model=Worker)
-async def heartbeat(call: CanConsume, worker_id: Key, body: Body[Heartbeat]) -> Response:
+@router.put("/v1/workers/{worker_id:path}", response_model=wire.Worker)
+async def heartbeat(call: CanConsume, worker_id: Key, body: Body[wire.Heartbeat]) -> Response:
     """Say that a worker is alive, without reserving."""
     with call.peer() as peer:
         return Json(await calls.heartbeat(call.gateway, call.caller, worker_id, body, peer))
 
 
 @router.delete("/v1/workers/{worker_id:path}", status_code=204)
-async def goodbye(call: CanConsume, worker_id: Key, query: Query[Goodbye]) -> None:
+async def goodbye(call: CanConsume, worker_id: Key, query: Query[wire.Goodbye]) -> None:
     """Say that a worker is leaving. It may still extend and settle its jobs."""
     await calls.goodbye(call.gateway, call.caller, worker_id, query.instance)

@@ -20,27 +20,18 @@ from jobgate.api.dependencies import (
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import batch_call, batch_response, enqueuing, traceparent, with_header_key
 from jobgate.service.workflows import changing, reading
+from jobgate.wire import workflows as wire
 from jobgate.wire.fields import Name
 from jobgate.wire.jobs import EnqueuedBatch, EnqueueQuery, NewJobs
 from jobgate.wire.operations import RetryOne
-from jobgate.wire.workflows import (
-    NewWorkflow,
-    ResultsQuery,
-    RetriedWorkflow,
-    Workflow,
-    WorkflowQuery,
-    WorkflowResults,
-    Workflows,
-    WorkflowsQuery,
-)
 
 router = APIRouter(tags=["Workflows"], route_class=Operation)
 _WRONG_STATE = refusals("wrong_state")
 
 
-@router.post("/v1/workflows", **enqueuing(Workflow, "not_found"))
+@router.post("/v1/workflows", **enqueuing(wire.Workflow, "not_found"))
 async def create_workflow(
-    call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewWorkflow]
+    call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[wire.NewWorkflow]
 ) -> Response:
     """Store a workflow of up to 200 steps and 1,000 jobs, whole or not at all.
 
@@ -55,26 +46,26 @@ async def create_workflow(
     return Json(shown, 201 if new else 200, {"location": f"/v1/workflows/{shown['id']}"})
 
 
-@router.get("/v1/workflows", response_model=Workflows)
-async def list_workflows(call: CanRead, query: Query[WorkflowsQuery]) -> Response:
+@router.get("/v1/workflows", response_model=wire.Workflows)
+async def list_workflows(call: CanRead, query: Query[wire.WorkflowsQuery]) -> Response:
     """List workflows, newest first."""
     return Json(await call.while_connected(reading.find(call.gateway, call.caller, query)))
 
 
-@router.get("/v1/workflows/{id}", response_model=Workflow)
+@router.get("/v1/workflows/{id}", response_model=wire.Workflow)
 async def get_workflow(
     call: Annotated[Call, Depends(Access("produce", "consume", "observe", "operate"))],
     id: str,
-    query: Query[WorkflowQuery],
+    query: Query[wire.WorkflowQuery],
 ) -> Response:
     """Read a workflow with its steps' counts, or wait for it to end."""
     with call.peer() as peer:
         return Json(await reading.get(call.gateway, call.caller, id, query.wait_seconds, peer))
 
 
-@router.get("/v1/workflows/{id}/results", response_model=WorkflowResults)
+@router.get("/v1/workflows/{id}/results", response_model=wire.WorkflowResults)
 async def list_workflow_results(
-    call: Annotated[Call, Depends(Access("produce", "consume", "operate"))], id: str, query: Query[ResultsQuery]
+    call: Annotated[Call, Depends(Access("produce", "consume", "operate"))], id: str, query: Query[wire.ResultsQuery]
 ) -> Response:
     """List a workflow's jobs with their results; those of a step in the order in which they were added."""
     return Json(await reading.results(call.gateway, call.caller, id, query))
@@ -89,19 +80,19 @@ async def add_step_jobs(
     return batch_response(await changing.add_page(call.gateway, id, step, page), query.dry_run)
 
 
-@router.post("/v1/workflows/{id}/steps/{step}/close", response_model=Workflow, responses=_WRONG_STATE)
+@router.post("/v1/workflows/{id}/steps/{step}/close", response_model=wire.Workflow, responses=_WRONG_STATE)
 async def close_step(call: CanProduce, id: str, step: Name) -> Response:
     """Say that an open step has all of its jobs, so that it can end."""
     return Json(await changing.close(call.gateway, call.caller, id, step))
 
 
-@router.post("/v1/workflows/{id}/cancel", response_model=Workflow, responses=_WRONG_STATE)
+@router.post("/v1/workflows/{id}/cancel", response_model=wire.Workflow, responses=_WRONG_STATE)
 async def cancel_workflow(call: CanCancel, id: str) -> Response:
     """Cancel a workflow's unfinished jobs. No further step starts."""
     return Json(await changing.cancel(call.gateway, call.caller, id))
 
 
-@router.post("/v1/workflows/{id}/retry", response_model=RetriedWorkflow, responses=_WRONG_STATE)
+@router.post("/v1/workflows/{id}/retry", response_model=wire.RetriedWorkflow, responses=_WRONG_STATE)
 async def retry_workflow(call: CanOperate, id: str, body: Body[RetryOne]) -> Response:
     """Retry a workflow's failed and cancelled jobs, and resume the steps that were skipped because of them."""
     return Json(await changing.retry(call.gateway, call.caller, id, body))

@@ -4,26 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from sqlalchemy import (
-    ARRAY,
-    BigInteger,
-    BindParameter,
-    Boolean,
-    Column,
-    ColumnElement,
-    Dialect,
-    Integer,
-    Select,
-    String,
-    Table,
-    Text,
-    bindparam,
-    cast,
-    func,
-    literal_column,
-    or_,
-    select,
-)
+import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -32,15 +13,15 @@ from sqlalchemy.types import NullType, TypeDecorator, TypeEngine, UserDefinedTyp
 
 from jobgate.rules.jobs.job import STATES
 
-Micros = BigInteger
-Query = Select[*tuple[Any, ...]]
+Micros = sa.BigInteger
+Query = sa.Select[*tuple[Any, ...]]
 
 
 def name_type(length: int) -> TypeEngine[str]:
     """ASCII with no spaces, compared and ordered byte by byte."""
     return (
-        String(length)
-        .with_variant(Text(collation="C"), "postgresql")
+        sa.String(length)
+        .with_variant(sa.Text(collation="C"), "postgresql")
         .with_variant(mysql.VARCHAR(length, charset="ascii", collation="ascii_bin"), "mysql")
     )
 
@@ -53,7 +34,7 @@ class _BinaryText(UserDefinedType[str]):
     def get_col_spec(self, **_: Any) -> str:
         return "VARBINARY(1020)"
 
-    def result_processor(self, dialect: Dialect, coltype: object) -> Any:
+    def result_processor(self, dialect: sa.Dialect, coltype: object) -> Any:
         return lambda value: value.decode() if isinstance(value, bytes) else value
 
 
@@ -65,17 +46,17 @@ class _JsonText(UserDefinedType[str]):
     def get_col_spec(self, **_: Any) -> str:
         return "JSON"
 
-    def column_expression(self, column: ColumnElement[str]) -> ColumnElement[str]:
-        return cast(column, Text)  # or the driver would decode it, only for us to encode it again
+    def column_expression(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
+        return sa.cast(column, sa.Text)  # or the driver would decode it, only for us to encode it again
 
 
 def key_type() -> TypeEngine[str]:
     """Up to 255 characters of any kind, compared exactly."""
-    return Text().with_variant(Text(collation="C"), "postgresql").with_variant(_BinaryText(), "mysql")
+    return sa.Text().with_variant(sa.Text(collation="C"), "postgresql").with_variant(_BinaryText(), "mysql")
 
 
 def document_type() -> TypeEngine[str]:
-    return Text().with_variant(mysql.LONGTEXT(charset="utf8mb4", collation="utf8mb4_bin"), "mysql")
+    return sa.Text().with_variant(mysql.LONGTEXT(charset="utf8mb4", collation="utf8mb4_bin"), "mysql")
 
 
 def metadata_type() -> TypeEngine[str]:
@@ -83,7 +64,7 @@ def metadata_type() -> TypeEngine[str]:
     return document_type().with_variant(_JsonText(), "postgresql")
 
 
-def list_parameter(values: Iterable[Any], dialect: Dialect) -> Any:
+def list_parameter(values: Iterable[Any], dialect: sa.Dialect) -> Any:
     """A list as the engine takes it for `among`."""
     if dialect.name == "sqlite":
         return msgspec.json.encode(list(values)).decode()
@@ -94,57 +75,57 @@ class _List(TypeDecorator[Any]):
     impl = NullType
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
         return list_parameter(value, dialect)
 
 
-def text_array(name: str, column: ColumnElement[Any]) -> ColumnElement[Any]:
+def text_array(name: str, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     """A list of a column's values on PostgreSQL, where even numbers are sent as text.
 
     asyncpg looks up any other type of array on each new connection, and on Citus that query can outlast a deadline.
     """
-    texts = cast(bindparam(name, type_=_List()), ARRAY(Text))
-    return cast(texts, ARRAY(column.type)) if isinstance(column.type, Integer) else texts
+    texts = sa.cast(sa.bindparam(name, type_=_List()), sa.ARRAY(sa.Text))
+    return sa.cast(texts, sa.ARRAY(column.type)) if isinstance(column.type, sa.Integer) else texts
 
 
 class _Among(FunctionElement[bool]):
-    type = Boolean()
+    type = sa.Boolean()
     inherit_cache = True
 
 
-def among(column: ColumnElement[Any], name: str, values: Iterable[Any] | None = None) -> ColumnElement[bool]:
+def among(column: sa.ColumnElement[Any], name: str, values: Iterable[Any] | None = None) -> sa.ColumnElement[bool]:
     """`column IN (list)` with the list as one parameter, so that one statement serves every length."""
-    listed = bindparam(name, type_=_List()) if values is None else bindparam(name, list(values), type_=_List())
+    listed = sa.bindparam(name, type_=_List()) if values is None else sa.bindparam(name, list(values), type_=_List())
     return _Among(column, listed).as_comparison(1, 2)
 
 
-def sent(column: Column[Any]) -> ColumnElement[Any]:
+def sent(column: sa.Column[Any]) -> sa.ColumnElement[Any]:
     """In a `JobUpdate`, the value for this column that is sent with each job."""
-    return literal_column(f"{{{column.name}}}", column.type)
+    return sa.literal_column(f"{{{column.name}}}", column.type)
 
 
-def among_sent(column: Column[str], name: str) -> ColumnElement[bool]:
+def among_sent(column: sa.Column[str], name: str) -> sa.ColumnElement[bool]:
     """In a `JobUpdate`, `column IN (list)` for a list that is sent with all the jobs."""
-    return _Among(column, literal_column(f"{{{name}}}")).as_comparison(1, 2)
+    return _Among(column, sa.literal_column(f"{{{name}}}")).as_comparison(1, 2)
 
 
 @compiles(_Among)
 def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
     column, listed = (compiler.process(clause, **options) for clause in element.clauses)
-    if compiler.dialect.name == "postgresql" and isinstance(next(iter(element.clauses)).type, Integer):
+    if compiler.dialect.name == "postgresql" and isinstance(next(iter(element.clauses)).type, sa.Integer):
         listed += "::text[]::bigint[]"  # see `text_array`
     forms = {"postgresql": "{} = ANY({})", "sqlite": "{} IN (SELECT value FROM json_each({}))", "mysql": "{} IN {}"}
     return forms[compiler.dialect.name].format(column, listed)
 
 
 class _OfTenant(FunctionElement[bool]):
-    type = Boolean()
+    type = sa.Boolean()
     inherit_cache = True
 
 
-def by_ids(table: Table) -> tuple[ColumnElement[bool], ...]:
+def by_ids(table: sa.Table) -> tuple[sa.ColumnElement[bool], ...]:
     """Conditions for the rows of `:of_tenant` that have the `:ids`."""
-    return _OfTenant(table.c.tenant, bindparam("of_tenant")).as_comparison(1, 2), among(table.c.id, "ids")
+    return _OfTenant(table.c.tenant, sa.bindparam("of_tenant")).as_comparison(1, 2), among(table.c.id, "ids")
 
 
 @compiles(_OfTenant)
@@ -154,19 +135,21 @@ def _compile_of_tenant(element: _OfTenant, compiler: SQLCompiler, **options: Any
     return form.format(*(compiler.process(clause, **options) for clause in element.clauses))
 
 
-def _hashed(tenant: Any, queue: Any, name: Any = None, version: Any = None) -> ColumnElement[int]:
+def _hashed(tenant: Any, queue: Any, name: Any = None, version: Any = None) -> sa.ColumnElement[int]:
     """One number for a queue, or for a state or a kind within it. PostgreSQL only.
 
     An index that leads with this is cheaper to write than one that leads with the names. The function is
     the one behind hash partitioning, so its results never change.
     """
-    seed = func.hashtextextended(queue, func.hashtextextended(tenant, literal_column("0")), type_=BigInteger)
+    seed = sa.func.hashtextextended(
+        queue, sa.func.hashtextextended(tenant, sa.literal_column("0")), type_=sa.BigInteger
+    )
     if name is None:
         return seed
-    return func.hashtextextended(name, seed if version is None else seed.bitwise_xor(version), type_=BigInteger)
+    return sa.func.hashtextextended(name, seed if version is None else seed.bitwise_xor(version), type_=sa.BigInteger)
 
 
-_ALWAYS: ColumnElement[bool] = literal_column("1 = 1")
+_ALWAYS: sa.ColumnElement[bool] = sa.literal_column("1 = 1")
 
 
 class _OnPostgreSQL(FunctionElement[Any]):
@@ -181,17 +164,17 @@ def _compile_on_postgresql(element: _OnPostgreSQL, compiler: SQLCompiler, **opti
     return compiler.process(own if compiler.dialect.name == "postgresql" else plain, **options)
 
 
-def _where_on_postgresql(own: ColumnElement[Any], plain: ColumnElement[Any] = _ALWAYS) -> ColumnElement[bool]:
+def _where_on_postgresql(own: sa.ColumnElement[Any], plain: sa.ColumnElement[Any] = _ALWAYS) -> sa.ColumnElement[bool]:
     return _OnPostgreSQL(own, plain).as_comparison(1, 2)
 
 
-def all_equal(*pairs: tuple[Any, Any]) -> list[ColumnElement[bool]]:
+def all_equal(*pairs: tuple[Any, Any]) -> list[sa.ColumnElement[bool]]:
     """Conditions on the columns that lead a hashed index, each with its value, in the order that `_hashed` takes."""
     columns, values = zip(*pairs, strict=True)
     return [*(column == value for column, value in pairs), _where_on_postgresql(_hashed(*columns) == _hashed(*values))]
 
 
-def equal_in_order(column: Column[str], value: Any) -> ColumnElement[bool]:
+def equal_in_order(column: sa.Column[str], value: Any) -> sa.ColumnElement[bool]:
     """Equality for a column that leads the order, so that only an index with that column can serve the query.
 
     PostgreSQL drops a column that is equal to a value from the order, and may then walk the primary key and filter it.
@@ -199,27 +182,27 @@ def equal_in_order(column: Column[str], value: Any) -> ColumnElement[bool]:
     return _where_on_postgresql((column >= value) & (column <= value), column == value)
 
 
-def in_queues(query: Query, tenant: Column[str], queue: Column[str], state: Column[str], wanted: str) -> Query:
+def in_queues(query: Query, tenant: sa.Column[str], queue: sa.Column[str], state: sa.Column[str], wanted: str) -> Query:
     """Follows the index of finished jobs through a state of some of `:tenant`'s queues.
 
     Give those as both `:queues` and `:names`.
     """
-    named: ColumnElement[str] = literal_column(f"'{wanted}'")
-    listed = func.unnest(bindparam("queues", type_=ARRAY(Text))).column_valued("listed")
-    hashes = func.array(select(_hashed(parameter(tenant), listed, named)).scalar_subquery())
+    named: sa.ColumnElement[str] = sa.literal_column(f"'{wanted}'")
+    listed = sa.func.unnest(sa.bindparam("queues", type_=sa.ARRAY(sa.Text))).column_valued("listed")
+    hashes = sa.func.array(sa.select(_hashed(parameter(tenant), listed, named)).scalar_subquery())
     leading = _hashed(tenant, queue, state)
     return query.where(
         tenant == parameter(tenant),
         state == named,
-        _where_on_postgresql(leading.bool_op("=")(func.any(hashes))),
+        _where_on_postgresql(leading.bool_op("=")(sa.func.any(hashes))),
         among(queue, "names"),
     ).order_by(_OnPostgreSQL(leading, queue))
 
 
-def parameter(column: Column[Any]) -> BindParameter[Any]:
-    return bindparam(column.name, type_=column.type)
+def parameter(column: sa.Column[Any]) -> sa.BindParameter[Any]:
+    return sa.bindparam(column.name, type_=column.type)
 
 
-def state_is(column: ColumnElement[Any], *states: str) -> ColumnElement[bool]:
+def state_is(column: sa.ColumnElement[Any], *states: str) -> sa.ColumnElement[bool]:
     """States are written into the statement: a planner can match a partial index only against a constant."""
-    return or_(*(column == literal_column(f"'{state}'") for state in STATES if state in states))
+    return sa.or_(*(column == sa.literal_column(f"'{state}'") for state in STATES if state in states))
