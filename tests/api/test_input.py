@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from jobgate.api.parsing import body as parsing
+from jobgate.api.parsing import reader as parsing
 from jobgate.wire.jobs import NewJob, NewJobs
 from jobgate.wire.work import Reserve
 from jobgate.wire.workflows import NewWorkflow

@@ -19,8 +19,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Scope as AsgiScope
 
 from jobgate.api.access import Authenticator, address_of
-from jobgate.api.parsing.body import read_body, read_payload
-from jobgate.api.parsing.query import read_query
+from jobgate.api.parsing.reader import read_body, read_payload, read_query
 from jobgate.api.uploads import Uploads
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, Superseded

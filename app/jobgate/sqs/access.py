@@ -1,8 +1,10 @@
-"""Finds out who sent an SQS request, by checking its AWS Signature Version 4."""
+"""Finds out who sent an SQS request, by checking its AWS Signature Version 4, and gives the action its `SqsCall`."""
 
 import hmac
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 from typing import Annotated, NamedTuple
@@ -13,9 +15,14 @@ from fastapi import Depends, Request
 from jobgate.api.access import holder_of
 from jobgate.api.dependencies import Call, open_gateway, resources_of
 from jobgate.api.uploads import declared_length
-from jobgate.rules.access import key_digest_in, secret_access_key
+from jobgate.rules.access import Caller, key_digest_in, secret_access_key
+from jobgate.rules.catalog import Queue
 from jobgate.rules.times import MINUTE, from_datetime, rfc3339
+from jobgate.service.catalog.queues import existing
+from jobgate.service.gateway import Gateway
+from jobgate.service.waiting.waiters import Peer
 from jobgate.sqs.errors import SqsError, invalid
+from jobgate.sqs.queue_attributes import name_in
 from jobgate.sqs.requests import MAX_MESSAGE_BYTES
 
 # In JSON an escape takes six bytes for one.
@@ -155,3 +162,22 @@ def _canonical(request: SignedRequest, path: bytes, signed_headers: bytes) -> by
         sha256(request.body).hexdigest().encode(),
     ]
     return b"\n".join(lines)
+
+
+@dataclass(slots=True)
+class SqsCall:
+    """What every action gets: the gateway, the caller, and a way to find a queue."""
+
+    gateway: Gateway
+    caller: Caller
+    origin: str  # of the queues' URLs
+    region: str  # of their ARNs
+    size: int
+    peer: Callable[[], AbstractContextManager[Peer]]
+
+    async def queue(self, address: str, fresh: bool = False) -> tuple[str, Queue]:
+        """The name and settings of the queue at a URL or an ARN. Another gateway may have made it a moment ago."""
+        name, catalog = name_in(address), self.gateway.db.catalog
+        if fresh or not catalog.has_queue(self.caller.tenant, name):
+            catalog = await self.gateway.db.refresh()
+        return name, existing(catalog, self.caller, name)

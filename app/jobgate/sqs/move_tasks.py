@@ -8,7 +8,7 @@ from jobgate.service import audit
 from jobgate.service.catalog.queues import dead_letter_sources
 from jobgate.service.maintenance.redrives import move_batch
 from jobgate.service.views import View
-from jobgate.sqs.call import SqsCall
+from jobgate.sqs.access import SqsCall
 from jobgate.sqs.errors import SqsError, invalid
 from jobgate.sqs.queue_attributes import arn, is_fifo
 from jobgate.sqs.requests import CancelMessageMoveTask, ListMessageMoveTasks, StartMessageMoveTask

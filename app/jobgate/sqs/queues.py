@@ -12,7 +12,7 @@ from jobgate.service.catalog import queues
 from jobgate.service.jobs import bulk
 from jobgate.service.views import View
 from jobgate.sqs import requests
-from jobgate.sqs.call import SqsCall
+from jobgate.sqs.access import SqsCall
 from jobgate.sqs.errors import SqsError, invalid
 from jobgate.sqs.queue_attributes import attributes_of, name_in, new_queue, read_attributes, url, with_attributes
 from jobgate.store.records import counts

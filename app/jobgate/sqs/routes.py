@@ -11,9 +11,8 @@ from starlette.requests import ClientDisconnect
 
 from jobgate.rules.errors import Problem, quoted
 from jobgate.service.views import View
-from jobgate.sqs import move_tasks, queues, receiving, requests, sending
-from jobgate.sqs.access import Signed, region_of
-from jobgate.sqs.call import SqsCall
+from jobgate.sqs import delivery, move_tasks, queues, requests
+from jobgate.sqs.access import Signed, SqsCall, region_of
 from jobgate.sqs.errors import SqsError, of_problem, validated
 from jobgate.sqs.protocols import protocol_of
 from jobgate.wire.access import Scope
@@ -33,13 +32,13 @@ async def _refuse_policy(call: SqsCall, request: requests.SqsRequest) -> View:
 
 
 ACTIONS = {
-    "SendMessage": Action(requests.SendMessage, sending.send, ("produce",)),
-    "SendMessageBatch": Action(requests.Batch, sending.send_batch, ("produce",)),
-    "ReceiveMessage": Action(requests.ReceiveMessage, receiving.receive, ("consume",)),
-    "DeleteMessage": Action(requests.DeleteMessage, receiving.delete, ("consume",)),
-    "DeleteMessageBatch": Action(requests.Batch, receiving.delete_batch, ("consume",)),
-    "ChangeMessageVisibility": Action(requests.ChangeMessageVisibility, receiving.change_visibility, ("consume",)),
-    "ChangeMessageVisibilityBatch": Action(requests.Batch, receiving.change_visibility_batch, ("consume",)),
+    "SendMessage": Action(requests.SendMessage, delivery.send, ("produce",)),
+    "SendMessageBatch": Action(requests.Batch, delivery.send_batch, ("produce",)),
+    "ReceiveMessage": Action(requests.ReceiveMessage, delivery.receive, ("consume",)),
+    "DeleteMessage": Action(requests.DeleteMessage, delivery.delete, ("consume",)),
+    "DeleteMessageBatch": Action(requests.Batch, delivery.delete_batch, ("consume",)),
+    "ChangeMessageVisibility": Action(requests.ChangeMessageVisibility, delivery.change_visibility, ("consume",)),
+    "ChangeMessageVisibilityBatch": Action(requests.Batch, delivery.change_visibility_batch, ("consume",)),
     "CreateQueue": Action(requests.CreateQueue, queues.create, ("produce", "consume")),
     "GetQueueUrl": Action(requests.GetQueueUrl, queues.get_url, _ANY),
     "ListQueues": Action(requests.ListQueues, queues.list_queues, _ANY),

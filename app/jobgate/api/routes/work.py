@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Response
 from msgspec import Struct
 
 from jobgate.api.dependencies import Access, Body, Call, CanConsume, Operation, Query
-from jobgate.api.parsing.body import RefusedItem
+from jobgate.api.parsing.reader import RefusedItem
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import REFUSALS
 from jobgate.rules.errors import Problem, invalid_field

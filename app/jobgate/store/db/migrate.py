@@ -1,4 +1,4 @@
-"""Opening a database: checking the server, and bringing the schema up to date."""
+"""Prepares a database: checks the server, brings the schema up to date, and on Citus shards the tables by tenant."""
 
 import secrets
 from pathlib import Path
@@ -9,15 +9,14 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, inspect, update
+from sqlalchemy import Connection, inspect, text, update
 from sqlalchemy.exc import DBAPIError
 
 from jobgate.rules.errors import StartupError
-from jobgate.store.db import citus
 from jobgate.store.db.database import Database
 from jobgate.store.dialects import Dialect
 from jobgate.store.records import catalog
-from jobgate.store.schema.tables import revision
+from jobgate.store.schema import tables
 from jobgate.store.transaction import Tx
 
 log = structlog.get_logger()
@@ -59,7 +58,7 @@ async def distribute_database(database: Database, shards: int) -> list[str]:
 
     def distribute() -> list[str]:
         with dialect.connect(writes=True) as connection, dialect.migration_lock(connection):
-            return citus.distribute(connection, shards)
+            return _distribute(connection, shards)
 
     try:
         return await dialect.run(distribute, writes=True)
@@ -95,18 +94,69 @@ def _bring_up_to_date(connection: Connection, dialect: Dialect, migrate: bool) -
             _declare_format(connection, dialect, known[0])
             command.upgrade(config, "head")
             _declare_format(connection, dialect, known[0])  # a new database has only now got its table
-            if citus.is_distributed(connection):
-                citus.distribute(connection)  # any new table
+            if _is_distributed(connection):
+                _distribute(connection)  # any new table
             log.info("Migrated the database", schema=known[0])
 
 
 def _declare_format(connection: Connection, dialect: Dialect, newest: str) -> None:
     """Makes the gateways of earlier formats stand down, before anything else changes."""
-    if inspect(connection).has_table(revision.name):
-        connection.execute(update(revision).values(format=newest))
+    if inspect(connection).has_table(tables.revision.name):
+        connection.execute(update(tables.revision).values(format=newest))
         dialect.wait_for_writes(connection)
 
 
 def _name_the_site(tx: Tx) -> None:
     if not tx.catalog.site.id:
         catalog.put(tx, "", "", msgspec.structs.replace(tx.catalog.site, id=secrets.token_hex(6)))
+
+
+# The catalog stays on the coordinator, where every write reads its revision and each gateway reads all of it.
+_TO_SHARD = text(
+    "SELECT relname::text FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid "
+    "WHERE relkind = 'r' AND starts_with(relname, 'jobgate_') AND pg_table_is_visible(pg_class.oid) "
+    "AND attname = 'tenant' AND relname <> :catalog "
+    "AND pg_class.oid NOT IN (SELECT logicalrelid FROM pg_dist_partition) "
+    "ORDER BY relname <> :jobs, relname"
+).bindparams(catalog=tables.catalog.name, jobs=tables.jobs.name)
+# Citus enforces only keys that include the tenant. Plain PostgreSQL keeps the shorter ones, which are quicker.
+_KEYS_WITH_THE_TENANT = (
+    "ALTER TABLE jobgate_jobs DROP CONSTRAINT jobgate_jobs_pkey",
+    "ALTER TABLE jobgate_jobs ADD CONSTRAINT jobgate_jobs_pkey PRIMARY KEY (tenant, id) WITH (fillfactor = 30)",
+    "DROP INDEX jobgate_jobs_unique",
+    "CREATE UNIQUE INDEX jobgate_jobs_unique ON jobgate_jobs (tenant, unique_lock) WHERE unique_lock IS NOT NULL",
+)
+
+
+def _has_citus(connection: Connection) -> bool:
+    installed = "SELECT 1 FROM pg_extension WHERE extname = 'citus'"
+    return connection.dialect.name == "postgresql" and bool(connection.exec_driver_sql(installed).first())
+
+
+def _is_distributed(connection: Connection) -> bool:
+    sharded = "SELECT 1 FROM pg_dist_partition WHERE logicalrelid = to_regclass('jobgate_jobs')"
+    return _has_citus(connection) and bool(connection.exec_driver_sql(sharded).first())
+
+
+def _distribute(connection: Connection, shards: int | None = None) -> list[str]:
+    """Shards each table of tenants' rows that is not sharded yet, and names them. It needs `migration_lock`."""
+    if not _has_citus(connection):
+        raise StartupError(
+            "This database does not have Citus. Point JOBGATE_DATABASE_URL at a Citus coordinator, "
+            "and run CREATE EXTENSION citus in its database on every node."
+        )
+    if not connection.exec_driver_sql("SELECT citus_is_coordinator()").scalar_one():
+        raise StartupError("This server is a Citus worker. Point JOBGATE_DATABASE_URL at the coordinator.")
+    names = list(connection.scalars(_TO_SHARD))
+    if names:
+        connection.exec_driver_sql(f"LOCK TABLE {', '.join(names)} IN ACCESS EXCLUSIVE MODE")
+    if shards:
+        connection.execute(text("SELECT set_config('citus.shard_count', :shards, true)"), {"shards": str(shards)})
+    for name in names:
+        first = name == tables.jobs.name
+        for statement in _KEYS_WITH_THE_TENANT if first else ():
+            connection.exec_driver_sql(statement)
+        beside = "none" if first else tables.jobs.name
+        connection.exec_driver_sql(f"SELECT create_distributed_table('{name}', 'tenant', colocate_with => '{beside}')")
+        connection.exec_driver_sql(f"SELECT truncate_local_data_after_distributing_table('{name}')")
+    return names

@@ -1,4 +1,4 @@
-"""From a request's body to its model.
+"""Reads a request's body or query into its model.
 
 A body is decoded in one call, by the plain shape of its model, and validated in another. Only if that fails is it
 split field by field, to read what other languages really send as it was meant, or to say what is wrong and where.
@@ -9,6 +9,7 @@ import codecs
 import re
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
+from urllib.parse import parse_qsl
 
 import msgspec
 from msgspec import Raw
@@ -20,6 +21,7 @@ from jobgate.rules import documents
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.wire.fields import KIB, MAX_JOBS, Request
 from jobgate.wire.jobs import NewJob
+from jobgate.wire.operations import Conditions
 from jobgate.wire.work import ErrorReport, Fail, Reserve, Settle
 
 M = TypeVar("M", bound=Request)
@@ -201,3 +203,35 @@ def _decoded(name: str, field: Field, raw: Raw) -> Any:
     if field.numeric and (type(value) is bool or (type(value) is list and bool in map(type, value))):
         raise invalid_field(f"/{name}", f"{name} must be a number, not true or false.")
     return value
+
+
+def read_query(model: type[Request], query: bytes) -> Any:
+    try:
+        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict", max_num_fields=1000) if query else ()
+    except ValueError:
+        raise Problem(
+            "invalid_request", "The query is not percent-encoded UTF-8, or has too many parameters."
+        ) from None
+    fields = fields_of(model)
+    filters = issubclass(model, Conditions)
+    values: dict[str, Any] = {}
+    for name, text in pairs:
+        field = fields.get(name.removesuffix("[]"))
+        if field is None and not (filters and name.startswith("metadata.")):
+            raise unknown_name("query parameter", name, [*fields, *(["metadata.<key>"] if filters else [])], "")
+        if not text and filters and (field is None or name in Conditions.model_fields):
+            raise invalid_field(
+                f"/{name}", f"{name} is empty, which would match every job; give a value or leave it out."
+            )
+        if field and field.is_list:
+            values.setdefault(name.removesuffix("[]"), []).extend(text.split(","))
+        elif name in values:
+            raise invalid_field(f"/{name}", f"{name} is given twice; give it once.")
+        elif field and name in ("dry_run", "fresh") and not text:
+            values[name] = True
+        elif text and not (field and model.zero_is_absent and is_zero(field, text)):
+            values[name] = text
+    try:
+        return model.model_validate(values)
+    except ValidationError as errors:
+        raise invalid(errors, model) from None

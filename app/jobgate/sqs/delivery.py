@@ -1,0 +1,225 @@
+"""SQS's actions on messages. A send is an enqueue, a receive a reserve, and a delete an ack.
+
+A change of visibility is an extension. In a batch, each entry succeeds or fails by itself.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from jobgate.rules.catalog import Queue
+from jobgate.rules.errors import Problem
+from jobgate.rules.times import SECOND
+from jobgate.service.catalog import queues
+from jobgate.service.jobs import producing, working
+from jobgate.service.views import View
+from jobgate.sqs import messages, requests
+from jobgate.sqs.access import SqsCall
+from jobgate.sqs.errors import SqsError, invalid, of_problem, validated
+from jobgate.sqs.queue_attributes import SHORTEST_LEASE, is_fifo
+from jobgate.store.calls.settle import Lapse, Settlement
+from jobgate.store.jobs.enqueue import EnqueueCall
+from jobgate.store.transaction import Tx
+from jobgate.wire.jobs import NewJob
+from jobgate.wire.work import Ack, Extend, Reserve
+
+T = TypeVar("T")
+R = TypeVar("R")
+# What has become of each entry so far, by its id. An entry that is refused keeps its error through the later steps.
+Entries = Mapping[str, T | SqsError]
+_ID = re.compile(r"[\w-]{1,80}", re.ASCII)
+# On a standard queue, another group's message waits behind at most this many of a busy group's.
+_READY_OF_A_GROUP = 100
+
+
+class _Checked(NamedTuple):
+    message: requests.NewMessage
+    job: NewJob
+    size: int
+
+
+async def send(call: SqsCall, request: requests.SendMessage) -> View:
+    name, queue = await _destination(call, request.queue_url, request.message_group_id is not None)
+    [receipt] = await _enqueue(call, name, [_check(call, name, queue, request)])
+    return receipt
+
+
+async def send_batch(call: SqsCall, request: requests.Batch) -> View:
+    name, queue = await _destination(call, request.queue_url, any("MessageGroupId" in each for each in request.entries))
+
+    def check(entry: dict[str, Any]) -> _Checked:
+        return _check(call, name, queue, validated(requests.NewMessage, entry))
+
+    entries = _for_each_entry(_entries_of(request), check)
+    fit = list(_accepted(entries).values())
+    if (size := sum(each.size for each in fit)) > requests.MAX_MESSAGE_BYTES:
+        raise SqsError(
+            "BatchRequestTooLong", f"The batch is {size} bytes, and the limit is {requests.MAX_MESSAGE_BYTES}."
+        )
+    try:
+        return _batch_reply(entries, await _enqueue(call, name, fit) if fit else [])
+    except Problem as problem:
+        if of_problem(problem).shape != "InvalidParameterValueException":
+            raise
+    # An enqueue is all or nothing, and the registry has refused one message's type or payload.
+    return _batch_reply(entries, [await _enqueue_alone(call, name, each) for each in fit])
+
+
+async def _destination(call: SqsCall, address: str, grouped: bool) -> tuple[str, Queue]:
+    """Finds the queue to send to, and makes a standard queue from CreateQueue fair to groups when it gets its first.
+
+    That is not on from the start, because it makes the queue's reserves share a lock.
+    """
+    name, queue = await call.queue(address)
+    if not grouped or any(queue.group_settings) or not queue.sqs.created_at or is_fifo(name):
+        return name, queue
+
+    def revise(tx: Tx) -> Queue:
+        old = queues.existing(tx.catalog, call.caller, name)
+        return old if any(old.group_settings) else replace(old, group_ready=_READY_OF_A_GROUP)
+
+    await queues.save(call.gateway, call.caller, name, revise, {"group_ready": _READY_OF_A_GROUP})
+    return await call.queue(address)
+
+
+def _check(call: SqsCall, name: str, queue: Queue, message: requests.NewMessage) -> _Checked:
+    size = messages.checked_size(message)
+    if size > (limit := min(queue.sqs.max_message_bytes, call.gateway.settings.max_payload_bytes)):
+        raise invalid(f"The message is {size} bytes with its attributes, and the limit is {limit}.")
+    return _Checked(message, messages.as_job(message, name, queue, call.gateway.db.now()), size)
+
+
+async def _enqueue(call: SqsCall, name: str, checked: Sequence[_Checked]) -> list[View]:
+    jobs = [each.job for each in checked]
+    enqueue = EnqueueCall(call.caller, jobs, deduplicate_for=messages.DEDUPLICATION_WINDOW, makes_queues=False)
+    stored = await producing.enqueue(call.gateway, enqueue, call.size)
+    return [messages.receipt(each.message, name, job.id) for each, job in zip(checked, stored, strict=True)]
+
+
+async def _enqueue_alone(call: SqsCall, name: str, checked: _Checked) -> View | SqsError:
+    try:
+        [receipt] = await _enqueue(call, name, [checked])
+    except Problem as problem:
+        return of_problem(problem)
+    return receipt
+
+
+async def receive(call: SqsCall, request: requests.ReceiveMessage) -> View:
+    name, queue = await call.queue(request.queue_url)
+    lease = queue.lease_seconds if request.visibility_timeout is None else request.visibility_timeout
+    reserve = Reserve(
+        queues=[name],
+        max_jobs=request.max_number_of_messages,
+        wait_seconds=queue.sqs.wait_seconds if request.wait_time_seconds is None else request.wait_time_seconds,
+        lease_seconds=max(lease, SHORTEST_LEASE),
+    )
+    with call.peer() as peer:
+        jobs, _ = await working.lease(call.gateway, call.caller, reserve, (), call.size, peer)
+    reply = {"Messages": [messages.as_message(job, request, call.region) for job in jobs]} if jobs else {}
+    if lease <= SHORTEST_LEASE:
+        lapses = [(job.id, Lapse(lease_token=job.lease_token)) for job in jobs]
+        await working.settle(call.gateway, call.caller, lapses)
+    return reply
+
+
+async def delete(call: SqsCall, request: requests.DeleteMessage) -> View:
+    name, _ = await call.queue(request.queue_url)
+    return await _settle_one(call, _ack(name, request))
+
+
+async def delete_batch(call: SqsCall, request: requests.Batch) -> View:
+    name, _ = await call.queue(request.queue_url)
+    return await _settle_batch(call, request, lambda entry: _ack(name, validated(requests.Received, entry)))
+
+
+async def change_visibility(call: SqsCall, request: requests.ChangeMessageVisibility) -> View:
+    name, _ = await call.queue(request.queue_url)
+    return await _settle_one(call, _new_lease(call, name, request))
+
+
+async def change_visibility_batch(call: SqsCall, request: requests.Batch) -> View:
+    name, _ = await call.queue(request.queue_url)
+    return await _settle_batch(
+        call, request, lambda entry: _new_lease(call, name, validated(requests.NewVisibility, entry))
+    )
+
+
+def _ack(queue: str, request: requests.Received) -> Settlement:
+    handle = messages.read_handle(request.receipt_handle, queue)
+    return handle.job_id, Ack(lease_token=handle.lease_token)
+
+
+def _new_lease(call: SqsCall, queue: str, request: requests.NewVisibility) -> Settlement:
+    handle, seconds = messages.read_handle(request.receipt_handle, queue), request.visibility_timeout
+    if not seconds:
+        return handle.job_id, Lapse(lease_token=handle.lease_token)
+    if seconds + (call.gateway.db.now() - handle.received_at) // SECOND > requests.MAX_VISIBILITY_SECONDS:
+        raise invalid("VisibilityTimeout is too long: a message stays hidden for at most 12 hours from its receive.")
+    return handle.job_id, Extend(lease_token=handle.lease_token, lease_seconds=seconds)
+
+
+async def _settle(call: SqsCall, settlements: Sequence[Settlement]) -> list[View | SqsError]:
+    """Applies deletes and changes of visibility. As in SQS, a delete with a stale handle succeeds and does nothing."""
+    outcomes = await working.settle(call.gateway, call.caller, settlements, call.size)
+    return [
+        invalid("The receipt handle no longer holds its message, which was deleted, moved or received again.")
+        if isinstance(outcome, Problem) and not isinstance(action, Ack)
+        else {}
+        for (_, action), outcome in zip(settlements, outcomes, strict=True)
+    ]
+
+
+async def _settle_one(call: SqsCall, settlement: Settlement) -> View:
+    [outcome] = await _settle(call, [settlement])
+    if isinstance(outcome, SqsError):
+        raise outcome
+    return outcome
+
+
+async def _settle_batch(call: SqsCall, request: requests.Batch, read: Callable[[dict[str, Any]], Settlement]) -> View:
+    entries = _for_each_entry(_entries_of(request), read)
+    return _batch_reply(entries, await _settle(call, list(_accepted(entries).values())))
+
+
+def _entries_of(batch: requests.Batch) -> dict[str, dict[str, Any]]:
+    if not batch.entries:
+        raise SqsError("EmptyBatchRequest", "A batch needs at least one entry.")
+    if len(batch.entries) > requests.MAX_BATCH:
+        why = f"A batch holds at most {requests.MAX_BATCH} entries; got {len(batch.entries)}."
+        raise SqsError("TooManyEntriesInBatchRequest", why)
+    if not all(isinstance(entry.get("Id"), str) and _ID.fullmatch(entry["Id"]) for entry in batch.entries):
+        raise SqsError("InvalidBatchEntryId", "Each entry needs an Id of 1 to 80 letters, digits, '_' and '-'.")
+    entries = {entry["Id"]: entry for entry in batch.entries}
+    if len(entries) < len(batch.entries):
+        raise SqsError("BatchEntryIdsNotDistinct", "Two entries have the same Id.")
+    return entries
+
+
+def _for_each_entry(entries: Entries[T], step: Callable[[T], R]) -> dict[str, R | SqsError]:
+    outcomes: dict[str, R | SqsError] = {}
+    for entry_id, entry in entries.items():
+        try:
+            outcomes[entry_id] = entry if isinstance(entry, SqsError) else step(entry)
+        except SqsError as error:
+            outcomes[entry_id] = error
+    return outcomes
+
+
+def _accepted(entries: Entries[T]) -> dict[str, T]:
+    return {entry_id: entry for entry_id, entry in entries.items() if not isinstance(entry, SqsError)}
+
+
+def _batch_reply(entries: Entries[T], outcomes: Iterable[View | SqsError]) -> View:
+    """Builds a batch's reply. `outcomes` has one item for each accepted entry, in order."""
+    answers: View = {"Successful": [], "Failed": []}
+    remaining = iter(outcomes)
+    for entry_id, entry in entries.items():
+        outcome = entry if isinstance(entry, SqsError) else next(remaining)
+        if isinstance(outcome, SqsError):
+            failure = {"SenderFault": outcome.status < 500, "Code": outcome.code, "Message": outcome.message}
+            answers["Failed"].append({"Id": entry_id} | failure)
+        else:
+            answers["Successful"].append({"Id": entry_id} | outcome)
+    return answers
