@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
@@ -43,19 +43,6 @@ class Authorization(NamedTuple):
     signed_headers: str
     signature: str
 
-    @property
-    def key_digest(self) -> str:
-        return key_digest_in(self.access_key_id)
-
-
-class SignedRequest(NamedTuple):
-    """The parts of a POST that its signature covers. The path that was signed may be any of `paths`."""
-
-    paths: Sequence[bytes]
-    query: bytes
-    headers: Sequence[tuple[bytes, bytes]]
-    body: bytes
-
 
 def region_of(request: Request) -> str:
     authorization = _read_authorization(request.headers.get("authorization", ""))
@@ -75,14 +62,20 @@ async def _signed(request: Request) -> Call:
     if gateway.settings.sqs_secret is None:
         raise SqsError("InvalidClientTokenId", "This gateway takes no SQS credentials. Set JOBGATE_SQS_SECRET on it.")
     stamp = _signing_time(authorization, request.headers, gateway.db.now())
-    tenant, key = await authenticator.find_key(authorization.key_digest) or ("", None)
+    tenant, key = await authenticator.find_key(key_digest_in(authorization.access_key_id)) or ("", None)
     if key is None or not key.sqs:
         raise SqsError("InvalidClientTokenId", "The access key id is not known, or its key has been revoked.")
     body = await _body(request, tenant)
-    paths = _paths_as_sent(request.scope["raw_path"], gateway.settings.public_url)
-    signed = SignedRequest(paths, request.scope["query_string"], request.headers.raw, body)
     secret = secret_access_key(gateway.settings.sqs_secret.get_secret_value(), authorization.access_key_id)
-    _check_signature(authorization, stamp, signed, secret)
+    paths = _paths_as_sent(request.scope["raw_path"], gateway.settings.public_url)
+    texts = (_canonical(request, path, body, authorization.signed_headers.encode("latin-1")) for path in paths)
+    expected = (_signature(authorization, stamp, text, secret) for text in texts)
+    if not any(hmac.compare_digest(each, authorization.signature) for each in expected):
+        raise SqsError(
+            "SignatureDoesNotMatch",
+            "The signature does not match. Check the secret access key, that no proxy changes the Host, "
+            "and that JOBGATE_PUBLIC_URL has any path prefix that a proxy takes off.",
+        )
     return Call(gateway, holder_of(tenant, key), request, body)
 
 
@@ -128,30 +121,20 @@ def _paths_as_sent(path: bytes, public_url: str | None) -> list[bytes]:
     return [prefix + path, path, *([prefix] if path == b"/" else [])]
 
 
-def _check_signature(authorization: Authorization, stamp: str, request: SignedRequest, secret: str) -> None:
-    expected = (_signature(authorization, stamp, request, path, secret) for path in request.paths)
-    if not any(hmac.compare_digest(each, authorization.signature) for each in expected):
-        raise SqsError(
-            "SignatureDoesNotMatch",
-            "The signature does not match. Check the secret access key, that no proxy changes the Host, "
-            "and that JOBGATE_PUBLIC_URL has any path prefix that a proxy takes off.",
-        )
-
-
-def _signature(authorization: Authorization, stamp: str, request: SignedRequest, path: bytes, secret: str) -> str:
+def _signature(authorization: Authorization, stamp: str, canonical: bytes, secret: str) -> str:
     scope = [authorization.date, authorization.region, "sqs", "aws4_request"]
-    canonical = _canonical(request, path, authorization.signed_headers.encode("latin-1"))
     key = f"AWS4{secret}".encode()
     for part in (*scope, "\n".join([_ALGORITHM, stamp, "/".join(scope), sha256(canonical).hexdigest()])):
         key = hmac.digest(key, part.encode(), "sha256")
     return key.hex()
 
 
-def _canonical(request: SignedRequest, path: bytes, signed_headers: bytes) -> bytes:
+def _canonical(request: Request, path: bytes, body: bytes, signed_headers: bytes) -> bytes:
+    """Writes the parts of a request that its signature covers, in the form that the client signed."""
     values: dict[bytes, list[bytes]] = {}
-    for name, value in request.headers:
+    for name, value in request.headers.raw:
         values.setdefault(name, []).append(b" ".join(value.split()))
-    parameters = sorted(pair.partition(b"=")[::2] for pair in request.query.split(b"&") if pair)
+    parameters = sorted(pair.partition(b"=")[::2] for pair in request.scope["query_string"].split(b"&") if pair)
     lines = [
         b"POST",
         quote(path).encode(),
@@ -159,7 +142,7 @@ def _canonical(request: SignedRequest, path: bytes, signed_headers: bytes) -> by
         *(name + b":" + b",".join(values.get(name, ())) for name in dict.fromkeys(signed_headers.split(b";"))),
         b"",
         signed_headers,
-        sha256(request.body).hexdigest().encode(),
+        sha256(body).hexdigest().encode(),
     ]
     return b"\n".join(lines)
 

@@ -4,7 +4,7 @@ A change of visibility is an extension. In a batch, each entry succeeds or fails
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -26,9 +26,8 @@ from jobgate.wire.jobs import NewJob
 from jobgate.wire.work import Ack, Extend, Reserve
 
 T = TypeVar("T")
-R = TypeVar("R")
-# What has become of each entry so far, by its id. An entry that is refused keeps its error through the later steps.
-Entries = Mapping[str, T | SqsError]
+# A batch's entries by id: each as it was read, or the error with which it was refused.
+Entries = dict[str, T | SqsError]
 _ID = re.compile(r"[\w-]{1,80}", re.ASCII)
 # On a standard queue, another group's message waits behind at most this many of a busy group's.
 _READY_OF_A_GROUP = 100
@@ -48,12 +47,8 @@ async def send(call: SqsCall, request: requests.SendMessage) -> View:
 
 async def send_batch(call: SqsCall, request: requests.Batch) -> View:
     name, queue = await _destination(call, request.queue_url, any("MessageGroupId" in each for each in request.entries))
-
-    def check(entry: dict[str, Any]) -> _Checked:
-        return _check(call, name, queue, validated(requests.NewMessage, entry))
-
-    entries = _for_each_entry(_entries_of(request), check)
-    fit = list(_accepted(entries).values())
+    entries = _read_entries(request, lambda entry: _check(call, name, queue, validated(requests.NewMessage, entry)))
+    fit = _accepted(entries)
     if (size := sum(each.size for each in fit)) > requests.MAX_MESSAGE_BYTES:
         raise SqsError(
             "BatchRequestTooLong", f"The batch is {size} bytes, and the limit is {requests.MAX_MESSAGE_BYTES}."
@@ -179,11 +174,12 @@ async def _settle_one(call: SqsCall, settlement: Settlement) -> View:
 
 
 async def _settle_batch(call: SqsCall, request: requests.Batch, read: Callable[[dict[str, Any]], Settlement]) -> View:
-    entries = _for_each_entry(_entries_of(request), read)
-    return _batch_reply(entries, await _settle(call, list(_accepted(entries).values())))
+    entries = _read_entries(request, read)
+    return _batch_reply(entries, await _settle(call, _accepted(entries)))
 
 
-def _entries_of(batch: requests.Batch) -> dict[str, dict[str, Any]]:
+def _read_entries(batch: requests.Batch, read: Callable[[dict[str, Any]], T]) -> Entries[T]:
+    """Checks a batch as a whole, and then reads each entry. One that is refused is kept as its error."""
     if not batch.entries:
         raise SqsError("EmptyBatchRequest", "A batch needs at least one entry.")
     if len(batch.entries) > requests.MAX_BATCH:
@@ -191,24 +187,19 @@ def _entries_of(batch: requests.Batch) -> dict[str, dict[str, Any]]:
         raise SqsError("TooManyEntriesInBatchRequest", why)
     if not all(isinstance(entry.get("Id"), str) and _ID.fullmatch(entry["Id"]) for entry in batch.entries):
         raise SqsError("InvalidBatchEntryId", "Each entry needs an Id of 1 to 80 letters, digits, '_' and '-'.")
-    entries = {entry["Id"]: entry for entry in batch.entries}
-    if len(entries) < len(batch.entries):
+    if len({entry["Id"] for entry in batch.entries}) < len(batch.entries):
         raise SqsError("BatchEntryIdsNotDistinct", "Two entries have the same Id.")
+    entries: Entries[T] = {}
+    for entry in batch.entries:
+        try:
+            entries[entry["Id"]] = read(entry)
+        except SqsError as error:
+            entries[entry["Id"]] = error
     return entries
 
 
-def _for_each_entry(entries: Entries[T], step: Callable[[T], R]) -> dict[str, R | SqsError]:
-    outcomes: dict[str, R | SqsError] = {}
-    for entry_id, entry in entries.items():
-        try:
-            outcomes[entry_id] = entry if isinstance(entry, SqsError) else step(entry)
-        except SqsError as error:
-            outcomes[entry_id] = error
-    return outcomes
-
-
-def _accepted(entries: Entries[T]) -> dict[str, T]:
-    return {entry_id: entry for entry_id, entry in entries.items() if not isinstance(entry, SqsError)}
+def _accepted(entries: Entries[T]) -> list[T]:
+    return [entry for entry in entries.values() if not isinstance(entry, SqsError)]
 
 
 def _batch_reply(entries: Entries[T], outcomes: Iterable[View | SqsError]) -> View:

@@ -179,9 +179,7 @@ def as_message(job: Handout, request: ReceiveMessage, region: str) -> dict[str, 
     }
     if asked := {name.lower() for name in (*request.attribute_names, *request.message_system_attribute_names)}:
         known = _delivery_attributes(job, envelope, region).items()
-        if shown := {
-            name: str(value) for name, value in known if value and not asked.isdisjoint({"all", name.lower()})
-        }:
+        if shown := {name: str(value) for name, value in known if value and asked & {"all", name.lower()}}:
             message["Attributes"] = shown
     if attributes := _selected_attributes(_attributes(job, envelope), request.message_attribute_names):
         message["MD5OfMessageAttributes"] = _md5_of_attributes(attributes)

@@ -65,9 +65,9 @@ async def _queue(call: SqsCall, address: str) -> str:
     try:
         name, _ = await call.queue(address, fresh=True)
     except Problem as problem:
-        raise (
-            SqsError("ResourceNotFoundException", problem.detail) if problem.code == "not_found" else problem
-        ) from None
+        if problem.code == "not_found":
+            raise SqsError("ResourceNotFoundException", problem.detail) from None
+        raise
     return name
 
 
