@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import nlargest
 from itertools import accumulate
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from jobgate import __version__
 from jobgate.rules.access import Caller
-from jobgate.rules.counts import count_in
+from jobgate.rules.counts import Counts, count_in
 from jobgate.rules.errors import Unavailable
 from jobgate.rules.jobs.job import OUTSTANDING, STATES, QueueId
 from jobgate.rules.topology import diagnostics
@@ -38,7 +38,7 @@ _QUEUE_GAUGES = {
 class _Depth(NamedTuple):
     queue: QueueId
     outstanding: int
-    counts: list[int]
+    counts: Counts
     gauges: dict[str, float]
 
 
@@ -58,7 +58,7 @@ class _Families(NamedTuple):
 
 
 async def exposition(gateway: Gateway, counted: Metrics) -> bytes:
-    """Answers in an outage too, which is when it is most wanted; the queues' gauges are then left out."""
+    """Writes every metric as text. In a database outage it still answers, without the queues' gauges."""
     writable = asyncio.create_task(gateway.readiness.holds())
     try:
         workflows = await gateway.db.read(workflow_rows.running_and_failed)
@@ -92,8 +92,7 @@ def _stored(gateway: Gateway, tenants: dict[str, topology.TenantTopology], workf
                 load = views.queue_load(queue.name, queue.settings, recent)
                 load |= {"workers": len(queue.workers), "missing_workers": queue.missing_workers}
                 gauges = {name: load[name] or 0 for name in _QUEUE_GAUGES}
-                counts = [queue.counts[state] for state in STATES]
-                depths.append(_Depth((tenant, queue.name), count_in(queue.counts, OUTSTANDING), counts, gauges))
+                depths.append(_Depth((tenant, queue.name), count_in(queue.counts, OUTSTANDING), queue.counts, gauges))
     found.update((each.code, each.severity) for each in diagnostics.of_the_clock(gateway.db.recent_clock_step()))
     depths.sort(key=lambda depth: -depth.outstanding)
     fullest = nlargest(metrics.MOST_QUEUES, quotas, key=lambda entry: entry[1].used / entry[1].most)
@@ -101,40 +100,31 @@ def _stored(gateway: Gateway, tenants: dict[str, topology.TenantTopology], workf
     return _Stored(sorted(depths[: metrics.MOST_QUEUES]), left_out, found, fullest, workflows)
 
 
+def _gauge(name: str, meaning: str, labels: Sequence[str], samples: Iterable[tuple[Sequence[str], float]]) -> Metric:
+    family = GaugeMetricFamily(f"jobgate_{name}", meaning, labels=labels)
+    for values, number in samples:
+        family.add_metric(values, number)
+    return family
+
+
 def _of_queues(stored: _Stored) -> Iterator[Metric]:
-    jobs = GaugeMetricFamily("jobgate_queue_jobs", "Stored jobs, by state.", labels=[*_QUEUE, "state"])
-    for depth in stored.queues:
-        for state, count in zip(STATES, depth.counts, strict=True):
-            jobs.add_metric([*depth.queue, state], count)
-    yield jobs
+    jobs = (([*depth.queue, state], depth.counts[state]) for depth in stored.queues for state in STATES)
+    yield _gauge("queue_jobs", "Stored jobs, by state.", [*_QUEUE, "state"], jobs)
     for name, meaning in _QUEUE_GAUGES.items():
-        gauge = GaugeMetricFamily(f"jobgate_queue_{name}", meaning, labels=_QUEUE)
-        for depth in stored.queues:
-            gauge.add_metric(depth.queue, depth.gauges[name])
-        yield gauge
+        yield _gauge(f"queue_{name}", meaning, _QUEUE, ((depth.queue, depth.gauges[name]) for depth in stored.queues))
     yield GaugeMetricFamily("jobgate_queues_left_out", "Queues beyond the limit, with no gauges.", stored.left_out)
-    found = GaugeMetricFamily("jobgate_diagnostics", "Topology's diagnostics.", labels=["code", "severity"])
-    for labels, count in sorted(stored.diagnostics.items()):
-        found.add_metric(labels, count)
-    yield found
-    limits = GaugeMetricFamily("jobgate_quota_limit", "What a quota allows.", labels=[*_QUEUE, "quota"])
-    used = GaugeMetricFamily("jobgate_quota_used", "What is used of a quota.", labels=[*_QUEUE, "quota"])
-    for tenant, quota in stored.quotas:
-        limits.add_metric([tenant, quota.queue or "", quota.quota], quota.most)
-        used.add_metric([tenant, quota.queue or "", quota.quota], quota.used)
-    yield from (limits, used)
-    workflows = GaugeMetricFamily("jobgate_workflows", "Running and failed workflows.", labels=["tenant", "state"])
-    for labels, count in sorted(stored.workflows.items()):
-        workflows.add_metric(labels, count)
-    yield workflows
+    yield _gauge("diagnostics", "Topology's diagnostics.", ["code", "severity"], sorted(stored.diagnostics.items()))
+    quotas = [([tenant, quota.queue or "", quota.quota], quota) for tenant, quota in stored.quotas]
+    labels = [*_QUEUE, "quota"]
+    yield _gauge("quota_limit", "What a quota allows.", labels, ((values, quota.most) for values, quota in quotas))
+    yield _gauge("quota_used", "What is used of a quota.", labels, ((values, quota.used) for values, quota in quotas))
+    yield _gauge("workflows", "Running and failed workflows.", ["tenant", "state"], sorted(stored.workflows.items()))
 
 
 def _of_gateway(gateway: Gateway, totals: Series, database_up: bool) -> Iterator[Metric]:
     processes, polls, on_redis = totals["now",]
     looks, cpu = totals["process",]
-    info = GaugeMetricFamily("jobgate_build_info", "Always 1.", labels=["version", "database"])
-    info.add_metric([__version__, gateway.db.dialect.name], 1)
-    yield info
+    yield _gauge("build_info", "Always 1.", ["version", "database"], [([__version__, gateway.db.dialect.name], 1)])
     yield GaugeMetricFamily("jobgate_database_up", "1 if the database took a write during this scrape.", database_up)
     yield GaugeMetricFamily("jobgate_redis_configured", "1 if a Redis URL is set.", gateway.redis.configured)
     yield GaugeMetricFamily("jobgate_redis_up", "1 if every process is using Redis.", on_redis == processes)

@@ -10,7 +10,7 @@ import fcntl
 import itertools
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -53,21 +53,16 @@ class Metrics:
         self._inherited = [0.0, 0.0]
         gateway.db.on_commit.append(self._note_commit)
         for name, commits in (("enqueue", gateway.enqueues), ("work", gateway.worker_calls)):
-            commits.on_batch = partial(self._note_batch, ("batch", name))
+            commits.on_batch = partial(self._observe, ("batch", name), BATCH_BOUNDS)
 
     def note_reply(self, method: str, route: str, status: int, seconds: float) -> None:
-        key = ("request", method, route, status)
-        try:
-            numbers = self._series[key]
-        except KeyError:
-            numbers = self._series[key] = [0.0] * (len(REQUEST_BOUNDS) + 2)
-        numbers[bisect_left(REQUEST_BOUNDS, seconds)] += 1
-        numbers[-1] += seconds
+        self._observe(("request", method, route, status), REQUEST_BOUNDS, seconds)
 
-    def _note_batch(self, key: Key, calls: int) -> None:
-        numbers = self._series.get(key) or self._series.setdefault(key, [0.0] * (len(BATCH_BOUNDS) + 2))
-        numbers[bisect_left(BATCH_BOUNDS, calls)] += 1
-        numbers[-1] += calls
+    def _observe(self, key: Key, bounds: Sequence[float], value: float) -> None:
+        """Adds a value to a histogram."""
+        numbers = self._series.get(key) or self._series.setdefault(key, [0.0] * (len(bounds) + 2))
+        numbers[bisect_left(bounds, value)] += 1
+        numbers[-1] += value
 
     def _note_commit(self, effects: Effects) -> None:
         for queue, activity in effects.activity.items():
@@ -108,12 +103,15 @@ class Metrics:
         return self._series
 
     def totals(self) -> Series:
-        """Of every process on this port. Each one's file only grows, so no total falls between two scrapes."""
+        """Adds up every process on this port. Each one's file only grows, so no total falls between two scrapes."""
         if self._file is None:
-            return _summed([self._own().items()])
+            return {key: list(numbers) for key, numbers in self._own().items()}
         self._publish(self._file)
+        total: Series = {}
         others = [_read_others(file) for file in self._file.parent.glob("*.counts") if file != self._file]
-        return _summed([self._series.items(), *others])
+        for key, numbers in itertools.chain(self._series.items(), *others):
+            add_to(total, key, numbers)
+        return total
 
     def _publish(self, file: Path) -> None:
         draft = file.with_suffix(".draft")
@@ -196,11 +194,3 @@ def _read(file: Path) -> list[tuple[Key, list[float]]]:
 
 def add_to(series: Series, key: Key, numbers: Iterable[float]) -> None:
     series[key] = [a + b for a, b in zip(series[key], numbers, strict=True)] if key in series else list(numbers)
-
-
-def _summed(processes: Iterable[Iterable[tuple[Key, list[float]]]]) -> Series:
-    total: Series = {}
-    for process in processes:
-        for key, numbers in process:
-            add_to(total, key, numbers)
-    return total
