@@ -17,9 +17,8 @@ def _describe_exception(logger: object, method: str, event: EventDict) -> EventD
     error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
     lines: list[str] = []
     while error and len(lines) < 200:
-        lines.append(
-            f"{type(error).__name__}: {error}\n" if type(error) in _SAFE_MESSAGES else f"{type(error).__name__}\n"
-        )
+        name = type(error).__name__
+        lines.append(f"{name}: {error}\n" if type(error) in _SAFE_MESSAGES else f"{name}\n")
         lines += traceback.format_tb(error.__traceback__)
         error = error.__cause__
     if lines:

@@ -1,13 +1,12 @@
 """The gateway's settings, from JOBGATE_* variables. docs/settings.md describes them."""
 
 import base64
-import binascii
 import contextlib
 import os
 from typing import Annotated, Any, Literal
 
 import httpx
-from pydantic import Field, HttpUrl, SecretStr, TypeAdapter, ValidationError, field_validator
+from pydantic import Field, HttpUrl, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from jobgate.rules.errors import StartupError, nearest
@@ -71,16 +70,17 @@ class Settings(BaseSettings):
     @field_validator("alert_webhook_url")
     @classmethod
     def _a_web_address(cls, url: SecretStr | None) -> SecretStr | None:
+        if not url:
+            return url
         try:
-            TypeAdapter(HttpUrl | None).validate_python(url.get_secret_value() if url else None)
+            HttpUrl(url.get_secret_value())
+            proxy_for(httpx.URL(url.get_secret_value()))
         except ValidationError:
             raise ValueError("must be an http or https URL") from None
-        if url:
-            try:
-                proxy_for(httpx.URL(url.get_secret_value()))
-            except (JobgateError, httpx.InvalidURL) as error:
-                cause = error if isinstance(error, JobgateError) else "it is not a valid URL"
-                raise ValueError(f"cannot be reached: {str(cause).rstrip('.')}") from None
+        except httpx.InvalidURL:
+            raise ValueError("cannot be reached: it is not a valid URL") from None
+        except JobgateError as error:
+            raise ValueError(f"cannot be reached: {str(error).rstrip('.')}") from None
         return url
 
     @field_validator("alert_webhook_secret")
@@ -102,7 +102,7 @@ def _origin(text: str) -> str:
 def signing_key(secret: SecretStr) -> bytes:
     try:
         return base64.b64decode(secret.get_secret_value().strip().removeprefix("whsec_"), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         return b""
 
 

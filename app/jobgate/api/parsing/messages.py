@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from jobgate.rules.errors import Problem, invalid_field, nearest, pointer_to, quoted
 from jobgate.wire.fields import PATTERN_MEANINGS
 
+M = TypeVar("M", bound=BaseModel)
 _MOST_ERRORS = 10
 _RANGE = ("greater_than_equal", "less_than_equal")
 _RULES = {
@@ -44,8 +45,11 @@ def unknown_name(what: str, name: str, known: Iterable[str], pointer: str) -> Pr
     return invalid_field(pointer + pointer_to([name]), f"{quoted(name)} is not a known {what}. {advice}")
 
 
-def invalid(errors: ValidationError, model: type[BaseModel]) -> Problem:
-    return _problem(errors.errors(include_url=False), model, "")
+def validated(model: type[M], values: Mapping[str, Any]) -> M:
+    try:
+        return model.model_validate(values)
+    except ValidationError as errors:
+        raise _problem(errors.errors(include_url=False), model, "") from None
 
 
 def invalid_part(errors: Sequence[ErrorDetails], name: str) -> Problem:

@@ -16,7 +16,7 @@ from msgspec import Raw
 from pydantic import ValidationError
 
 from jobgate.api.parsing.fields import Field, StepName, fields_of, is_zero, plain_shape, raw_shape, step_namer
-from jobgate.api.parsing.messages import invalid, unknown_name
+from jobgate.api.parsing.messages import unknown_name, validated
 from jobgate.rules import documents
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.wire.fields import KIB, MAX_JOBS, Request
@@ -124,10 +124,7 @@ class _Reader:
             value = self._nested(name, field, member) if field.model else _decoded(name, field, member)
             if not (zero_is_absent and not field.required and is_zero(field, value)):
                 values[name] = value
-        try:
-            return model.model_validate(values)
-        except ValidationError as errors:
-            raise invalid(errors, model) from None
+        return validated(model, values)
 
     def _nested(self, name: str, field: Field, raw: Raw) -> Any:
         assert field.model
@@ -209,9 +206,8 @@ def read_query(model: type[Request], query: bytes) -> Any:
     try:
         pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict", max_num_fields=1000) if query else ()
     except ValueError:
-        raise Problem(
-            "invalid_request", "The query is not percent-encoded UTF-8, or has too many parameters."
-        ) from None
+        detail = "The query is not percent-encoded UTF-8, or has too many parameters."
+        raise Problem("invalid_request", detail) from None
     fields = fields_of(model)
     filters = issubclass(model, Conditions)
     values: dict[str, Any] = {}
@@ -220,9 +216,8 @@ def read_query(model: type[Request], query: bytes) -> Any:
         if field is None and not (filters and name.startswith("metadata.")):
             raise unknown_name("query parameter", name, [*fields, *(["metadata.<key>"] if filters else [])], "")
         if not text and filters and (field is None or name in Conditions.model_fields):
-            raise invalid_field(
-                f"/{name}", f"{name} is empty, which would match every job; give a value or leave it out."
-            )
+            detail = f"{name} is empty, which would match every job; give a value or leave it out."
+            raise invalid_field(f"/{name}", detail)
         if field and field.is_list:
             values.setdefault(name.removesuffix("[]"), []).extend(text.split(","))
         elif name in values:
@@ -231,7 +226,4 @@ def read_query(model: type[Request], query: bytes) -> Any:
             values[name] = True
         elif text and not (field and model.zero_is_absent and is_zero(field, text)):
             values[name] = text
-    try:
-        return model.model_validate(values)
-    except ValidationError as errors:
-        raise invalid(errors, model) from None
+    return validated(model, values)

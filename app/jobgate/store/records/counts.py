@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Label, bindparam, cast, delete, func, or_, select
@@ -34,21 +35,19 @@ _READY = (
     .having(func.sum(table.c.ready) + func.sum(table.c.reserved) > 0)
 )
 _WATCHED = (
-    select(*(table.c[name] for name in _KEY), func.sum(table.c.ready), func.sum(table.c.reserved))
+    select(*table.c[_KEY], func.sum(table.c.ready), func.sum(table.c.reserved))
     .where(among(table.c.tenant, "tenants"), among(table.c.queue, "queues"))
-    .group_by(*(table.c[name] for name in _KEY))
+    .group_by(*table.c[_KEY])
     .having(func.sum(table.c.ready) + func.sum(table.c.reserved) > 0)
 )
 
 
+@dataclass(slots=True)
 class ReadyCounts:
     """What one queue holds for workers."""
 
-    __slots__ = ("ready", "reserved")
-
-    def __init__(self) -> None:
-        self.ready: Counter[JobKind] = Counter()
-        self.reserved = 0
+    ready: Counter[JobKind] = field(default_factory=Counter)
+    reserved: int = 0
 
 
 def flush(tx: Tx, slot: int) -> None:
@@ -69,7 +68,7 @@ def flush(tx: Tx, slot: int) -> None:
 
 
 def ready_in(tx: Tx, tenant: str, queues: Collection[str]) -> defaultdict[str, ReadyCounts]:
-    """Includes what this transaction has done so far."""
+    """Counts the queues' ready and reserved jobs, including what this transaction has done so far."""
     found: defaultdict[str, ReadyCounts] = defaultdict(ReadyCounts)
     for queue, name, version, ready, reserved in tx.rows_by(_READY, table.c.queue, queues, tenant=tenant):
         found[queue].ready[name, version] += ready
@@ -84,7 +83,7 @@ def ready_in(tx: Tx, tenant: str, queues: Collection[str]) -> defaultdict[str, R
 
 
 def ready_in_watched(tx: Tx, watched: Collection[tuple[str, str]]) -> dict[tuple[str, str], ReadyCounts]:
-    """One statement for every queue that has a poll parked."""
+    """Finds, in one statement, which of the queues that polls are waiting on have ready jobs."""
     found: defaultdict[tuple[str, str], ReadyCounts] = defaultdict(ReadyCounts)
     tenants, queues = map(set, zip(*watched, strict=True))
     for tenant, queue, name, version, ready, reserved in tx.rows(_WATCHED, tenants=tenants, queues=queues):
@@ -98,7 +97,7 @@ def of_tenant(tx: Tx, tenant: str, queues: Collection[str] | None = None) -> Ten
 
 
 def totals(tx: Tx, tenant: str, *conditions: ColumnElement[bool]) -> Counts:
-    """Added up by the database, so that one row comes back however many queues and types there are."""
+    """Counts a tenant's jobs by state. The database adds them up, so one row comes back however many queues it has."""
     row = tx.run(select(*map(_total, STATES)).where(table.c.tenant == tenant, *conditions)).one()
     return {state: count or 0 for state, count in zip(STATES, row, strict=True)}
 
@@ -113,7 +112,7 @@ def rows_of_all_tenants(tx: Tx, only_unfinished: bool = False) -> Sequence[Any]:
 
 
 def by_tenant(rows: Iterable[Any]) -> defaultdict[str, TenantCounts]:
-    """Apart from reading the rows, so that a caller with very many can do it off the event loop."""
+    """Sorts rows of counts by tenant. It needs no transaction, so very many can be sorted off the event loop."""
     found: defaultdict[str, TenantCounts] = defaultdict(TenantCounts)
     for tenant, queue, name, version, *counts in rows:
         found[tenant].add(queue, (name, version), counts)
