@@ -107,7 +107,7 @@ def signing_key(secret: SecretStr) -> bytes:
 
 
 def _check_for_misspellings() -> None:
-    """A misspelt database URL would start an empty SQLite file. Names that are merely unknown may be another tool's."""
+    """Refuses a near miss of a setting's name, which could start an empty database. Others may be another tool's."""
     known = [name.upper() for name in Settings.model_fields]
     for name in (name.upper().removeprefix("JOBGATE_") for name in os.environ if name.startswith("JOBGATE_")):
         if name not in known and (close := nearest(name, known, cutoff=0.9)):
@@ -115,7 +115,7 @@ def _check_for_misspellings() -> None:
 
 
 def load_settings(**given: Any) -> Settings:
-    """A wrong setting is named. Its value is not repeated, since it may be a secret."""
+    """Reads the settings. An error names a wrong one without its value, which may be a secret."""
     _check_for_misspellings()
     try:
         return Settings(**given)

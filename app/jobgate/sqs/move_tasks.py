@@ -62,6 +62,7 @@ async def cancel(call: SqsCall, request: CancelMessageMoveTask) -> View:
 
 
 async def _queue(call: SqsCall, address: str) -> str:
+    """Finds a queue's name by its ARN. These actions have an error of their own for a missing one."""
     try:
         name, _ = await call.queue(address, fresh=True)
     except Problem as problem:

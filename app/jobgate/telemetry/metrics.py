@@ -90,7 +90,7 @@ class Metrics:
         return self._queues[queue]
 
     def _own(self) -> Series:
-        """A deleted queue's series are dropped, which makes room for another's."""
+        """Returns this process's numbers. A deleted queue's are dropped, which makes room for another's."""
         gateway = self._gateway
         for tenant, name in list(self._queues):
             if (tenant, name) != OTHER and not gateway.db.catalog.has_queue(tenant, name):
@@ -123,7 +123,7 @@ class Metrics:
 
     @contextlib.asynccontextmanager
     async def shared_through(self, folder: Path) -> AsyncIterator[None]:
-        """A process that replaces another takes over its file, and counts on from where that one was."""
+        """Shares this process's numbers through a file. One that replaces another counts on from that one's file."""
         with _free_file(folder) as file:
             self._count_on_from(file)
             task = asyncio.create_task(self._keep_publishing(file))
@@ -170,7 +170,7 @@ def _free_file(folder: Path) -> Iterator[Path]:
 
 
 def _read_others(file: Path) -> list[tuple[Key, list[float]]]:
-    """A process that has ended keeps its counters, and loses its gauges."""
+    """Reads another process's numbers. One that has ended keeps its counters, and loses its gauges."""
     with _unless_in_use(file, fcntl.LOCK_SH) as ended:
         return [(key, numbers) for key, numbers in _read(file) if not (ended and key == ("now",))]
 

@@ -18,7 +18,7 @@ Query = sa.Select[*tuple[Any, ...]]
 
 
 def name_type(length: int) -> TypeEngine[str]:
-    """ASCII with no spaces, compared and ordered byte by byte."""
+    """The type of a name: ASCII with no spaces, compared and ordered byte by byte."""
     return (
         sa.String(length)
         .with_variant(sa.Text(collation="C"), "postgresql")
@@ -51,7 +51,7 @@ class _JsonText(UserDefinedType[str]):
 
 
 def key_type() -> TypeEngine[str]:
-    """Up to 255 characters of any kind, compared exactly."""
+    """The type of a caller's key: up to 255 characters of any kind, compared exactly."""
     return sa.Text().with_variant(sa.Text(collation="C"), "postgresql").with_variant(_BinaryText(), "mysql")
 
 
@@ -65,7 +65,7 @@ def metadata_type() -> TypeEngine[str]:
 
 
 def list_parameter(values: Iterable[Any], dialect: sa.Dialect) -> Any:
-    """A list as the engine takes it for `among`."""
+    """Converts a list to the single parameter that this engine takes for `among`."""
     if dialect.name == "sqlite":
         return msgspec.json.encode(list(values)).decode()
     return tuple(values) or (None,) if dialect.name == "mysql" else list(map(str, values))
@@ -130,7 +130,7 @@ def by_ids(table: sa.Table) -> tuple[sa.ColumnElement[bool], ...]:
 
 @compiles(_OfTenant)
 def _compile_of_tenant(element: _OfTenant, compiler: SQLCompiler, **options: Any) -> str:
-    """MySQL is kept from an index that leads with the tenant, along which it would wait for other rows."""
+    """Compares the tenant. CONCAT keeps MySQL off the tenant's indexes, along which it would wait for other rows."""
     form = "CONCAT({}) = {}" if compiler.dialect.name == "mysql" else "{} = {}"
     return form.format(*(compiler.process(clause, **options) for clause in element.clauses))
 
@@ -204,5 +204,5 @@ def parameter(column: sa.Column[Any]) -> sa.BindParameter[Any]:
 
 
 def state_is(column: sa.ColumnElement[Any], *states: str) -> sa.ColumnElement[bool]:
-    """States are written into the statement: a planner can match a partial index only against a constant."""
+    """A condition for being in any of these states. They are constants, or no partial index could match it."""
     return sa.or_(*(column == sa.literal_column(f"'{state}'") for state in STATES if state in states))
