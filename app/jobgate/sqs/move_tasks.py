@@ -8,7 +8,7 @@ from jobgate.service import audit
 from jobgate.service.catalog.queues import dead_letter_sources
 from jobgate.service.maintenance.long_tasks import move_batch
 from jobgate.service.views import View
-from jobgate.sqs.call import SqsCall
+from jobgate.sqs.access import SqsCall
 from jobgate.sqs.errors import SqsError, invalid
 from jobgate.sqs.queue_attributes import arn, is_fifo
 from jobgate.sqs.requests import CancelMessageMoveTask, ListMessageMoveTasks, StartMessageMoveTask
@@ -62,12 +62,13 @@ async def cancel(call: SqsCall, request: CancelMessageMoveTask) -> View:
 
 
 async def _queue(call: SqsCall, address: str) -> str:
+    """Finds a queue's name by its ARN. These actions have an error of their own for a missing one."""
     try:
         name, _ = await call.queue(address, fresh=True)
     except Problem as problem:
-        raise (
-            SqsError("ResourceNotFoundException", problem.detail) if problem.code == "not_found" else problem
-        ) from None
+        if problem.code == "not_found":
+            raise SqsError("ResourceNotFoundException", problem.detail) from None
+        raise
     return name
 
 

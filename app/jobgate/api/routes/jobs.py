@@ -1,3 +1,5 @@
+"""The routes that enqueue, read and cancel jobs, and what every route that stores new jobs shares."""
+
 import re
 from typing import Annotated, Any
 
@@ -6,13 +8,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from jobgate.api.dependencies import (
     Access,
+    Body,
     Call,
+    CanCancel,
     CanProduce,
     CanRead,
     Operation,
+    Query,
+    RawPayload,
     RoomToEnqueue,
-    json_body,
-    query_string,
 )
 from jobgate.api.parsing.messages import invalid_part
 from jobgate.api.replies import Json, refusals
@@ -35,18 +39,27 @@ REFUSALS: tuple[Code, ...] = (
 )
 _KEY: TypeAdapter[str] = TypeAdapter(Key)
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?=$|-)")
-HEADERS: dict[str, Any] = {
-    "parameters": [
-        {"name": name, "in": "header", "description": description, "schema": {"type": "string"}}
-        for name, description in (
-            ("Idempotency-Key", "The same as `idempotency_key`. On a batch it covers the whole call."),
-            ("traceparent", "W3C trace context, kept on the job. A bad one is ignored."),
-        )
-    ]
-}
+_HEADERS = [
+    {"name": name, "in": "header", "description": description, "schema": {"type": "string"}}
+    for name, description in (
+        ("Idempotency-Key", "The same as `idempotency_key`. On a batch it covers the whole call."),
+        ("traceparent", "W3C trace context, kept on the job. A bad one is ignored."),
+    )
+]
 
 
-def header_key(call: Call) -> str | None:
+def enqueuing(reply: Any, *more_refusals: Code) -> dict[str, Any]:
+    """The options of a route that stores new jobs. It answers 201, or 200 to a repeat or a dry run."""
+    responses = {200: {"model": reply | Valid}, **refusals(*REFUSALS, "idempotency_key_reused", *more_refusals)}
+    return {
+        "status_code": 201,
+        "response_model": reply,
+        "responses": responses,
+        "openapi_extra": {"parameters": _HEADERS},
+    }
+
+
+def _header_key(call: Call) -> str | None:
     sent = call.request.headers.get("idempotency-key", "").encode("latin-1")
     if len(sent) >= 2 and sent[0] == sent[-1] == ord('"'):
         sent = re.sub(rb'\\(["\\])', rb"\1", sent[1:-1])
@@ -66,15 +79,14 @@ def traceparent(call: Call) -> str | None:
 
 
 def batch_call(call: Call, body: NewJobs, dry_run: bool) -> EnqueueCall:
-    return EnqueueCall(call.caller, body.jobs, header_key(call), "/jobs/{}", traceparent(call), dry_run)
+    return EnqueueCall(call.caller, body.jobs, _header_key(call), "/jobs/{}", traceparent(call), dry_run)
 
 
 def with_header_key(call: Call, sent: NewJob | NewWorkflow) -> None:
-    if key := header_key(call):
+    if key := _header_key(call):
         if sent.idempotency_key not in (None, key):
-            raise invalid_field(
-                "/idempotency_key", "idempotency_key differs from the Idempotency-Key header. Send only one."
-            )
+            detail = "idempotency_key differs from the Idempotency-Key header. Send only one."
+            raise invalid_field("/idempotency_key", detail)
         sent.idempotency_key = key
 
 
@@ -95,19 +107,8 @@ def receipt_response(receipt: Receipt) -> Response:
     return Json(receipt, 200 if receipt.duplicate else 201, {"location": f"/v1/jobs/{receipt.id}"})
 
 
-@router.post(
-    "/v1/jobs",
-    status_code=201,
-    response_model=Enqueued,
-    responses={200: {"model": Enqueued | Valid}, **refusals(*REFUSALS, "idempotency_key_reused")},
-    openapi_extra=HEADERS,
-)
-async def enqueue(
-    call: CanProduce,
-    _: RoomToEnqueue,
-    query: Annotated[EnqueueQuery, query_string(EnqueueQuery)],
-    body: Annotated[NewJob, json_body(NewJob)],
-) -> Response:
+@router.post("/v1/jobs", **enqueuing(Enqueued))
+async def enqueue(call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJob]) -> Response:
     """Enqueue a job.
 
     Answers 201 after the commit, or 200 for a repeat by `idempotency_key` or `unique_key`.
@@ -115,18 +116,9 @@ async def enqueue(
     return await _enqueue_one(call, body, query.dry_run)
 
 
-@router.post(
-    "/v1/jobs/batch",
-    status_code=201,
-    response_model=EnqueuedBatch,
-    responses={200: {"model": EnqueuedBatch | Valid}, **refusals(*REFUSALS, "idempotency_key_reused")},
-    openapi_extra=HEADERS,
-)
+@router.post("/v1/jobs/batch", **enqueuing(EnqueuedBatch))
 async def enqueue_batch(
-    call: CanProduce,
-    _: RoomToEnqueue,
-    query: Annotated[EnqueueQuery, query_string(EnqueueQuery)],
-    body: Annotated[NewJobs, json_body(NewJobs)],
+    call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJobs]
 ) -> Response:
     """Enqueue up to 1,000 jobs, all or none.
 
@@ -136,19 +128,8 @@ async def enqueue_batch(
     return batch_response(receipts, query.dry_run)
 
 
-@router.post(
-    "/v1/jobs/raw",
-    status_code=201,
-    response_model=Enqueued,
-    responses={200: {"model": Enqueued | Valid}, **refusals(*REFUSALS, "idempotency_key_reused")},
-    openapi_extra=HEADERS,
-)
-async def enqueue_raw(
-    call: CanProduce,
-    _: RoomToEnqueue,
-    query: Annotated[RawQuery, query_string(RawQuery)],
-    payload: Annotated[str, json_body(None)],
-) -> Response:
+@router.post("/v1/jobs/raw", **enqueuing(Enqueued))
+async def enqueue_raw(call: CanProduce, _: RoomToEnqueue, query: Query[RawQuery], payload: RawPayload) -> Response:
     """Enqueue the whole body as a payload."""
     job = NewJob(type=query.type, version=query.version, queue=query.queue, payload=payload)
     return await _enqueue_one(call, job, query.dry_run)
@@ -156,7 +137,7 @@ async def enqueue_raw(
 
 # Ahead of the next route, which would take `count` for an id.
 @router.get("/v1/jobs/count", response_model=JobCount)
-async def count_jobs(call: CanRead, query: Annotated[SearchQuery, query_string(SearchQuery)]) -> Response:
+async def count_jobs(call: CanRead, query: Query[SearchQuery]) -> Response:
     """Count the jobs that match a filter, by state.
 
     Parameters such as `metadata.batch_id=b7` match top-level keys of the metadata.
@@ -166,9 +147,7 @@ async def count_jobs(call: CanRead, query: Annotated[SearchQuery, query_string(S
 
 @router.get("/v1/jobs/{id}", response_model=Job)
 async def get_job(
-    call: Annotated[Call, Depends(Access("produce", "observe", "operate"))],
-    id: str,
-    query: Annotated[WaitQuery, query_string(WaitQuery)],
+    call: Annotated[Call, Depends(Access("produce", "observe", "operate"))], id: str, query: Query[WaitQuery]
 ) -> Response:
     """Read a job, or wait for it to finish."""
     with call.peer() as peer:
@@ -176,11 +155,7 @@ async def get_job(
 
 
 @router.post("/v1/jobs/{id}/cancel", response_model=Job, responses=refusals("wrong_state"))
-async def cancel_job(
-    call: Annotated[Call, Depends(Access("produce", "operate"))],
-    id: str,
-    body: Annotated[CancelOne, json_body(CancelOne)],
-) -> Response:
+async def cancel_job(call: CanCancel, id: str, body: Body[CancelOne]) -> Response:
     """Cancel a job.
 
     A waiting job is cancelled at once. A reserved one is asked to stop, and its ack still succeeds. With `force`
