@@ -31,7 +31,7 @@ def planned(settings, states, **group):
     """The positions that are admitted and blocked, and when to look again, given only what the planner asks for."""
     jobs = members(states)
     stored = Group(**Counter(job.state for job in jobs), **group)
-    left = groups.spare(settings, stored, NOW)
+    left = groups.spare_of(settings, stored, NOW)
     line = [job for job in jobs if job.state == "blocked"][: groups.blocked_to_read(settings, left)]
     back = [job for job in reversed(jobs) if job.state != "blocked"][: groups.admitted_to_read(stored, left)]
     plan = groups.plan(left, line, back, NOW)
@@ -71,6 +71,14 @@ def test_a_group_that_has_no_place_needs_no_timer():
 def test_lowered_limits_block_from_the_back():
     assert planned(Queue(group_concurrency=2), "rdrdb", reserved=1) == ([], [4, 3, 2], NEVER)
     assert planned(Queue(group_ready=1), "rrrb") == ([], [3, 2], NEVER)
+
+
+def test_a_job_that_comes_back_takes_the_room_of_a_later_one():
+    settings, (back, later, last) = Queue(group_concurrency=3, group_ready=1), members("rrb")
+    group = Group(ready=1, blocked=1, admitted_to=2)
+    spare = groups.spare_of(settings, group, NOW)
+    assert groups.admitted_to_read(group, spare, [back]) == 1
+    assert groups.plan(spare, [back, last], [later], NOW) == ([back], [later], later, NEVER)
 
 
 def turns(settings, sizes, wanted, takes=lambda job: True):

@@ -87,12 +87,20 @@ class Model:
         holding = [job for job in members if job.state == "reserved" or not (job.state == "blocked" or job.in_line)]
         places = (self.group_cap or inf) - len(holding)
         room = self.room_in(group) - sum(job.state == "ready" for job in holding)
-        for job in reversed(holding):
-            if job.state != "reserved" and (places < 0 or (room < 0 and job.state == "ready")):
-                places, room, job.state = places + 1, room + (job.state == "ready"), "blocked"
         admitted, stopped = [], False
+
+        def make_way(for_places, for_room, behind):
+            nonlocal places, room
+            for job in reversed(holding):
+                in_the_way = places < for_places or (room < for_room and job.state == "ready")
+                if in_the_way and job.state in ("ready", "delayed") and job.place > behind:
+                    places, room, job.state = places + 1, room + (job.state == "ready"), "blocked"
+
+        make_way(0, 0, -1)
         for job in (job for job in members if job.state == "blocked" or job not in holding):
             is_due = job.due <= self.hour
+            if not stopped and job.state != "blocked":
+                make_way(1, 1 if is_due else -inf, job.place)
             if stopped := stopped or places <= 0 or (is_due and room <= 0):
                 job.state = "blocked"
                 continue

@@ -1,6 +1,7 @@
 """Races forced in both orders, on separate connections."""
 
 import asyncio
+from functools import partial
 
 import pytest
 from sqlalchemy.util import await_
@@ -9,7 +10,8 @@ from jobgate.rules.errors import Problem
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
 from jobgate.store.jobs import enqueue, rows
 from jobgate.store.records import counts
-from jobgate.wire.work import Ack, Extend
+from jobgate.store.records.locks import lock_queues
+from jobgate.wire.work import Ack, Extend, Fail
 
 
 def overtaken(store, monkeypatch, slow, quick):
@@ -45,6 +47,39 @@ def test_a_settlement_at_the_moment_of_a_reclaim_stands(store, monkeypatch, verb
     assert store.reserve() == []
     found = store.read(lambda tx: counts.of_tenant(tx, store.tenant)).total()
     assert {name: count for name, count in found.items() if count} == {state: 1}
+
+
+@pytest.mark.engines("postgresql", "mysql")
+def test_a_failure_that_is_overtaken_by_a_reclaim_in_a_full_group_is_refused(store, monkeypatch):
+    store.configure(group_concurrency=2)
+    store.enqueue({"group": "g"}, {"group": "g"})
+    job, _ = store.reserve(2, lease=60)
+    store.configure(group_concurrency=1)
+    store.pass_time(61)
+    failure = store.settle_work((job.id, Fail(lease_token=job.lease_token)))
+    [outcome], _ = overtaken(store, monkeypatch, failure, lambda tx: store.advance(tx, "reserved"))
+    assert outcome.code == "lease_lost" and store.counts() == {("t", "ready"): 1, ("t", "blocked"): 1}
+
+
+@pytest.mark.engines("postgresql", "mysql")
+def test_transactions_that_come_to_two_queues_in_opposite_orders_do_not_deadlock(store):
+    holding, tries = [], []
+
+    def work(first, second, tx):
+        tries.append(first)
+        lock_queues(tx, [(store.tenant, first)])
+        holding.append(first)
+        while len(holding) < 2:
+            await_(asyncio.sleep(0.01))
+        lock_queues(tx, [(store.tenant, second)])
+
+    async def both():
+        writes = (store.db.write(partial(work, *order), store.tenant, waits_for_locks=False) for order in ("ab", "ba"))
+        await asyncio.gather(*writes)
+
+    store.tenant = "fixed"  # whose two queues have different locks
+    store.run(both())
+    assert len(tries) == 3
 
 
 @pytest.mark.engines("postgresql", "mysql")

@@ -66,8 +66,10 @@ class Tx:
         self.effects = Effects()
         self.events: list[NewEvent] = []
         self.catalog_changes: dict[tuple[str, type[Entry], str], Entry | None] = {}
-        self.locked: set[int] = set()
-        self.queues_to_lock: Collection[QueueId] = ()  # those that the work is going to need later
+        self.locked: set[int] = set()  # the rows of the queues' locks
+        self.has_locked_workflows = False
+        # The queues whose locks the work is known to need, also from its earlier tries. They are locked together.
+        self.queues_ahead: set[QueueId] = set()
         # Each loaded job as the database has it, by id.
         self.stored: dict[str, Job] = {}
         # Each group that has been read, as it is now and as it was, and those that have still to be planned.

@@ -177,6 +177,13 @@ def test_the_groups_of_a_queue_are_all_planned_though_a_timer_has_to_go_on_with_
     assert store.counts() == {("t", "succeeded"): 30, ("t", "ready"): 30}
 
 
+def test_a_released_job_keeps_its_turn_under_a_cap(store):
+    store.configure(group_concurrency=2, group_ready=1)
+    ids = fill(store, g=3)
+    store.settle(ids[0], Release(lease_token=take(store, 1)[0].lease_token))
+    assert [job.state for job in store.jobs(ids)] == ["ready", "blocked", "blocked"]
+
+
 def test_a_lowered_cap_admits_no_job_while_more_than_that_are_running(store):
     store.configure(group_concurrency=3)
     first, _, _ = fill(store, g=3)

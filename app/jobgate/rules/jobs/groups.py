@@ -8,9 +8,11 @@ Only the jobs that may go now are ready, so a reserve never reads a group's back
 time without workers saves up nothing.
 """
 
+from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -90,21 +92,26 @@ class Spare(NamedTuple):
     grows_at: int  # when time alone will make room for another ready job
 
 
-def spare(settings: Queue, group: Group, now: int) -> Spare:
+def spare_of(settings: Queue, group: Group, now: int) -> Spare:
     (allowed, grows_at), most = group.allowance(settings, now), most_ready(settings)
     places = (settings.group_concurrency or UNLIMITED) - group.admitted
     return Spare(places, min(allowed, most) - group.ready, grows_at if allowed < most else NEVER)
 
 
-def blocked_to_read(settings: Queue, left: Spare) -> int:
+def blocked_to_read(settings: Queue, spare: Spare) -> int:
     """How much of the line `plan` has use for. The job behind those that fit may take a place, or a timer."""
-    one_more = settings.group_concurrency is not None or left.grows_at != NEVER
-    return max(0, min(left.places, max(0, left.ready) + one_more))
+    one_more = settings.group_concurrency is not None or spare.grows_at != NEVER
+    return max(0, min(spare.places, max(0, spare.ready) + one_more))
 
 
-def admitted_to_read(group: Group, left: Spare) -> int:
-    """How many of the last admitted jobs `plan` has use for. That is none, except after a delay or a lowered limit."""
-    return min(group.ready + group.delayed, max(0, -left.places, group.delayed - left.ready if left.ready < 0 else 0))
+def admitted_to_read(group: Group, spare: Spare, arrivals: Sequence[JobStatus] = ()) -> int:
+    """How many of the last admitted jobs `plan` has use for, given the jobs that have just begun to wait.
+
+    That is none, unless the group is over a limit, or a job has come back ahead of them and finds no room.
+    """
+    ahead = sum(position_of(job) < group.admitted_to for job in arrivals)
+    short = max(ahead - spare.places, group.delayed + ahead - spare.ready if ahead > spare.ready else 0)
+    return max(0, min(group.ready + group.delayed, short))
 
 
 class Plan(NamedTuple):
@@ -114,21 +121,31 @@ class Plan(NamedTuple):
     look_again_at: int
 
 
-def plan(left: Spare, line: Iterable[JobStatus], last_admitted: Iterable[JobStatus], now: int) -> Plan:
+def plan(spare: Spare, line: Iterable[JobStatus], last_admitted: Iterable[JobStatus], now: int) -> Plan:
     """Decides who is admitted, who is blocked again, and when time alone will change that.
 
-    `line` is the front of the blocked jobs, and `last_admitted` the back of the ready and delayed ones.
+    `line` is the front of the blocked jobs, with any that have just begun to wait. `last_admitted` is the back of the
+    ready and delayed ones, which give way to a lowered limit, and to a job that has come back ahead of them.
     """
-    places, room, grows_at = left
-    block = []
-    for job in sorted(last_admitted, key=position_of, reverse=True):
-        is_ready = job.state == "ready"
-        if places < 0 or (room < 0 and is_ready):
-            block.append(job)
-            places, room = places + 1, room + is_ready
+    places, room, grows_at = spare
+    waiting, holding = sorted(line, key=position_of), sorted(last_admitted, key=position_of)
     admit: list[JobStatus] = []
-    for job in sorted([*line, *block], key=position_of):
+    block: list[JobStatus] = []
+
+    def make_way(for_places: int, for_room: float, behind: int) -> None:
+        nonlocal places, room
+        for job in reversed(holding.copy()):
+            if position_of(job) > behind and (places < for_places or (room < for_room and job.state == "ready")):
+                holding.remove(job)
+                block.append(job)
+                insort(waiting, job, key=position_of)
+                places, room = places + 1, room + (job.state == "ready")
+
+    make_way(0, 0, 0)
+    for job in waiting:
         is_due = job.run_at <= now
+        if holding and job.state != "blocked":
+            make_way(1, 1 if is_due else -inf, position_of(job))
         if places <= 0 or (is_due and room <= 0):
             return Plan(admit, block, job, grows_at if places > 0 else NEVER)
         admit.append(job)
@@ -155,9 +172,9 @@ def further_turns(
         for name in taken.keys() & lines.keys():
             group = groups[name]
             group.hand_out(settings, taken[name], "ready", now)
-            left = spare(settings, group, now)
-            front = lines[name][reached[name] : reached[name] + blocked_to_read(settings, left)]
-            for job in plan(left, front, (), now).admit:
+            spare = spare_of(settings, group, now)
+            front = lines[name][reached[name] : reached[name] + blocked_to_read(settings, spare)]
+            for job in plan(spare, front, (), now).admit:
                 group.count("ready" if job.run_at <= now else "delayed", 1)
                 reached[name] += 1
                 admitted.append(job)
@@ -171,7 +188,9 @@ def further_turns(
 def turns_to_read(settings: Queue, groups: Mapping[str, Group], wanted: int, now: int) -> dict[str, int]:
     """How much of each line `further_turns` needs in order to find `wanted` jobs, where groups share them evenly."""
     able = {
-        name: min(group.blocked, spare(settings, group, now).places, group.allowance(settings, now).jobs - group.ready)
+        name: min(
+            group.blocked, spare_of(settings, group, now).places, group.allowance(settings, now).jobs - group.ready
+        )
         for name, group in groups.items()
     }
     names = sorted((name for name in able if able[name] > 0), key=able.__getitem__)

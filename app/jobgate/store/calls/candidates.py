@@ -34,7 +34,8 @@ _READ = Handout.__struct_fields__[: Handout.__struct_fields__.index("lease_token
 _FOR_A_WORKER = select(*(_AS_HANDED_OUT.get(name, jobs.c[name]).label(name) for name in _READ))
 _BY_IDS = by_index(_FOR_A_WORKER.where(*by_ids(jobs), jobs.c.queue == bindparam("queue")), "PRIMARY")
 _LOCK_READY = _BY_IDS.where(state_is(jobs.c.state, "ready")).with_for_update(skip_locked=True)
-_LOCK_PLANNED = _BY_IDS.with_for_update()
+# Put so that no index on the state matches it, along which PostgreSQL would read every blocked job.
+_LOCK_PLANNED = _BY_IDS.where(jobs.c.state + "" == "blocked").with_for_update()
 # Read backwards, away from the dead entries at the head of the hint's own priority.
 _HIGHER_PRIORITY = by_index(
     select(jobs.c.neg_priority)

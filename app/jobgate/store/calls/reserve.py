@@ -42,7 +42,7 @@ class ReserveRequest(Struct, frozen=True):
 
 
 class Grant:
-    """What one reserve got. `put_off` means that the transaction was full, and that it should ask again."""
+    """What one reserve got. `put_off` means that the transaction had done enough, and that it may ask again."""
 
     __slots__ = ("jobs", "put_off", "request", "room", "size")
 
@@ -82,7 +82,10 @@ def reserve(tx: Tx, requests: Sequence[ReserveRequest], hints: Hints) -> list[Gr
 
 def _serve(tx: Tx, demand: Demand, grants: list[Grant], hints: Hints, budget: int) -> int:
     """Hands out jobs of one queue, and returns their bytes."""
-    found = _lock_ready(tx, demand, hints)
+    if (found := _lock_ready(tx, demand, hints)) is None:
+        for grant in grants:
+            grant.put_off = True
+        return 0
     turns = _lock_further_turns(tx, demand, found)
     offered = found.jobs + turns
     shares, size = _share_out(offered, grants, budget)
@@ -97,7 +100,7 @@ def _serve(tx: Tx, demand: Demand, grants: list[Grant], hints: Hints, budget: in
     return size
 
 
-def _lock_ready(tx: Tx, demand: Demand, hints: Hints) -> Candidates:
+def _lock_ready(tx: Tx, demand: Demand, hints: Hints) -> Candidates | None:
     """Looks again if some of the first jobs had to be blocked, because their groups' limits have just changed."""
     tenant, _ = demand.queue
     for _ in range(_MOST_LOOKS):
@@ -109,7 +112,7 @@ def _lock_ready(tx: Tx, demand: Demand, hints: Hints) -> Candidates:
         for job in held_back:
             transitions.block(job)
         changes.save(tx, held_back)
-    return Candidates([], found.start, 0, None)
+    return None
 
 
 def _lock_further_turns(tx: Tx, demand: Demand, found: Candidates) -> list[Handout]:

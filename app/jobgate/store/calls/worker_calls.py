@@ -37,7 +37,8 @@ def serve(tx: Tx, calls: Sequence[WorkerCall], hints: Hints) -> list[Outcome]:
     # A poll that was parked when its key was revoked gets nothing more.
     asking = [call.reserve if call.caller.still_valid(tx.catalog) else None for call in calls]
     wanted = [request for request in asking if request]
-    tx.queues_to_lock = reserve.queues_to_lock(tx, wanted)  # not yet, so that the acks hold up no other reserve
+    limited = reserve.queues_to_lock(tx, wanted)
+    tx.queues_ahead.update(limited)  # not locked yet, so that the acks hold up no other reserve
     tx.confirms &= any(call.settlements for call in calls)  # a reserve that finds nothing promises nothing
     items = [_items(call) for call in calls]
     by_tenant: dict[str, list[Item]] = defaultdict(list)
@@ -45,7 +46,7 @@ def serve(tx: Tx, calls: Sequence[WorkerCall], hints: Hints) -> list[Outcome]:
         by_tenant[call.caller.tenant] += own
     for tenant, own in sorted(by_tenant.items()):
         settle.settle(tx, tenant, own)
-    lock_queues(tx, tx.queues_to_lock)
+    lock_queues(tx, limited)
     grants = iter(reserve.reserve(tx, wanted, hints))
     return [
         _outcome(call.caller.tenant, own, next(grants) if request else None)

@@ -14,6 +14,7 @@ from sqlalchemy import Connection, exc
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Superseded, Unavailable
 from jobgate.rules.jobs.effects import Effects
+from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import ClockStep
 from jobgate.store.connecting.connector import NotPrimary
 from jobgate.store.db.clock import ClockWatch
@@ -216,6 +217,7 @@ class Database:
 
     async def _write(self, work: Work[T], locks: CatalogLocks, slot: int, deadline: Deadline) -> tuple[T, Tx]:
         lock_on_read = dropped = False
+        queues_ahead: set[QueueId] = set()
 
         def transact(connection: Connection) -> tuple[tuple[T, Tx], list[Sql]]:
             known = self.catalog
@@ -223,6 +225,7 @@ class Database:
             self._check_format(found_format)
             tx = Tx(connection, self.dialect, known, now + self.skew, deadline)
             tx.tenants, tx.exclusive, tx.lock_on_read = locks.tenants, locks.exclusive, lock_on_read
+            tx.queues_ahead = queues_ahead
             tx.confirms = bool(locks.tenants) and not self.dialect.single_writer
             catalog.catch_up(tx, revision)
             result = work(tx)

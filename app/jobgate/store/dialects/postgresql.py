@@ -73,7 +73,6 @@ _MIGRATION_LOCK = 0x6A6F626761746502
 # Every write of every format reads a table of this name first.
 _REVISION_TABLES = "SELECT oid::regclass::text FROM pg_class WHERE relname ~ '^jobgate_.*revision$' AND relkind = 'r' "
 _REVISION_TABLES += "AND pg_table_is_visible(oid)"
-_AS_A_SCRIPT = {"no_parameters": True, "script": True}
 _ERRORS: dict[str, ErrorClass] = {
     **dict.fromkeys(("40001", "40P01", "23505"), "contention"),
     "55P03": "locked",
@@ -142,20 +141,11 @@ class PostgreSQL(ServerDialect):
         The fourth migration has that function. It locks the catalogs, makes sure that the commit will be synchronous,
         and reads the revision with a snapshot from after its wait for the locks.
         """
-        answers: list[str] = []
-
-        def hear(_: object, notice: Any) -> None:
-            answers.append(notice.detail if notice.message == "jobgate_begin_write" else "")
-
         tenants = f"{_literal(sorted(locks.tenants))}, {_literal(list(locks.exclusive))}"
         script = f"{self._begin}SET LOCAL lock_timeout = {self._lock_waits[locks.waits_for_locks]}; "
         connection.execution_options(isolation_level="AUTOCOMMIT")  # or SQLAlchemy would send a BEGIN of its own
-        (driver := _driver(connection)).add_log_listener(hear)
-        try:
-            connection.exec_driver_sql(f"{script}SELECT jobgate_begin_write({tenants})", execution_options=_AS_A_SCRIPT)
-        finally:
-            driver.remove_log_listener(hear)
-        now, revision, found_format, *citus_version = "".join(answers).split()
+        notices = _run_script(connection, f"{script}SELECT jobgate_begin_write({tenants})")
+        now, revision, found_format, *citus_version = notices["jobgate_begin_write"].split()
         if citus_version:
             connection.exec_driver_sql(_PASS_ON_TO_SHARDS)
         return Beginning(int(now), int(revision), found_format)
@@ -164,8 +154,7 @@ class PostgreSQL(ServerDialect):
         """The connector ends a connection on the warning that a commit has not reached the standby."""
         driver = _driver(connection)
         if "isolation_level" in connection.get_execution_options():
-            script = "; ".join([*map(_with_literals, last_writes), "COMMIT"])
-            connection.exec_driver_sql(script, execution_options=_AS_A_SCRIPT)
+            _run_script(connection, "; ".join([*map(_with_literals, last_writes), "COMMIT"]))
         connection.commit()
         if driver.is_closed():
             raise ConnectionAbortedError
@@ -180,7 +169,7 @@ class PostgreSQL(ServerDialect):
     def roll_back(self, connection: Connection) -> None:
         connection.rollback()
         if self.is_uncommitted(connection):  # a write, whose BEGIN SQLAlchemy did not see
-            connection.exec_driver_sql("ROLLBACK", execution_options=_AS_A_SCRIPT)
+            _run_script(connection, "ROLLBACK")
 
     def begin_indexed_read(self, connection: Connection) -> None:
         if connection.exec_driver_sql(f"{_set_config(_PLANNER)}, {_CITUS}").one()[-1]:
@@ -263,14 +252,29 @@ def _driver(connection: Connection) -> Any:
     return connection.connection.driver_connection
 
 
+def _run_script(connection: Connection, script: str) -> dict[str, str]:
+    """Sends several statements in one message, and returns the details of the server's notices by their messages."""
+    notices: dict[str, str] = {}
+    connection.exec_driver_sql(script, execution_options={"no_parameters": True, "notices": notices})
+    return notices
+
+
 def _send_script(cursor: object, statement: str, context: Any) -> bool:
-    """Sends several statements in one message. SQLAlchemy itself would prepare them, which works only for one."""
-    if not context.execution_options.get("script"):
+    """Takes over from SQLAlchemy, which would prepare the script. That works only for a single statement."""
+    if (notices := context.execution_options.get("notices")) is None:
         return False
+
+    def hear(_: object, notice: Any) -> None:
+        notices[notice.message] = notice.detail
+
+    driver = _driver(context.root_connection)
     try:
-        await_(_driver(context.root_connection).execute(statement))
+        driver.add_log_listener(hear)
+        await_(driver.execute(statement))
     except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         raise context.dialect.loaded_dbapi.Error(str(error), error) from error
+    finally:
+        driver.remove_log_listener(hear)
     return True
 
 

@@ -24,7 +24,7 @@ from jobgate.store.records import group_rows
 from jobgate.store.records.locks import lock_queues
 from jobgate.store.schema.columns import Query, state_is
 from jobgate.store.schema.tables import by_index, jobs
-from jobgate.store.transaction import Tx
+from jobgate.store.transaction import Conflict, Tx
 from jobgate.wire.fields import State
 
 # A transaction reads the lines this often, and each time this many jobs. A timer then goes on with what is left.
@@ -130,30 +130,30 @@ def further_turns(
 
 
 class _Line:
-    """A group's blocked jobs while it is planned: some are at hand, and the others lie in the table."""
+    """A group's blocked jobs while it is planned: `jobs` are in memory, and the `unread` others in the table."""
 
-    __slots__ = ("at_hand", "group", "unread", "unread_from")
+    __slots__ = ("group", "jobs", "unread", "unread_from")
 
     def __init__(self, group: Group) -> None:
         self.group = group
-        self.at_hand: list[JobStatus] = []
+        self.jobs: list[JobStatus] = []
         self.unread, self.unread_from = group.blocked, group.blocked_from
 
     def front(self) -> list[JobStatus]:
-        return [job for job in self.at_hand if position_of(job) < self.unread_from] if self.unread else self.at_hand
+        return [job for job in self.jobs if position_of(job) < self.unread_from] if self.unread else self.jobs
 
     def close(self) -> None:
         """Blocks the jobs that were not admitted, and counts them."""
         group = self.group
-        group.blocked = self.unread + len(self.at_hand)
+        group.blocked = self.unread + len(self.jobs)
         group.blocked_from = self.unread_from if self.unread else group.last_position + 1
-        for job in self.at_hand:
+        for job in self.jobs:
             group.blocked_from = min(group.blocked_from, position_of(job))
             if job.state != "blocked":
                 transitions.block(job)
 
 
-def arrange(tx: Tx, unwritten: Iterable[Job] = ()) -> int:
+def arrange(tx: Tx, unwritten: Sequence[Job] = ()) -> int:
     """Plans every group that has been touched, or that these jobs join, leave or wait in.
 
     `unwritten` are new or changed jobs that are about to be written, and their states are set in place. It writes
@@ -171,18 +171,19 @@ def arrange(tx: Tx, unwritten: Iterable[Job] = ()) -> int:
         else:
             job.group_position = None
     lock_queues(tx, queues := {*leaving, *joining, *tx.groups_to_plan})
-    return sum(_Planning(tx, queue).run(leaving[queue], joining[queue]) for queue in sorted(queues))
+    ids = {job.id for job in unwritten} if queues else ()
+    return sum(_Planning(tx, queue, ids).run(leaving[queue], joining[queue]) for queue in sorted(queues))
 
 
 class _Planning:
     """One planning of some of a queue's groups."""
 
-    def __init__(self, tx: Tx, queue: QueueId) -> None:
-        self._tx, self._queue, self._now = tx, queue, tx.now()
+    def __init__(self, tx: Tx, queue: QueueId, unwritten: Collection[str]) -> None:
+        self._tx, self._queue, self._unwritten, self._now = tx, queue, unwritten, tx.now()
         self._settings = tx.catalog.queue(*queue)
         self._read: list[tuple[JobStatus, JobStatus]] = []  # each job that was read, and a copy as it was
         # By group, the ids of waiting members whose rows are about to be written, and so must not be read.
-        self._outdated: dict[str, set[str]] = {}
+        self._leaving: dict[str, set[str]] = {}
 
     def run(self, leaving: Sequence[Job], joining: Sequence[Job]) -> int:
         """A member that has changed leaves as it is stored, and joins again as it is now."""
@@ -191,7 +192,7 @@ class _Planning:
         for job in leaving:
             groups[job.group_key or ""].count(job.state, -1)
             if job.state in WAITING:
-                self._outdated.setdefault(job.group_key or "", set()).add(job.id)
+                self._leaving.setdefault(job.group_key or "", set()).add(job.id)
         lines = {name: _Line(group) for name, group in groups.items()}
         for job in joining:
             line, was = lines[job.group_key or ""], tx.stored.get(job.id)
@@ -199,7 +200,7 @@ class _Planning:
             if job.state == "reserved":
                 line.group.reserved += 1
             else:
-                line.at_hand.append(job)
+                line.jobs.append(job)
         unsettled = lines
         for reads_left in reversed(range(_MOST_READS + 1)):
             unsettled = unsettled and self._plan(unsettled, reads_left)
@@ -208,15 +209,19 @@ class _Planning:
         return self._write()
 
     def _plan(self, lines: Mapping[str, _Line], reads_left: int) -> dict[str, _Line]:
-        """Reads what the planner has use for, and applies its plans. Returns the lines that may have more to admit."""
+        """Reads what the planner has use for, and applies its plans. Returns the lines that may have more to admit.
+
+        With no reads left, it only gives each such line a timer.
+        """
         settings, now, most = self._settings, self._now, max(_LEAST_OF_A_GROUP, _MOST_JOBS // len(lines))
-        spare, front_lengths, back_lengths = {}, {}, {}
+        spares, front_lengths, back_lengths = {}, {}, {}
         for name, line in lines.items():
-            left = spare[name] = planner.spare(settings, line.group, now)
-            if line.unread and (wanted := planner.blocked_to_read(settings, left)):
+            spare = spares[name] = planner.spare_of(settings, line.group, now)
+            wanted = planner.blocked_to_read(settings, spare)
+            if reads_left == _MOST_READS and (surplus := planner.admitted_to_read(line.group, spare, line.jobs)):
+                back_lengths[name], wanted = min(surplus, most), max(wanted, bool(line.jobs))
+            if line.unread and wanted:
                 front_lengths[name] = min(wanted, line.unread, most if reads_left else 1)
-            if reads_left == _MOST_READS and (left.places < 0 or left.ready < 0):
-                back_lengths[name] = min(planner.admitted_to_read(line.group, left), most)
         self._read_fronts(lines, front_lengths)
         backs = self._read_backs(lines, back_lengths)
         unsettled = {}
@@ -225,7 +230,7 @@ class _Planning:
             if not (front or back):
                 continue
             if reads_left:
-                plan = planner.plan(spare[name], front, back, now)
+                plan = planner.plan(spares[name], front, back, now)
             else:
                 plan = Plan([], [], min(front, key=position_of), now)
             self._apply(line, plan, back)
@@ -234,17 +239,17 @@ class _Planning:
         return unsettled
 
     def _read_fronts(self, lines: Mapping[str, _Line], lengths: Mapping[str, int]) -> None:
-        asked = {name: (lines[name].unread_from, n + len(self._outdated.get(name, ()))) for name, n in lengths.items()}
+        asked = {name: (lines[name].unread_from, n + len(self._leaving.get(name, ()))) for name, n in lengths.items()}
         found = _read(self._tx, self._queue, _first_blocked, asked)
         for name, (_, length) in asked.items():
             line, jobs = lines[name], found[name]
-            line.at_hand += (new := self._current(name, jobs))
+            line.jobs += (new := self._current(name, jobs))
             line.unread = max(0, line.unread - len(new)) if len(jobs) == length else 0
             line.unread_from = position_of(jobs[-1]) + 1 if jobs else line.unread_from
 
     def _read_backs(self, lines: Mapping[str, _Line], lengths: Mapping[str, int]) -> dict[str, list[JobStatus]]:
         asked = {
-            name: (lines[name].group.admitted_to, n + len(self._outdated.get(name, ())))
+            name: (lines[name].group.admitted_to, n + len(self._leaving.get(name, ())))
             for name, n in lengths.items()
             if n
         }
@@ -252,9 +257,11 @@ class _Planning:
         return {name: self._current(name, jobs) for name, jobs in found.items()}
 
     def _current(self, name: str, jobs: list[JobStatus]) -> list[JobStatus]:
-        if outdated := self._outdated.get(name):
-            jobs = [job for job in jobs if job.id not in outdated]
+        if leaving := self._leaving.get(name):
+            jobs = [job for job in jobs if job.id not in leaving]
         for job in jobs:
+            if job.id in self._unwritten:  # it was read in another state, before the queue was locked
+                raise Conflict
             self._read.append((job, replace(job)))
         return jobs
 
@@ -267,7 +274,7 @@ class _Planning:
             staying = (position_of(job) for job in back if job.state != "blocked")
             group.admitted_to = max(staying, default=position_of(back[0]) - 1)
         # The planner admits from the front, in this order.
-        line.at_hand = sorted([*line.at_hand, *plan.block], key=position_of)[len(plan.admit) :]
+        line.jobs = sorted([*line.jobs, *plan.block], key=position_of)[len(plan.admit) :]
         for job in plan.admit:
             if job.state == "blocked":
                 transitions.admit(job, self._now)

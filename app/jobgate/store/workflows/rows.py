@@ -12,6 +12,7 @@ from jobgate.rules.workflows import decisions
 from jobgate.rules.workflows.workflow import Step, Workflow, WorkflowId, the_callers
 from jobgate.store.dialects.base import Merge
 from jobgate.store.jobs.rows import storable_ids
+from jobgate.store.records.locks import lock_queues
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import workflows as table
 from jobgate.store.transaction import Tx
@@ -49,7 +50,11 @@ def read(tx: Tx, tenant: str, workflow_id: str) -> Workflow | None:
 
 
 def lock(tx: Tx, tenant: str, ids: Collection[str]) -> dict[str, Workflow]:
-    rows = tx.rows_by(_LOCK, table.c.id, storable_ids(ids), of_tenant=tenant) if ids else ()
+    if not ids:
+        return {}
+    lock_queues(tx, tx.queues_ahead)  # they come first in the order of locks
+    tx.has_locked_workflows = True
+    rows = tx.rows_by(_LOCK, table.c.id, storable_ids(ids), of_tenant=tenant)
     return {row.id: _as_workflow(row) for row in rows}
 
 
