@@ -10,21 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
-from sqlalchemy import (
-    Column,
-    ColumnElement,
-    Connection,
-    CursorResult,
-    Engine,
-    Executable,
-    Integer,
-    Table,
-    and_,
-    bindparam,
-    literal_column,
-    select,
-    union_all,
-)
+import sqlalchemy as sa
 
 from jobgate.store.schema.columns import Query, among, sent
 from jobgate.store.schema.tables import jobs
@@ -69,10 +55,10 @@ class Merge(NamedTuple):
 class Sql(NamedTuple):
     """A statement with its parameters, ready to be sent."""
 
-    statement: str | Executable
+    statement: str | sa.Executable
     parameters: Any
 
-    def run(self, connection: Connection) -> CursorResult[*tuple[Any, ...]]:
+    def run(self, connection: sa.Connection) -> sa.CursorResult[*tuple[Any, ...]]:
         if isinstance(self.statement, str):
             return connection.exec_driver_sql(self.statement, self.parameters)
         return connection.execute(self.statement, self.parameters)
@@ -87,8 +73,8 @@ class JobUpdate:
     column, and `returning` may not name a column that is assigned.
     """
 
-    guard: Sequence[ColumnElement[bool]]
-    assignments: Mapping[str, ColumnElement[Any]]
+    guard: Sequence[sa.ColumnElement[bool]]
+    assignments: Mapping[str, sa.ColumnElement[Any]]
     returning: Names = ()
 
 
@@ -108,8 +94,8 @@ class Dialect(ABC):
     # True where a scan reads on through dead entries beyond the end of its range, and one that locks looks up the row
     # of each.
     scans_dead_entries: ClassVar[bool] = False
-    engine: Engine
-    clock: ColumnElement[int]
+    engine: sa.Engine
+    clock: sa.ColumnElement[int]
     place: str  # where the database is, for messages; never a password
 
     @abstractmethod
@@ -117,21 +103,21 @@ class Dialect(ABC):
         """Runs blocking-style SQLAlchemy code without blocking the event loop."""
 
     @abstractmethod
-    def connect(self, writes: bool) -> Connection: ...
+    def connect(self, writes: bool) -> sa.Connection: ...
 
     @abstractmethod
-    def release(self, connection: Connection) -> None:
+    def release(self, connection: sa.Connection) -> None:
         """Rolls back what is not committed, and gives the connection back."""
 
     @abstractmethod
     async def close(self) -> None: ...
 
-    def commit(self, connection: Connection, last_writes: Sequence[Sql] = ()) -> None:
+    def commit(self, connection: sa.Connection, last_writes: Sequence[Sql] = ()) -> None:
         """Raises unless the commit is as durable as the server is set up to make it."""
         assert not last_writes
         connection.commit()
 
-    def is_uncommitted(self, connection: Connection) -> bool:
+    def is_uncommitted(self, connection: sa.Connection) -> bool:
         """After `commit` has raised: whether one of the last writes failed, so that the commit was never tried."""
         return False
 
@@ -139,33 +125,33 @@ class Dialect(ABC):
         """Learns what has to be known before the first transaction. `own_table` shows which schema is in use."""
         return
 
-    def check(self, connection: Connection, max_payload_bytes: int) -> None:
+    def check(self, connection: sa.Connection, max_payload_bytes: int) -> None:
         """Raises StartupError if the server cannot keep the gateway's promises."""
         return
 
     @abstractmethod
-    def begin_write(self, connection: Connection, locks: CatalogLocks) -> Beginning:
+    def begin_write(self, connection: sa.Connection, locks: CatalogLocks) -> Beginning:
         """Locks the tenants' catalogs, and then reads the clock, the revision and the format."""
 
-    def note_revision(self, connection: Connection, tenants: Collection[str], revision: int) -> None:
+    def note_revision(self, connection: sa.Connection, tenants: Collection[str], revision: int) -> None:
         """Called when these tenants' catalogs have changed, for an engine whose `begin_write` has to be told."""
         return
 
     @abstractmethod
     @contextmanager
-    def stopped_by(self, abandoned: asyncio.Event, connection: Connection) -> Iterator[None]:
+    def stopped_by(self, abandoned: asyncio.Event, connection: sa.Connection) -> Iterator[None]:
         """Once the event is set, the database ends the connection's statements within this block."""
 
-    def begin_indexed_read(self, connection: Connection) -> None:
+    def begin_indexed_read(self, connection: sa.Connection) -> None:
         """Makes the planner follow indexes in order, as it does in a write."""
         return
 
     @abstractmethod
     @contextmanager
-    def migration_lock(self, connection: Connection) -> Iterator[None]:
+    def migration_lock(self, connection: sa.Connection) -> Iterator[None]:
         """Lets one gateway at a time migrate, and commits."""
 
-    def wait_for_writes(self, connection: Connection) -> None:
+    def wait_for_writes(self, connection: sa.Connection) -> None:
         """Within `migration_lock`, once the format is changed: waits for the writes that began before that."""
         return
 
@@ -174,26 +160,26 @@ class Dialect(ABC):
         """Sorts a driver's error. None means a fault in the statement or its data."""
 
     @abstractmethod
-    def insert(self, table: Table, columns: Columns) -> Iterable[Sql]: ...
+    def insert(self, table: sa.Table, columns: Columns) -> Iterable[Sql]: ...
 
     @abstractmethod
-    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql: ...
+    def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql: ...
 
     @abstractmethod
     def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
         """`inputs` has the jobs' ids, and each job's value for each `sent` column."""
 
     def update_returning(
-        self, connection: Connection, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists
+        self, connection: sa.Connection, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists
     ) -> list[Any]:
         """Applies the change, and gives a row for each job that passed its guard."""
         return [row for sql in self.update(change, tenant, inputs, lists) for row in sql.run(connection).all()]
 
     @abstractmethod
-    def has_tag(self, tag: str) -> ColumnElement[bool]: ...
+    def has_tag(self, tag: str) -> sa.ColumnElement[bool]: ...
 
     @abstractmethod
-    def has_metadata(self, key: str, value: object) -> ColumnElement[bool]: ...
+    def has_metadata(self, key: str, value: object) -> sa.ColumnElement[bool]: ...
 
     @abstractmethod
     def from_sort_key(self, ready: Query) -> Query:
@@ -206,11 +192,11 @@ class Dialect(ABC):
         """Narrows a query that is to follow an index that leads with the tenant, in that direction."""
         return query.where(jobs.c.tenant == tenant)
 
-    def by_keys(self, query: Query, column: Column[str], name: str) -> Query:
+    def by_keys(self, query: Query, column: sa.Column[str], name: str) -> Query:
         """Narrows a query to the distinct values listed in `:name`, for a column that is not the first of its index."""
         return query.where(among(column, name))
 
-    def for_each(self, connection: Connection, query: Keyed, keys: Columns, shared: Mapping[str, Any]) -> list[Any]:
+    def for_each(self, connection: sa.Connection, query: Keyed, keys: Columns, shared: Mapping[str, Any]) -> list[Any]:
         """Runs `query(dialect, **key)` for each row of `keys`, in few statements. See `key_column` for their names."""
         found: list[Any] = []
         count = len(next(iter(keys.values())))
@@ -226,7 +212,7 @@ class Dialect(ABC):
 
 @lru_cache(maxsize=512)
 def clauses(dialect: Dialect, change: JobUpdate) -> Clauses:
-    def text(expression: ColumnElement[Any]) -> str:
+    def text(expression: sa.ColumnElement[Any]) -> str:
         options = {"literal_binds": True, "include_table": False}
         return str(expression.compile(dialect=dialect.engine.dialect, compile_kwargs=options))
 
@@ -234,7 +220,7 @@ def clauses(dialect: Dialect, change: JobUpdate) -> Clauses:
     pairs = zip(dialect.quoted(list(assignments)), map(text, assignments.values()), strict=True)
     return Clauses(
         ", ".join(f"{name} = {value}" for name, value in pairs),
-        text(and_(jobs.c.tenant == sent(jobs.c.tenant), *change.guard)),
+        text(sa.and_(jobs.c.tenant == sent(jobs.c.tenant), *change.guard)),
         ", ".join(dialect.quoted(change.returning)),
     )
 
@@ -245,18 +231,18 @@ def filled(template: str, slots: Mapping[str, tuple[str, Sequence[Any]]]) -> Sql
     return Sql(template.format_map({name: text for name, (text, _) in slots.items()}), tuple(parameters))
 
 
-def key_column(name: str) -> ColumnElement[Any]:
+def key_column(name: str) -> sa.ColumnElement[Any]:
     """A key of `for_each` is a column of jobs, or the `limit` of that key's own query."""
-    return literal_column(name, Integer) if name == "limit" else jobs.c[name]
+    return sa.literal_column(name, sa.Integer) if name == "limit" else jobs.c[name]
 
 
 @lru_cache(maxsize=512)
-def _branches(dialect: Dialect, query: Keyed, names: tuple[str, ...], size: int) -> Executable:
-    keys = ({name: bindparam(f"{name}_{n}", type_=key_column(name).type) for name in names} for n in range(size))
-    return union_all(*(select(query(dialect, **key).subquery()) for key in keys))
+def _branches(dialect: Dialect, query: Keyed, names: tuple[str, ...], size: int) -> sa.Executable:
+    keys = ({name: sa.bindparam(f"{name}_{n}", type_=key_column(name).type) for name in names} for n in range(size))
+    return sa.union_all(*(sa.select(query(dialect, **key).subquery()) for key in keys))
 
 
-def merged(table: Table, new: Any, greatest: Any, merge: Merge) -> dict[str, Any]:
+def merged(table: sa.Table, new: Any, greatest: Any, merge: Merge) -> dict[str, Any]:
     """The assignments of an upsert."""
     return (
         {name: table.c[name] + new[name] for name in merge.add}

@@ -7,18 +7,7 @@ from itertools import compress
 from typing import Any
 
 import msgspec
-from sqlalchemy import (
-    DECIMAL,
-    ColumnElement,
-    Connection,
-    Executable,
-    Table,
-    Text,
-    and_,
-    cast,
-    func,
-    literal_column,
-)
+import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import insert
 
 from jobgate.rules.errors import StartupError
@@ -28,19 +17,8 @@ from jobgate.store.connecting.mysql import MySQLConnector, is_read_only
 from jobgate.store.connecting.pool import replace_all
 from jobgate.store.connecting.server_checks import check_mysql
 from jobgate.store.connecting.urls import DatabaseUrl
-from jobgate.store.dialects.base import (
-    Beginning,
-    CatalogLocks,
-    Columns,
-    ErrorClass,
-    JobUpdate,
-    Lists,
-    Merge,
-    Sql,
-    clauses,
-    filled,
-    merged,
-)
+from jobgate.store.dialects import base
+from jobgate.store.dialects.base import Beginning, CatalogLocks, Columns, ErrorClass, JobUpdate, Lists, Merge, Sql
 from jobgate.store.dialects.server import ServerDialect
 from jobgate.store.schema.columns import Micros, Query, list_parameter, parameter
 from jobgate.store.schema.tables import CATALOG_LOCKS, jobs, lock_row
@@ -66,17 +44,17 @@ _BY_KEY = "jobgate_jobs FORCE INDEX (PRIMARY)"
 class MySQL(ServerDialect):
     name = "mysql"
     scans_dead_entries = True
-    clock = literal_column(_CLOCK, Micros)
+    clock = sa.literal_column(_CLOCK, Micros)
     own_session, stop_session = "SELECT CONNECTION_ID()", "KILL QUERY {}"
 
     def __init__(self, url: DatabaseUrl, pool_size: int, timeout: float) -> None:
         self.place, self._lock_wait_seconds = url.place, max(1, int(timeout * 0.9))
         super().__init__("mysql+asyncmy", MySQLConnector(url, timeout), pool_size)
 
-    def check(self, connection: Connection, max_payload_bytes: int) -> None:
+    def check(self, connection: sa.Connection, max_payload_bytes: int) -> None:
         check_mysql(connection, max_payload_bytes)
 
-    def begin_write(self, connection: Connection, locks: CatalogLocks) -> Beginning:
+    def begin_write(self, connection: sa.Connection, locks: CatalogLocks) -> Beginning:
         """The subquery may be older than the wait for the locks, so each lock's row has its tenants' last revision."""
         if connection.info.get("waits_for_locks", True) != locks.waits_for_locks:
             seconds = self._lock_wait_seconds if locks.waits_for_locks else 1  # the least that MySQL takes
@@ -95,13 +73,13 @@ class MySQL(ServerDialect):
             raise NotPrimary
         return Beginning(now, int(revision), found_format)
 
-    def note_revision(self, connection: Connection, tenants: Collection[str], revision: int) -> None:
+    def note_revision(self, connection: sa.Connection, tenants: Collection[str], revision: int) -> None:
         connection.exec_driver_sql(
             "UPDATE jobgate_locks SET revision = %s WHERE id IN %s", (revision, _catalog_locks(tenants))
         )
 
     @contextmanager
-    def migration_lock(self, connection: Connection) -> Iterator[None]:
+    def migration_lock(self, connection: sa.Connection) -> Iterator[None]:
         if not connection.exec_driver_sql(f"SELECT GET_LOCK({_MIGRATION_LOCK}, 3600)").scalar():
             raise StartupError("Another gateway has been migrating this database for an hour.")
         try:
@@ -110,7 +88,7 @@ class MySQL(ServerDialect):
         finally:
             connection.exec_driver_sql(f"SELECT RELEASE_LOCK({_MIGRATION_LOCK})")
 
-    def wait_for_writes(self, connection: Connection) -> None:
+    def wait_for_writes(self, connection: sa.Connection) -> None:
         """A change of a table commits first, and then waits for every transaction that has read the table."""
         connection.exec_driver_sql("ALTER TABLE jobgate_revision COMMENT = ''")
 
@@ -118,23 +96,23 @@ class MySQL(ServerDialect):
         code = error.args[0] if error.args and type(error).__module__.startswith("asyncmy") else None
         return _ERRORS.get(code)
 
-    def insert(self, table: Table, columns: Columns) -> Iterable[Sql]:
+    def insert(self, table: sa.Table, columns: Columns) -> Iterable[Sql]:
         head = f"INSERT INTO {table.name} ({', '.join(self.quoted(columns))}) VALUES "
         rows = list(zip(*columns.values(), strict=True))
         return (Sql(head + ",".join(["%s"] * len(rows[part])), tuple(rows[part])) for part in _split(columns, 1000))
 
-    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
+    def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
         return Sql(_upsert(table, merge), rows)
 
     def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
-        sets, where, _ = clauses(self, change)
+        sets, where, _ = base.clauses(self, change)
         return self._for_jobs(f"UPDATE {_BY_KEY} SET {sets} WHERE id IN {{id}} AND {where}", tenant, inputs, lists)
 
     def update_returning(
-        self, connection: Connection, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists
+        self, connection: sa.Connection, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists
     ) -> list[Any]:
         """MySQL has no RETURNING, so this locks and reads the jobs that pass the guard, and then changes those."""
-        sets, where, returning = clauses(self, change)
+        sets, where, returning = base.clauses(self, change)
         reading = f"SELECT id, {returning} FROM {_BY_KEY} WHERE id IN {{id}} AND {where} FOR UPDATE"
         found = {
             job_id: [value.decode() if type(value) is bytes else value for value in row]  # keys are stored as bytes
@@ -153,17 +131,21 @@ class MySQL(ServerDialect):
         for part in _split(inputs, _ROWS_PER_UPDATE):
             ids = tuple(inputs["id"][part])
             slots = {name: _by_id(ids, column[part]) for name, column in inputs.items() if f"{{{name}}}" in template}
-            yield filled(template, slots | {name: ("%s", [value]) for name, value in (shared | {"id": ids}).items()})
+            yield base.filled(
+                template, slots | {name: ("%s", [value]) for name, value in (shared | {"id": ids}).items()}
+            )
 
-    def has_tag(self, tag: str) -> ColumnElement[bool]:
-        return func.json_contains(jobs.c.metadata, _json([tag]), "$.tags") == 1
+    def has_tag(self, tag: str) -> sa.ColumnElement[bool]:
+        return sa.func.json_contains(jobs.c.metadata, _json([tag]), "$.tags") == 1
 
-    def has_metadata(self, key: str, value: object) -> ColumnElement[bool]:
-        member = func.json_extract(jobs.c.metadata, "$." + _json(key))
-        equal = and_(func.json_type(member) != "ARRAY", func.json_contains(member, _json(value)) == 1)
+    def has_metadata(self, key: str, value: object) -> sa.ColumnElement[bool]:
+        member = sa.func.json_extract(jobs.c.metadata, "$." + _json(key))
+        equal = sa.and_(sa.func.json_type(member) != "ARRAY", sa.func.json_contains(member, _json(value)) == 1)
         if type(value) in (int, float):  # MariaDB compares them as doubles, and so would find a large id's neighbours
-            exact: DECIMAL[Any] = DECIMAL(65, 30)
-            return equal & (func.json_unquote(member, type_=Text).cast(exact) == cast(_json(value), Text).cast(exact))
+            exact: sa.DECIMAL[Any] = sa.DECIMAL(65, 30)
+            return equal & (
+                sa.func.json_unquote(member, type_=sa.Text).cast(exact) == sa.cast(_json(value), sa.Text).cast(exact)
+            )
         return equal
 
     def from_sort_key(self, ready: Query) -> Query:
@@ -175,9 +157,9 @@ class MySQL(ServerDialect):
 
 
 @lru_cache(maxsize=64)
-def _upsert(table: Table, merge: Merge) -> Executable:
+def _upsert(table: sa.Table, merge: Merge) -> sa.Executable:
     statement = insert(table)
-    return statement.on_duplicate_key_update(merged(table, statement.inserted, func.greatest, merge))
+    return statement.on_duplicate_key_update(base.merged(table, statement.inserted, sa.func.greatest, merge))
 
 
 def _catalog_locks(tenants: Collection[str]) -> tuple[int | None, ...]:

@@ -9,24 +9,7 @@ from typing import Any
 
 import asyncpg
 import msgspec
-from sqlalchemy import (
-    Column,
-    ColumnElement,
-    Connection,
-    Executable,
-    Table,
-    Text,
-    bindparam,
-    cast,
-    event,
-    func,
-    literal,
-    literal_column,
-    select,
-    true,
-    tuple_,
-    union_all,
-)
+import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB, insert
 from sqlalchemy.schema import CreateSchema
 from sqlalchemy.util import await_
@@ -34,22 +17,8 @@ from sqlalchemy.util import await_
 from jobgate.store.connecting.postgresql import PostgreSQLConnector
 from jobgate.store.connecting.server_checks import check_postgresql
 from jobgate.store.connecting.urls import DatabaseUrl
-from jobgate.store.dialects.base import (
-    Beginning,
-    CatalogLocks,
-    Columns,
-    Dialect,
-    ErrorClass,
-    JobUpdate,
-    Keyed,
-    Lists,
-    Merge,
-    Names,
-    Sql,
-    clauses,
-    key_column,
-    merged,
-)
+from jobgate.store.dialects import base
+from jobgate.store.dialects.base import Beginning, CatalogLocks, Columns, ErrorClass, JobUpdate, Lists, Merge, Sql
 from jobgate.store.dialects.server import ServerDialect
 from jobgate.store.schema.columns import Micros, Query, among, parameter, text_array
 from jobgate.store.schema.tables import jobs
@@ -103,14 +72,14 @@ def _set_config(settings: Mapping[str, str]) -> str:
 class PostgreSQL(ServerDialect):
     name = "postgresql"
     commits_with_writes = True
-    clock = literal_column(_CLOCK, Micros)
+    clock = sa.literal_column(_CLOCK, Micros)
     own_session, stop_session = "SELECT pg_backend_pid()", "SELECT pg_cancel_backend({})"
 
     def __init__(self, url: DatabaseUrl, pool_size: int, timeout: float) -> None:
         self.place, self._timeout = url.place, timeout
         self._connector = PostgreSQLConnector(url, timeout)
         super().__init__("postgresql+asyncpg", self._connector, pool_size)
-        event.listen(self.engine, "do_execute_no_params", _send_script)
+        sa.event.listen(self.engine, "do_execute_no_params", _send_script)
         settings = _PLANNER | {
             # A gateway that freezes in a transaction must not hold its locks for ever.
             "idle_in_transaction_session_timeout": f"{timeout * 2000:.0f}",
@@ -127,15 +96,15 @@ class PostgreSQL(ServerDialect):
             setting = f"SELECT set_config('search_path', {_literal(path)}, true)"
             self._begin += f"{setting}; "
 
-            @event.listens_for(self.engine, "begin")
-            def set_search_path(connection: Connection) -> None:
+            @sa.event.listens_for(self.engine, "begin")
+            def set_search_path(connection: sa.Connection) -> None:
                 if "isolation_level" not in connection.get_execution_options():  # a write has it in its own beginning
                     connection.exec_driver_sql(setting)
 
-    def check(self, connection: Connection, max_payload_bytes: int) -> None:
+    def check(self, connection: sa.Connection, max_payload_bytes: int) -> None:
         check_postgresql(connection, self._timeout)
 
-    def begin_write(self, connection: Connection, locks: CatalogLocks) -> Beginning:
+    def begin_write(self, connection: sa.Connection, locks: CatalogLocks) -> Beginning:
         """One round trip. The driver returns no rows from a script, so the stored function answers in a notice.
 
         The fourth migration has that function. It locks the catalogs, makes sure that the commit will be synchronous,
@@ -150,7 +119,7 @@ class PostgreSQL(ServerDialect):
             connection.exec_driver_sql(_PASS_ON_TO_SHARDS)
         return Beginning(int(now), int(revision), found_format)
 
-    def commit(self, connection: Connection, last_writes: Sequence[Sql] = ()) -> None:
+    def commit(self, connection: sa.Connection, last_writes: Sequence[Sql] = ()) -> None:
         """The connector ends a connection on the warning that a commit has not reached the standby."""
         driver = _driver(connection)
         if "isolation_level" in connection.get_execution_options():
@@ -159,24 +128,24 @@ class PostgreSQL(ServerDialect):
         if driver.is_closed():
             raise ConnectionAbortedError
 
-    def is_uncommitted(self, connection: Connection) -> bool:
+    def is_uncommitted(self, connection: sa.Connection) -> bool:
         return (
             not connection.invalidated
             and not (driver := _driver(connection)).is_closed()
             and driver.is_in_transaction()
         )
 
-    def roll_back(self, connection: Connection) -> None:
+    def roll_back(self, connection: sa.Connection) -> None:
         connection.rollback()
         if self.is_uncommitted(connection):  # a write, whose BEGIN SQLAlchemy did not see
             _run_script(connection, "ROLLBACK")
 
-    def begin_indexed_read(self, connection: Connection) -> None:
+    def begin_indexed_read(self, connection: sa.Connection) -> None:
         if connection.exec_driver_sql(f"{_set_config(_PLANNER)}, {_CITUS}").one()[-1]:
             connection.exec_driver_sql(_PASS_ON_TO_SHARDS)
 
     @contextmanager
-    def migration_lock(self, connection: Connection) -> Iterator[None]:
+    def migration_lock(self, connection: sa.Connection) -> Iterator[None]:
         limits = ("statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout")
         connection.exec_driver_sql(_set_config(dict.fromkeys(limits, "0")))
         # Citus can mix all kinds of change in one transaction only if it keeps to one connection for each node.
@@ -185,7 +154,7 @@ class PostgreSQL(ServerDialect):
         # Running gateways' writes end first, or they would deadlock with the locks on the tables.
         for name in connection.exec_driver_sql(_REVISION_TABLES).scalars().all():
             connection.exec_driver_sql(f"LOCK TABLE {name} IN ACCESS EXCLUSIVE MODE")
-        if (path := self._connector.search_path) and not connection.scalar(select(func.current_schema())):
+        if (path := self._connector.search_path) and not connection.scalar(sa.select(sa.func.current_schema())):
             name = connection.exec_driver_sql("SELECT (parse_ident($1, false))[1]", (path,)).scalar_one()
             connection.execute(CreateSchema(name))
         yield
@@ -198,11 +167,11 @@ class PostgreSQL(ServerDialect):
             code = next((its for words, its in _SHARD_MESSAGES.items() if words in str(error.__cause__)), code)
         return _ERRORS.get(code, "unavailable" if code.startswith(_OUT_OF_SERVICE) else None)
 
-    def insert(self, table: Table, columns: Columns) -> Iterable[Sql]:
+    def insert(self, table: sa.Table, columns: Columns) -> Iterable[Sql]:
         varying, parameters = _packed(columns)
         return [Sql(_insert(self, table, tuple(columns), varying), parameters)]
 
-    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
+    def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
         [(text, parameters)] = self.insert(table, {name: list(map(itemgetter(name), rows)) for name in rows[0]})
         return Sql(f"{text} {_on_conflict(self, table, merge)}", parameters)
 
@@ -211,20 +180,20 @@ class PostgreSQL(ServerDialect):
         text = _update(self, change, tuple(columns), varying, tuple(lists))
         return [Sql(text, (*parameters, *map(list, lists.values())))]
 
-    def has_tag(self, tag: str) -> ColumnElement[bool]:
+    def has_tag(self, tag: str) -> sa.ColumnElement[bool]:
         return self.has_metadata("tags", [tag])
 
-    def has_metadata(self, key: str, value: object) -> ColumnElement[bool]:
-        part = literal(msgspec.json.encode({key: value}).decode(), Text)
-        return cast(jobs.c.metadata, JSONB).bool_op("@>")(cast(part, JSONB))
+    def has_metadata(self, key: str, value: object) -> sa.ColumnElement[bool]:
+        part = sa.literal(msgspec.json.encode({key: value}).decode(), sa.Text)
+        return sa.cast(jobs.c.metadata, JSONB).bool_op("@>")(sa.cast(part, JSONB))
 
     def from_sort_key(self, ready: Query) -> Query:
         """PostgreSQL cannot walk several ranges of an index in order, but it runs these only as far as it must."""
         place = jobs.c["neg_priority", "run_at", "id"]
         start = [parameter(column) for column in place]
-        ranges = (place[0] < start[0], tuple_(*place) >= tuple_(*start))
-        joined = union_all(*(select(ready.where(within).subquery()) for within in ranges))
-        return select(joined.subquery()).limit(bindparam("limit"))
+        ranges = (place[0] < start[0], sa.tuple_(*place) >= sa.tuple_(*start))
+        joined = sa.union_all(*(sa.select(ready.where(within).subquery()) for within in ranges))
+        return sa.select(joined.subquery()).limit(sa.bindparam("limit"))
 
     def within_tenant(self, query: Query, tenant: str, direction: Callable[[Any], Any]) -> Query:
         """Given one tenant, the planner may walk the primary key past every newer job.
@@ -233,26 +202,28 @@ class PostgreSQL(ServerDialect):
         """
         return query.where(among(jobs.c.tenant, "tenants", [tenant])).order_by(direction(jobs.c.tenant))
 
-    def by_keys(self, query: Query, column: Column[str], name: str) -> Query:
+    def by_keys(self, query: Query, column: sa.Column[str], name: str) -> Query:
         """One look-up for each value, in the order given.
 
         For a table that it last saw nearly empty, the planner would read all of the tenant's rows and filter them by
         the list. The offset keeps it from merging the look-ups into such a plan.
         """
-        keys = func.unnest(text_array(name, column)).table_valued("wanted").render_derived("k")
-        found = query.where(column == literal_column("k.wanted")).offset(literal_column("0")).lateral()
-        return select(found).select_from(keys.join(found, true()))
+        keys = sa.func.unnest(text_array(name, column)).table_valued("wanted").render_derived("k")
+        found = query.where(column == sa.literal_column("k.wanted")).offset(sa.literal_column("0")).lateral()
+        return sa.select(found).select_from(keys.join(found, sa.true()))
 
-    def for_each(self, connection: Connection, query: Keyed, keys: Columns, shared: Mapping[str, Any]) -> list[Any]:
+    def for_each(
+        self, connection: sa.Connection, query: base.Keyed, keys: Columns, shared: Mapping[str, Any]
+    ) -> list[Any]:
         values = {f"{name}_list": column for name, column in keys.items()}
         return list(connection.execute(_lateral(self, query, tuple(keys)), {**values, **shared}))
 
 
-def _driver(connection: Connection) -> Any:
+def _driver(connection: sa.Connection) -> Any:
     return connection.connection.driver_connection
 
 
-def _run_script(connection: Connection, script: str) -> dict[str, str]:
+def _run_script(connection: sa.Connection, script: str) -> dict[str, str]:
     """Sends several statements in one message, and returns the details of the server's notices by their messages."""
     notices: dict[str, str] = {}
     connection.exec_driver_sql(script, execution_options={"no_parameters": True, "notices": notices})
@@ -308,7 +279,9 @@ def _packed(columns: Columns) -> tuple[tuple[bool, ...], tuple[Any, ...]]:
     return tuple(varying), tuple(parameters)
 
 
-def _sources(dialect: Dialect, table: Table, names: Sequence[str], varying: Sequence[bool]) -> tuple[list[str], str]:
+def _sources(
+    dialect: PostgreSQL, table: sa.Table, names: Sequence[str], varying: Sequence[bool]
+) -> tuple[list[str], str]:
     """An expression for each packed column, and the FROM clause that they need."""
     types = [table.c[name].type.compile(dialect.engine.dialect).partition(" COLLATE")[0] for name in names]
     listed = [n for n, varies in enumerate(varying, 1) if varies]
@@ -318,7 +291,7 @@ def _sources(dialect: Dialect, table: Table, names: Sequence[str], varying: Sequ
 
 
 @lru_cache(maxsize=512)
-def _insert(dialect: Dialect, table: Table, names: Names, varying: tuple[bool, ...]) -> str:
+def _insert(dialect: PostgreSQL, table: sa.Table, names: base.Names, varying: tuple[bool, ...]) -> str:
     """Rows differ in their keys, so where nothing varies there is one row."""
     values, source = _sources(dialect, table, names, varying)
     rows = f"SELECT {', '.join(values)} {source}" if source else f"VALUES ({', '.join(values)})"
@@ -326,16 +299,18 @@ def _insert(dialect: Dialect, table: Table, names: Names, varying: tuple[bool, .
 
 
 @lru_cache(maxsize=64)
-def _on_conflict(dialect: Dialect, table: Table, merge: Merge) -> str:
+def _on_conflict(dialect: PostgreSQL, table: sa.Table, merge: Merge) -> str:
     statement = insert(table)
-    changes = merged(table, statement.excluded, func.greatest, merge)
+    changes = base.merged(table, statement.excluded, sa.func.greatest, merge)
     upsert = statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
     return "ON CONFLICT" + str(upsert.compile(dialect=dialect.engine.dialect)).partition("ON CONFLICT")[2]
 
 
 @lru_cache(maxsize=512)
-def _update(dialect: Dialect, change: JobUpdate, names: Names, varying: tuple[bool, ...], lists: Names) -> str:
-    sets, where, returning = clauses(dialect, change)
+def _update(
+    dialect: PostgreSQL, change: JobUpdate, names: base.Names, varying: tuple[bool, ...], lists: base.Names
+) -> str:
+    sets, where, returning = base.clauses(dialect, change)
     values, source = _sources(dialect, jobs, names, varying)
     values += [f"${n}::text[]" for n, _ in enumerate(lists, len(names) + 1)]
     text = f"UPDATE jobgate_jobs SET {sets} {source} WHERE id = {{id}} AND {where}"
@@ -344,8 +319,8 @@ def _update(dialect: Dialect, change: JobUpdate, names: Names, varying: tuple[bo
 
 
 @lru_cache(maxsize=64)
-def _lateral(dialect: Dialect, query: Keyed, names: tuple[str, ...]) -> Executable:
-    arrays = (text_array(f"{name}_list", key_column(name)) for name in names)
-    keys = func.unnest(*arrays).table_valued(*names).render_derived("k")
-    found = query(dialect, **{name: literal_column(f'k."{name}"') for name in names}).lateral()
-    return select(found).select_from(keys.join(found, true()))
+def _lateral(dialect: PostgreSQL, query: base.Keyed, names: base.Names) -> sa.Executable:
+    arrays = (text_array(f"{name}_list", base.key_column(name)) for name in names)
+    keys = sa.func.unnest(*arrays).table_valued(*names).render_derived("k")
+    found = query(dialect, **{name: sa.literal_column(f'k."{name}"') for name in names}).lateral()
+    return sa.select(found).select_from(keys.join(found, sa.true()))

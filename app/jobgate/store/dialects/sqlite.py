@@ -10,36 +10,13 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Connection,
-    Executable,
-    QueuePool,
-    Table,
-    create_engine,
-    exists,
-    func,
-)
+import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
 from jobgate.rules.errors import StartupError
 from jobgate.store.connecting.urls import DatabaseUrl
-from jobgate.store.dialects.base import (
-    Beginning,
-    CatalogLocks,
-    Columns,
-    Dialect,
-    ErrorClass,
-    JobUpdate,
-    Lists,
-    Merge,
-    Sql,
-    T,
-    clauses,
-    filled,
-    merged,
-)
+from jobgate.store.dialects import base
+from jobgate.store.dialects.base import Beginning, CatalogLocks, Columns, ErrorClass, JobUpdate, Lists, Merge, Sql, T
 from jobgate.store.schema.columns import Micros, Query, list_parameter
 from jobgate.store.schema.tables import jobs
 
@@ -52,7 +29,7 @@ def _host_clock() -> int:
     return time.time_ns() // 1000
 
 
-class SQLite(Dialect):
+class SQLite(base.Dialect):
     name = "sqlite"
     single_writer = True
 
@@ -64,10 +41,12 @@ class SQLite(Dialect):
         self._readers = ThreadPoolExecutor(_READERS, "sqlite-reader")
         # The writer keeps to one connection: a write through another would empty its page cache.
         self.engine, self._write_engine = (
-            create_engine("sqlite://", creator=self._connect, poolclass=QueuePool, pool_size=size, hide_parameters=True)
+            sa.create_engine(
+                "sqlite://", creator=self._connect, poolclass=sa.QueuePool, pool_size=size, hide_parameters=True
+            )
             for size in (_READERS, 1)
         )
-        self.clock = func.jobgate_now(type_=Micros)
+        self.clock = sa.func.jobgate_now(type_=Micros)
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -87,10 +66,10 @@ class SQLite(Dialect):
             connection.execute(f"PRAGMA {pragma}")
         return connection
 
-    def connect(self, writes: bool) -> Connection:
+    def connect(self, writes: bool) -> sa.Connection:
         return (self._write_engine if writes else self.engine).connect()
 
-    def release(self, connection: Connection) -> None:
+    def release(self, connection: sa.Connection) -> None:
         connection.close()
 
     async def run(self, work: Callable[[], T], writes: bool) -> T:
@@ -117,14 +96,14 @@ class SQLite(Dialect):
         self._readers.shutdown(wait=False)
         self._writer.shutdown(wait=False)
 
-    def begin_write(self, connection: Connection, locks: CatalogLocks) -> Beginning:
+    def begin_write(self, connection: sa.Connection, locks: CatalogLocks) -> Beginning:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         return Beginning(
             _host_clock(), *connection.exec_driver_sql("SELECT revision, format FROM jobgate_revision").one()
         )
 
     @contextmanager
-    def stopped_by(self, abandoned: asyncio.Event, connection: Connection) -> Iterator[None]:
+    def stopped_by(self, abandoned: asyncio.Event, connection: sa.Connection) -> Iterator[None]:
         driver: Any = connection.connection.driver_connection
         driver.set_progress_handler(abandoned.is_set, _STEPS_BETWEEN_LOOKS)
         try:
@@ -133,7 +112,7 @@ class SQLite(Dialect):
             driver.set_progress_handler(None, 0)
 
     @contextmanager
-    def migration_lock(self, connection: Connection) -> Iterator[None]:
+    def migration_lock(self, connection: sa.Connection) -> Iterator[None]:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         yield
         connection.commit()
@@ -144,45 +123,45 @@ class SQLite(Dialect):
             return "full"
         return "unavailable" if name.startswith(_OUT_OF_SERVICE) else None
 
-    def insert(self, table: Table, columns: Columns) -> Iterable[Sql]:
+    def insert(self, table: sa.Table, columns: Columns) -> Iterable[Sql]:
         names, values = ", ".join(self.quoted(columns)), ", ".join(f"{{{name}}}" for name in columns)
         template = f"INSERT INTO {table.name} ({names}) SELECT {values} FROM {{rows}}"
-        return (filled(template, slots) for slots in _packed(columns))
+        return (base.filled(template, slots) for slots in _packed(columns))
 
-    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
+    def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
         return Sql(_upsert(table, merge), rows)
 
     def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
-        sets, where, returning = clauses(self, change)
+        sets, where, returning = base.clauses(self, change)
         template = f"UPDATE jobgate_jobs SET {sets} FROM {{rows}} WHERE id = {{id}} AND {where}"
         template += f" RETURNING {returning}" if returning else ""
         shared = {"tenant": tenant} | {name: list_parameter(each, self.engine.dialect) for name, each in lists.items()}
         fixed = {name: ("?", [value]) for name, value in shared.items()}
-        return (filled(template, fixed | slots) for slots in _packed(inputs))
+        return (base.filled(template, fixed | slots) for slots in _packed(inputs))
 
-    def has_tag(self, tag: str) -> ColumnElement[bool]:
-        tags = func.json_each(jobs.c.metadata, "$.tags").table_valued("atom")
-        return exists().select_from(tags).where(tags.c.atom == tag)
+    def has_tag(self, tag: str) -> sa.ColumnElement[bool]:
+        tags = sa.func.json_each(jobs.c.metadata, "$.tags").table_valued("atom")
+        return sa.exists().select_from(tags).where(tags.c.atom == tag)
 
-    def has_metadata(self, key: str, value: object) -> ColumnElement[bool]:
-        members = func.json_each(jobs.c.metadata).table_valued("key", "type", "atom")
+    def has_metadata(self, key: str, value: object) -> sa.ColumnElement[bool]:
+        members = sa.func.json_each(jobs.c.metadata).table_valued("key", "type", "atom")
         if isinstance(value, bool):
             equal = members.c.type == ("true" if value else "false")
         elif isinstance(value, str):
             equal = (members.c.type == "text") & (members.c.atom == value)
         else:
-            number = func.json_extract(str(value), "$", type_=BigInteger)  # read as SQLite reads the stored one
+            number = sa.func.json_extract(str(value), "$", type_=sa.BigInteger)  # read as SQLite reads the stored one
             equal = members.c.type.in_(["integer", "real"]) & (members.c.atom == number)
-        return exists().select_from(members).where(members.c["key"] == key, equal)
+        return sa.exists().select_from(members).where(members.c["key"] == key, equal)
 
     def from_sort_key(self, ready: Query) -> Query:
         return ready
 
 
 @lru_cache(maxsize=64)
-def _upsert(table: Table, merge: Merge) -> Executable:
+def _upsert(table: sa.Table, merge: Merge) -> sa.Executable:
     statement = insert(table)
-    changes = merged(table, statement.excluded, func.max, merge)
+    changes = base.merged(table, statement.excluded, sa.func.max, merge)
     return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
 
 
