@@ -181,12 +181,12 @@ class Dialect(ABC):
     @abstractmethod
     def has_metadata(self, key: str, value: object) -> sa.ColumnElement[bool]: ...
 
-    @abstractmethod
     def from_sort_key(self, ready: Query) -> Query:
         """May skip the jobs of the priority `:neg_priority` that come before `:run_at` and `:id`.
 
         Where `scans_dead_entries`, it skips those of higher priorities too.
         """
+        return ready
 
     def within_tenant(self, query: Query, tenant: str, direction: Callable[[Any], Any]) -> Query:
         """Narrows a query that is to follow an index that leads with the tenant, in that direction."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import msgspec
@@ -173,9 +173,7 @@ def _json(value: object) -> str:
 def _by_id(ids: tuple[str, ...], values: Sequence[Any]) -> tuple[str, list[Any]]:
     if values.count(values[0]) == len(values):
         return "%s", [values[0]]
-    return "CASE id" + " WHEN %s THEN %s" * len(ids) + " END", [
-        x for pair in zip(ids, values, strict=True) for x in pair
-    ]
+    return "CASE id" + " WHEN %s THEN %s" * len(ids) + " END", list(chain(*zip(ids, values, strict=True)))
 
 
 def _split(columns: Columns, most_rows: int) -> Iterator[slice]:

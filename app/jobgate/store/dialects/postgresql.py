@@ -129,11 +129,10 @@ class PostgreSQL(ServerDialect):
             raise ConnectionAbortedError
 
     def is_uncommitted(self, connection: sa.Connection) -> bool:
-        return (
-            not connection.invalidated
-            and not (driver := _driver(connection)).is_closed()
-            and driver.is_in_transaction()
-        )
+        if connection.invalidated:
+            return False
+        driver = _driver(connection)
+        return not driver.is_closed() and driver.is_in_transaction()
 
     def roll_back(self, connection: sa.Connection) -> None:
         connection.rollback()

@@ -17,10 +17,11 @@ from jobgate.rules.errors import StartupError
 from jobgate.store.connecting.urls import DatabaseUrl
 from jobgate.store.dialects import base
 from jobgate.store.dialects.base import Beginning, CatalogLocks, Columns, ErrorClass, JobUpdate, Lists, Merge, Sql, T
-from jobgate.store.schema.columns import Micros, Query, list_parameter
+from jobgate.store.schema.columns import Micros, list_parameter
 from jobgate.store.schema.tables import jobs
 
 _READERS = 4
+_PRAGMAS = ("synchronous=FULL", "cache_size=-32768", "wal_autocheckpoint=4000", "journal_size_limit=67108864")
 _STEPS_BETWEEN_LOOKS = 500_000  # of SQLite's own; each look waits for the GIL
 _OUT_OF_SERVICE = ("BUSY", "LOCKED", "IOERR", "CANTOPEN", "READONLY", "NOMEM", "NOTADB", "CORRUPT", "PROTOCOL")
 
@@ -57,12 +58,7 @@ class SQLite(base.Dialect):
             cached_statements=256,
         )
         connection.create_function("jobgate_now", 0, _host_clock)
-        for pragma in (
-            "synchronous=FULL",
-            "cache_size=-32768",
-            "wal_autocheckpoint=4000",
-            "journal_size_limit=67108864",
-        ):
+        for pragma in _PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
         return connection
 
@@ -98,9 +94,8 @@ class SQLite(base.Dialect):
 
     def begin_write(self, connection: sa.Connection, locks: CatalogLocks) -> Beginning:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
-        return Beginning(
-            _host_clock(), *connection.exec_driver_sql("SELECT revision, format FROM jobgate_revision").one()
-        )
+        now = _host_clock()
+        return Beginning(now, *connection.exec_driver_sql("SELECT revision, format FROM jobgate_revision").one())
 
     @contextmanager
     def stopped_by(self, abandoned: asyncio.Event, connection: sa.Connection) -> Iterator[None]:
@@ -153,9 +148,6 @@ class SQLite(base.Dialect):
             number = sa.func.json_extract(str(value), "$", type_=sa.BigInteger)  # read as SQLite reads the stored one
             equal = members.c.type.in_(["integer", "real"]) & (members.c.atom == number)
         return sa.exists().select_from(members).where(members.c["key"] == key, equal)
-
-    def from_sort_key(self, ready: Query) -> Query:
-        return ready
 
 
 @lru_cache(maxsize=64)
