@@ -149,7 +149,7 @@ def _lock_first(tx: Tx, queue: QueueId, kinds: Sequence[JobKind] | None, start: 
     if tx.dialect.scans_dead_entries and start == HEAD:  # without locks, the dead at the head are passed far quicker
         if not (first := tx.rows(_FIRST[bool(kinds)], limit=1, **where)):
             return []
-        start = SortKey(*_place_of(first[0]))
+        start = SortKey(*first[0])
     rows = tx.rows(_locking_query(tx.dialect, bool(kinds)), limit=limit, **where, **start._asdict())
     return sorted(starmap(Handout, rows), key=_place_of)
 
@@ -163,15 +163,12 @@ def _lock_merged(tx: Tx, kinds: Sequence[JobKind], where: dict[str, Any], start:
     taken: dict[str, Handout] = {}
     tried: set[SortKey] = set()  # those that a peek from `start` may see again
     while wanted := limit - len(taken):
-        peeked = tx.dialect.for_each(
-            tx.connection, _peek, keys, where | start._asdict() | {"limit": wanted + len(tried)}
-        )
-        heads = sorted(SortKey(*_place_of(row)) for row in peeked)
+        shared = where | start._asdict() | {"limit": wanted + len(tried)}
+        heads = sorted(starmap(SortKey, tx.dialect.for_each(tx.connection, _peek, keys, shared)))
         if not (untried := [place for place in heads if place not in tried][:wanted]):
             break
-        locked = tx.rows(
-            _LOCK_READY, of_tenant=where["tenant"], ids=[place.id for place in untried], queue=where["queue"]
-        )
+        ids = [place.id for place in untried]
+        locked = tx.rows(_LOCK_READY, of_tenant=where["tenant"], ids=ids, queue=where["queue"])
         taken |= {job.id: job for job in starmap(Handout, locked) if _kind_of(job) in kinds}
         if len(untried) < wanted:
             break

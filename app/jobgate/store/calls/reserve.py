@@ -10,11 +10,12 @@ from sqlalchemy import select
 
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.accepts import Accepts, takes
-from jobgate.rules.jobs.job import Handout, QueueId
+from jobgate.rules.jobs.job import Handout, JobStatus, QueueId
 from jobgate.rules.times import NEVER, micros
 from jobgate.store.calls import candidates
 from jobgate.store.calls.candidates import Candidates, Demand
 from jobgate.store.calls.hints import Hints, SortKey
+from jobgate.store.dialects.base import Columns
 from jobgate.store.jobs import changes, groups, statements
 from jobgate.store.jobs.rows import load
 from jobgate.store.records import counts
@@ -120,13 +121,11 @@ def _lock_further_turns(tx: Tx, demand: Demand, found: Candidates) -> list[Hando
     if (wanted := found.allowed - len(found.jobs)) <= 0 or not any(job.group_key for job in found.jobs):
         return []
     now = tx.now()
-    ids = groups.further_turns(
-        tx,
-        demand.queue,
-        found.jobs,
-        wanted,
-        lambda job: takes(demand.accepts, (job.type, job.version)) and now < (job.expires_at or NEVER),
-    )
+
+    def is_wanted(job: JobStatus) -> bool:
+        return takes(demand.accepts, (job.type, job.version)) and now < (job.expires_at or NEVER)
+
+    ids = groups.further_turns(tx, demand.queue, found.jobs, wanted, is_wanted)
     return candidates.lock_blocked(tx, demand, ids)
 
 
@@ -149,9 +148,7 @@ def _share_out(jobs: list[Handout], grants: list[Grant], budget: int) -> tuple[l
     return shares, total
 
 
-def _start_leases(
-    tx: Tx, queue: QueueId, shares: Sequence[tuple[Grant, list[Handout]]], now: int
-) -> dict[str, Sequence[object]]:
+def _start_leases(tx: Tx, queue: QueueId, shares: Sequence[tuple[Grant, list[Handout]]], now: int) -> Columns:
     """Gives each job its lease, and returns the leases by column."""
     default_limit = cache(partial(transitions.default_time_limit, tx.catalog, *queue))
     usual_seconds, rows = tx.catalog.queue(*queue).lease_seconds, []

@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.job import COLUMNS, DOCUMENTS, UNFINISHED, Acked, Handout, Job, QueueId
-from jobgate.store.dialects.base import Columns, JobUpdate
+from jobgate.store.dialects.base import Columns, JobUpdate, Lists
 from jobgate.store.jobs import consequences, groups, rows, statements
 from jobgate.store.schema.tables import jobs as table
 from jobgate.store.transaction import Conflict, Tx
@@ -89,19 +89,12 @@ def ack_loaded(tx: Tx, tenant: str, acks: Mapping[str, Ack]) -> list[Acked]:
     return acked
 
 
-def _ack(
-    tx: Tx,
-    tenant: str,
-    statement: JobUpdate,
-    acks: Mapping[str, Ack],
-    inputs: Columns,
-    lists: Mapping[str, Collection[str]],
-) -> list[Acked]:
+def _ack(tx: Tx, tenant: str, change: JobUpdate, acks: Mapping[str, Ack], inputs: Columns, lists: Lists) -> list[Acked]:
     results = [acks[job_id].result for job_id in inputs["id"]]
     inputs = {**inputs, "result": results, "finished_at": [tx.now()] * len(results)}
     tx.deadline.allow_for(_size(inputs))
     lists = {**lists, "sensitive_types": tx.catalog.sensitive_types(tenant)}
-    return list(starmap(Acked, tx.dialect.update_returning(tx.connection, statement, tenant, inputs, lists)))
+    return list(starmap(Acked, tx.dialect.update_returning(tx.connection, change, tenant, inputs, lists)))
 
 
 def _as_columns(jobs: Iterable[Job]) -> Columns:

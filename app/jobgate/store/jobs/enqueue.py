@@ -102,12 +102,10 @@ class Plan(Struct):
     def holder(self, lock: str, replaces: bool) -> str | None:
         """A job that has been handed out is too late to replace, so that repeat takes over the key as a new job."""
         stored = self.stored_holders.get(lock)
-        if (
-            stored
-            and replaces
-            and not (stored in self.to_replace and transitions.may_be_replaced(self.to_replace[stored]))
-        ):
-            stored = None
+        if stored and replaces:
+            job = self.to_replace.get(stored)
+            if job is None or not transitions.may_be_replaced(job):
+                stored = None
         return self.holders.get(lock, stored)
 
     @contextmanager
@@ -248,8 +246,7 @@ def _plan_jobs(tx: Tx, checked: CheckedCall, plan: Plan) -> list[Receipt]:
     receipts: list[Receipt] = []
     for index, (sent, destination) in enumerate(checked.jobs()):
         try:
-            refusal = destination.refusal or checked.refusals.get(index)
-            receipts.append(_plan_job(call, sent, destination, refusal, checked.membership(index), plan))
+            receipts.append(_plan_job(checked, index, sent, destination, plan))
         except Problem as problem:
             raise problem.under(call.pointer_to(index)) from None
     if call.key:
@@ -257,14 +254,8 @@ def _plan_jobs(tx: Tx, checked: CheckedCall, plan: Plan) -> list[Receipt]:
     return receipts
 
 
-def _plan_job(
-    call: EnqueueCall,
-    sent: NewJob,
-    destination: Destination,
-    refusal: Problem | None,
-    membership: Membership | None,
-    plan: Plan,
-) -> Receipt:
+def _plan_job(checked: CheckedCall, index: int, sent: NewJob, destination: Destination, plan: Plan) -> Receipt:
+    call, membership = checked.call, checked.membership(index)
     admission.check_debounce(sent)
     tenant, run_at = call.caller.tenant, admission.start_time(sent, plan.now)
     if sent.idempotency_key:
@@ -277,7 +268,7 @@ def _plan_job(
     holder = job.unique_lock and plan.holder(job.unique_lock, replaces)
     if holder and not replaces:
         receipt = Receipt(holder, job.queue, duplicate=True)
-    elif refusal:
+    elif refusal := destination.refusal or checked.refusals.get(index):
         raise refusal
     elif holder:
         receipt = Receipt(holder, job.queue, duplicate=True, replaced=True)

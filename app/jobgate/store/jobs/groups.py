@@ -248,11 +248,8 @@ class _Planning:
             line.unread_from = position_of(jobs[-1]) + 1 if jobs else line.unread_from
 
     def _read_backs(self, lines: Mapping[str, _Line], lengths: Mapping[str, int]) -> dict[str, list[JobStatus]]:
-        asked = {
-            name: (lines[name].group.admitted_to, n + len(self._leaving.get(name, ())))
-            for name, n in lengths.items()
-            if n
-        }
+        lengths = {name: n + len(self._leaving.get(name, ())) for name, n in lengths.items() if n}
+        asked = {name: (lines[name].group.admitted_to, length) for name, length in lengths.items()}
         found = _read(self._tx, self._queue, _last_admitted, asked)
         return {name: self._current(name, jobs) for name, jobs in found.items()}
 

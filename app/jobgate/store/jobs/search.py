@@ -33,10 +33,6 @@ _FINISHED = by_index(select(jobs.c.id, jobs.c.state), "PRIMARY").where(
 )
 
 
-def _of_tenant(matching: JobFilter) -> ColumnElement[bool]:
-    return jobs.c.tenant == matching.tenant
-
-
 def _conditions(tx: Tx, matching: JobFilter) -> list[ColumnElement[bool]]:
     """All but the tenant and the state."""
     given, dialect = matching.conditions, tx.dialect
@@ -81,8 +77,8 @@ def _in_id_order(tx: Tx, matching: JobFilter, after: str | None, limit: int, new
     if after:
         query = query.where(jobs.c.id < after if newest else jobs.c.id > after)
     if matching.conditions.ids is not None or matching.conditions.workflow or not _SET_ASIDE.issuperset(states):
-        walk = query.where(_of_tenant(matching), state_is(jobs.c.state, *states)).order_by(direction(jobs.c.id))
-        return list(tx.rows(walk)) if states else []
+        walk = query.where(jobs.c.tenant == matching.tenant, state_is(jobs.c.state, *states))
+        return list(tx.rows(walk.order_by(direction(jobs.c.id)))) if states else []
     tx.dialect.begin_indexed_read(tx.connection)
     query = tx.dialect.within_tenant(query, matching.tenant, direction)
     query = by_index(query.order_by(direction(jobs.c.id)), "set_aside")
@@ -111,7 +107,7 @@ def count_by_state(tx: Tx, matching: JobFilter) -> Counts:
     states = [state for state in STATES if counted[state]]
     if not states or (given.keys() <= {"state", *_COUNTED_BY} and not matching.metadata and matching.cutoff is None):
         return counted
-    query = select(jobs.c.state, func.count()).where(_of_tenant(matching), *_conditions(tx, matching))
+    query = select(jobs.c.state, func.count()).where(jobs.c.tenant == matching.tenant, *_conditions(tx, matching))
     return no_jobs() | dict(map(tuple, tx.rows(query.where(state_is(jobs.c.state, *states)).group_by(jobs.c.state))))
 
 
@@ -121,11 +117,8 @@ def failures(tx: Tx, matching: JobFilter) -> Sequence[Any]:
     cause = (jobs.c.queue, jobs.c.type, jobs.c.version, jobs.c.error_code)
     times = (func.min(jobs.c.finished_at), func.max(jobs.c.finished_at))
     query = select(*cause, func.count(), *times, func.max(jobs.c.id)).group_by(*cause)
-    return tx.rows(
-        by_index(
-            query.where(_of_tenant(matching), *_conditions(tx, matching), state_is(jobs.c.state, "failed")), "set_aside"
-        )
-    )
+    query = query.where(jobs.c.tenant == matching.tenant, *_conditions(tx, matching), state_is(jobs.c.state, "failed"))
+    return tx.rows(by_index(query, "set_aside"))
 
 
 def no_longer_running(tx: Tx, tenants: Collection[str], ids: Collection[str]) -> set[str]:
