@@ -29,11 +29,8 @@ from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
 from jobgate.wire.jobs import NewJob
 
-_HOLDERS = by_index(
-    select(table.c.unique_lock, table.c.id).where(
-        table.c.tenant == bindparam("tenant"), among(table.c.unique_lock, "locks"), table.c.unique_lock.is_not(None)
-    ),
-    "unique",
+_HOLDERS = by_index(select(table.c.unique_lock, table.c.id), "unique").where(
+    table.c.tenant == bindparam("tenant"), among(table.c.unique_lock, "locks"), table.c.unique_lock.is_not(None)
 )
 _STATES = select(table.c.id, table.c.state).where(*by_ids(table))
 

@@ -30,11 +30,8 @@ from jobgate.wire.fields import State
 # A transaction reads the lines this often, and each time this many jobs. A timer then goes on with what is left.
 _MOST_READS, _MOST_JOBS, _LEAST_OF_A_GROUP = 3, 1000, 20
 _WRITTEN = ("id", "revision", "state", "run_at", "due_at", "group_position")
-MEMBERS = by_index(
-    select(*jobs.c[JobStatus.__struct_fields__]).where(
-        jobs.c.tenant == bindparam("tenant"), jobs.c.queue == bindparam("queue"), jobs.c.group_position.is_not(None)
-    ),
-    "group",
+MEMBERS = by_index(select(*jobs.c[JobStatus.__struct_fields__]), "group").where(
+    jobs.c.tenant == bindparam("tenant"), jobs.c.queue == bindparam("queue"), jobs.c.group_position.is_not(None)
 )
 
 

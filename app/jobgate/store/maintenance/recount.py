@@ -11,9 +11,10 @@ from jobgate.rules.jobs.job import STATES, UNFINISHED, QueueId
 from jobgate.store.jobs import groups
 from jobgate.store.records import counts, step_counts
 from jobgate.store.schema.columns import among
-from jobgate.store.schema.tables import by_index, jobs, tallies, workflows
 from jobgate.store.schema.tables import groups as group_table
+from jobgate.store.schema.tables import jobs, tallies, workflows
 from jobgate.store.transaction import Tx
+from jobgate.store.workflows.members import MEMBERS
 from jobgate.wire.fields import State
 
 BATCH = 1000
@@ -24,12 +25,7 @@ _WORKFLOWS = (
     .limit(bindparam("limit"))
 )
 _KEY = jobs.c["workflow_id", "step", "state"]
-_MEMBERS = by_index(
-    select(*_KEY, func.count())
-    .where(jobs.c.tenant == bindparam("tenant"), jobs.c.workflow_id.is_not(None), among(jobs.c.workflow_id, "ids"))
-    .group_by(*_KEY),
-    "workflow",
-)
+_BY_STEP = MEMBERS.with_only_columns(*_KEY, func.count()).where(among(jobs.c.workflow_id, "ids")).group_by(*_KEY)
 _POSITIONS = func.min(jobs.c.group_position), func.max(jobs.c.group_position)
 _GROUP_MEMBERS = (
     groups.MEMBERS.with_only_columns(jobs.c.group_key, jobs.c.state, func.count(), *_POSITIONS)
@@ -98,13 +94,12 @@ def _recount_steps(tx: Tx, tenant: str) -> int:
     wrong, after = 0, ""
     while ids := [row.id for row in tx.rows(_WORKFLOWS, tenant=tenant, after=after, limit=BATCH)]:
         stored, found = step_counts.read(tx, tenant, ids), step_counts.nothing()
-        for workflow_id, step, state, count in tx.rows(_MEMBERS, tenant=tenant, ids=ids):
+        for workflow_id, step, state, count in tx.rows(_BY_STEP, tenant=tenant, ids=ids):
             found[workflow_id][step][state] = count
         for workflow_id in ids:
             for step in {*stored[workflow_id], *found[workflow_id]}:
-                wrong += _correct(
-                    tx, StepId(tenant, workflow_id, step), stored[workflow_id][step], found[workflow_id][step]
-                )
+                step_id = StepId(tenant, workflow_id, step)
+                wrong += _correct(tx, step_id, stored[workflow_id][step], found[workflow_id][step])
         after = ids[-1]
     return wrong
 

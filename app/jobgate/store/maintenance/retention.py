@@ -46,12 +46,8 @@ SIDE_TABLES: dict[TimeColumn, int] = {
 EMPTY_KINDS_KEPT = 50
 _KIND = tallies.c["tenant", "queue", "type", "version"]
 _EMPTY = select(*_KIND).group_by(*_KIND).having(and_(*(func.sum(tallies.c[state]) == 0 for state in STATES)))
-_ALL_EMPTY = _EMPTY.subquery()
-_CROWDED = (
-    select(*_ALL_EMPTY.c["tenant", "queue"])
-    .group_by(*_ALL_EMPTY.c["tenant", "queue"])
-    .having(func.count() > EMPTY_KINDS_KEPT)
-)
+_ITS_QUEUE = _EMPTY.subquery().c["tenant", "queue"]
+_CROWDED = select(*_ITS_QUEUE).group_by(*_ITS_QUEUE).having(func.count() > EMPTY_KINDS_KEPT)
 _LAPSED = memos.c.kind == "no_worker", memos.c.until <= bindparam("now")
 
 

@@ -15,12 +15,8 @@ from jobgate.store.transaction import Tx
 
 BATCH = 500
 _TENANTS = select(tallies.c.tenant).group_by(tallies.c.tenant).having(func.sum(tallies.c.blocked) > 0)
-_BLOCKED = by_index(
-    select(*jobs.c["id", "queue", "group_key", "group_position", "due_at", "expires_at"]).where(
-        state_is(jobs.c.state, "blocked")
-    ),
-    "set_aside",
-)
+_COLUMNS = jobs.c["id", "queue", "group_key", "group_position", "due_at", "expires_at"]
+_BLOCKED = by_index(select(*_COLUMNS).where(state_is(jobs.c.state, "blocked")), "set_aside")
 
 
 class Findings(NamedTuple):

@@ -31,15 +31,8 @@ DUTY_LOCKS: dict[State, DutyLock] = {
     "ready": DutyLock.EXPIRE,
     "blocked": DutyLock.EXPIRE,
 }
-_SOONEST = {
-    state: by_index(
-        select(table.c.due_at)
-        .where(state_is(table.c.state, state), table.c.due_at.is_not(None))
-        .order_by(table.c.due_at),
-        "due",
-    )
-    for state in DUTY_LOCKS
-}
+_BY_TIME = by_index(select(table.c.due_at).order_by(table.c.due_at), "due")
+_SOONEST = {state: _BY_TIME.where(state_is(table.c.state, state), table.c.due_at.is_not(None)) for state in DUTY_LOCKS}
 _DUE = {
     state: query.with_only_columns(table.c.tenant, table.c.id).where(table.c.due_at <= bindparam("now")).limit(BATCH)
     for state, query in _SOONEST.items()

@@ -11,14 +11,9 @@ from sqlalchemy import bindparam, case, func, select, update
 from jobgate.rules.jobs.accepts import Accepts
 from jobgate.rules.topology.presence import Heartbeat, Instance
 from jobgate.store.dialects.base import Merge
-from jobgate.store.schema.columns import among, state_is
+from jobgate.store.schema.columns import Micros, among, state_is
 from jobgate.store.schema.tables import by_index, jobs, workers
 from jobgate.store.transaction import Tx
-
-
-def _later(column: Any, moment: Any) -> Any:
-    return case((column > moment, column), else_=moment)
-
 
 _TIMES = ("called_at", "polled_at", "seen_at")
 _interests = msgspec.json.Decoder(tuple[tuple[str, ...], Accepts]).decode
@@ -27,15 +22,12 @@ _RECENT = _OF_TENANTS.where(workers.c.seen_at > bindparam("since"))
 _BY_IDS = _OF_TENANTS.where(among(workers.c.worker_id, "ids"))
 _THIS_WORKER = (workers.c.tenant == bindparam("of_tenant"), workers.c.worker_id == bindparam("of_id"))
 _THIS_INSTANCE = workers.c.instance == bindparam("of_instance")
-_TOUCH = (
-    update(workers)
-    .where(*_THIS_WORKER, _THIS_INSTANCE, workers.c.seen_at < bindparam("at"))
-    .values(seen_at=bindparam("at"))
-)
+_AT = bindparam("at", type_=Micros)
+_TOUCH = update(workers).where(*_THIS_WORKER, _THIS_INSTANCE, workers.c.seen_at < _AT).values(seen_at=_AT)
 _RENEW = (
     update(workers)
     .where(workers.c.tenant == bindparam("of_tenant"), among(workers.c.signature, "signatures"))
-    .values({name: _later(workers.c[name], bindparam("at")) for name in ("polled_at", "seen_at")})
+    .values({time: case((time > _AT, time), else_=_AT) for time in workers.c["polled_at", "seen_at"]})
 )
 _LEASES = by_index(
     select(jobs.c.tenant, jobs.c.worker_id, jobs.c.worker_instance, func.count())
@@ -47,9 +39,8 @@ _LEASES = by_index(
 
 def record(tx: Tx, heartbeats: Collection[Heartbeat], settled_at: Mapping[tuple[str, str, str], int]) -> None:
     """`settled_at` has the last call of instances that only settled here, by tenant, id and instance."""
-    if heartbeats:
-        rows = [_row(heartbeat) for heartbeat in sorted(heartbeats, key=lambda s: (s.tenant, s.signature))]
-        tx.upsert(workers, rows, Merge(most=_TIMES))
+    rows = [_row(heartbeat) for heartbeat in sorted(heartbeats, key=attrgetter("tenant", "signature"))]
+    tx.upsert(workers, rows, Merge(most=_TIMES))
     if settled_at:
         names = ("of_tenant", "of_id", "of_instance")
         tx.run(_TOUCH, [dict(zip(names, key, strict=True), at=at) for key, at in sorted(settled_at.items())])
@@ -62,10 +53,8 @@ def renew(tx: Tx, tenant: str, signatures: Collection[str], at: int) -> bool:
 
 def say_goodbye(tx: Tx, tenant: str, worker_id: str, instance: str | None, at: int) -> None:
     which = _THIS_WORKER if instance is None else (*_THIS_WORKER, _THIS_INSTANCE)
-    tx.run(
-        update(workers).where(*which).values(gone_at=at),
-        {"of_tenant": tenant, "of_id": worker_id, "of_instance": instance},
-    )
+    statement = update(workers).where(*which).values(gone_at=at)
+    tx.run(statement, {"of_tenant": tenant, "of_id": worker_id, "of_instance": instance})
 
 
 def leases(tx: Tx, tenants: Collection[str]) -> dict[Instance, int]:

@@ -10,13 +10,10 @@ from jobgate.store.schema.tables import by_index, jobs
 from jobgate.store.transaction import Tx
 
 Position = tuple[str, str]  # a step, and the id of a job in it
-_MEMBERS = by_index(
-    select(jobs.c.workflow_id, jobs.c.step, jobs.c.id).where(
-        jobs.c.tenant == bindparam("tenant"), jobs.c.workflow_id.is_not(None)
-    ),
-    "workflow",
+MEMBERS = by_index(select(jobs.c.workflow_id, jobs.c.step, jobs.c.id), "workflow").where(
+    jobs.c.tenant == bindparam("tenant"), jobs.c.workflow_id.is_not(None)
 )
-_IN_ORDER = _MEMBERS.order_by(jobs.c.step, jobs.c.id).limit(bindparam("limit"))
+_IN_ORDER = MEMBERS.order_by(jobs.c.step, jobs.c.id).limit(bindparam("limit"))
 
 
 def _of_workflow(dialect: object, workflow_id: Any) -> Query:
@@ -62,4 +59,4 @@ def to_retry(tx: Tx, tenant: str, workflow_id: str, step: str, after: str, limit
 
 def workflow_in_queue(tx: Tx, tenant: str, queue: str) -> str | None:
     """Any one workflow that has a job there. This may read all of the tenant's members."""
-    return tx.run(_MEMBERS.where(jobs.c.queue == queue).limit(1), {"tenant": tenant}).scalar()
+    return tx.run(MEMBERS.where(jobs.c.queue == queue).limit(1), {"tenant": tenant}).scalar()
