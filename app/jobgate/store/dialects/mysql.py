@@ -131,9 +131,8 @@ class MySQL(ServerDialect):
         for part in _split(inputs, _ROWS_PER_UPDATE):
             ids = tuple(inputs["id"][part])
             slots = {name: _by_id(ids, column[part]) for name, column in inputs.items() if f"{{{name}}}" in template}
-            yield base.filled(
-                template, slots | {name: ("%s", [value]) for name, value in (shared | {"id": ids}).items()}
-            )
+            slots |= {name: ("%s", [value]) for name, value in (shared | {"id": ids}).items()}
+            yield base.filled(template, slots)
 
     def has_tag(self, tag: str) -> sa.ColumnElement[bool]:
         return sa.func.json_contains(jobs.c.metadata, _json([tag]), "$.tags") == 1
@@ -143,9 +142,8 @@ class MySQL(ServerDialect):
         equal = sa.and_(sa.func.json_type(member) != "ARRAY", sa.func.json_contains(member, _json(value)) == 1)
         if type(value) in (int, float):  # MariaDB compares them as doubles, and so would find a large id's neighbours
             exact: sa.DECIMAL[Any] = sa.DECIMAL(65, 30)
-            return equal & (
-                sa.func.json_unquote(member, type_=sa.Text).cast(exact) == sa.cast(_json(value), sa.Text).cast(exact)
-            )
+            stored = sa.func.json_unquote(member, type_=sa.Text).cast(exact)
+            return equal & (stored == sa.cast(_json(value), sa.Text).cast(exact))
         return equal
 
     def from_sort_key(self, ready: Query) -> Query:

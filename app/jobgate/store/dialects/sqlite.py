@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -41,12 +41,9 @@ class SQLite(base.Dialect):
         self._writer = ThreadPoolExecutor(1, "sqlite-writer")
         self._readers = ThreadPoolExecutor(_READERS, "sqlite-reader")
         # The writer keeps to one connection: a write through another would empty its page cache.
-        self.engine, self._write_engine = (
-            sa.create_engine(
-                "sqlite://", creator=self._connect, poolclass=sa.QueuePool, pool_size=size, hide_parameters=True
-            )
-            for size in (_READERS, 1)
-        )
+        engine = partial(sa.create_engine, "sqlite://", creator=self._connect, poolclass=sa.QueuePool)
+        self.engine = engine(pool_size=_READERS, hide_parameters=True)
+        self._write_engine = engine(pool_size=1, hide_parameters=True)
         self.clock = sa.func.jobgate_now(type_=Micros)
 
     def _connect(self) -> sqlite3.Connection:
