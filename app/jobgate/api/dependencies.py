@@ -2,7 +2,7 @@
 
 FastAPI's own body and query parameters would decode payloads, which must come back byte for byte, and would read the
 body before the key is checked. So these are dependencies, and `openapi.py` describes them. Each takes only the request,
-and `call` comes first in a signature.
+and `call` comes first in a signature, with a type from `permissions.py`.
 """
 
 import asyncio
@@ -123,15 +123,6 @@ async def open_gateway(request: Request) -> Gateway:
     if gateway.db.superseded:
         raise Superseded
     return gateway
-
-
-AnyKey = Annotated[Call, Depends(Access())]
-CanProduce = Annotated[Call, Depends(Access("produce"))]
-CanConsume = Annotated[Call, Depends(Access("consume"))]
-CanRead = Annotated[Call, Depends(Access("observe", "operate"))]
-CanOperate = Annotated[Call, Depends(Access("operate"))]
-CanCancel = Annotated[Call, Depends(Access("produce", "operate"))]
-IsAdmin = Annotated[Call, Depends(Access("admin"))]
 
 
 async def _check_room(request: Request) -> None:

@@ -1,17 +1,15 @@
 """The routes for keys and tenants."""
 
-from typing import Annotated
+from fastapi import APIRouter, Response
 
-from fastapi import APIRouter, Depends, Response
-
-from jobgate.api.dependencies import Access, AnyKey, Body, Call, IsAdmin, Operation, Query
+from jobgate.api.dependencies import Body, Operation, Query
+from jobgate.api.permissions import AnyKey, IsAdmin, IsRoot
 from jobgate.api.replies import Json
 from jobgate.service.catalog import access
 from jobgate.wire.access import CreatedKey, Identity, Keys, NewKey, TenantChange, TenantQuotas, Tenants
 from jobgate.wire.fields import Name, Paging
 
 router = APIRouter(tags=["Access"], route_class=Operation)
-IsRoot = Annotated[Call, Depends(Access(only="root"))]
 
 
 @router.get("/v1/whoami", response_model=Identity)

@@ -2,7 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from jobgate.api.dependencies import Body, CanOperate, CanRead, IsAdmin, Operation, Query
+from jobgate.api.dependencies import Body, Operation, Query
+from jobgate.api.permissions import CanOperate, CanRead, IsAdmin
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.schedules import JOB_REFUSED
 from jobgate.service.catalog import config, queues, types

@@ -1,24 +1,14 @@
 """The routes that enqueue, read and cancel jobs, and what every route that stores new jobs shares."""
 
 import re
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Response
 from pydantic import TypeAdapter, ValidationError
 
-from jobgate.api.dependencies import (
-    Access,
-    Body,
-    Call,
-    CanCancel,
-    CanProduce,
-    CanRead,
-    Operation,
-    Query,
-    RawPayload,
-    RoomToEnqueue,
-)
+from jobgate.api.dependencies import Body, Call, Operation, Query, RawPayload, RoomToEnqueue
 from jobgate.api.parsing.messages import invalid_part
+from jobgate.api.permissions import CanCancel, CanProduce, CanRead, CanReadJob
 from jobgate.api.replies import Json, refusals
 from jobgate.rules.errors import Code, Problem, invalid_field
 from jobgate.service.jobs import operating, producing
@@ -146,9 +136,7 @@ async def count_jobs(call: CanRead, query: Query[SearchQuery]) -> Response:
 
 
 @router.get("/v1/jobs/{id}", response_model=Job)
-async def get_job(
-    call: Annotated[Call, Depends(Access("produce", "observe", "operate"))], id: str, query: Query[WaitQuery]
-) -> Response:
+async def get_job(call: CanReadJob, id: str, query: Query[WaitQuery]) -> Response:
     """Read a job, or wait for it to finish."""
     with call.peer() as peer:
         return Json(await operating.get(call.gateway, call.caller, id, query.wait_seconds, peer))

@@ -5,17 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Response
 from fastapi.responses import PlainTextResponse
 
-from jobgate.api.dependencies import (
-    Access,
-    Body,
-    Call,
-    CanProduce,
-    CanRead,
-    Operation,
-    Query,
-    open_gateway,
-    resources_of,
-)
+from jobgate.api.dependencies import Body, Operation, Query, open_gateway, resources_of
+from jobgate.api.permissions import CanProduce, CanRead, CanScrape
 from jobgate.api.replies import Json, refusals
 from jobgate.service import topology
 from jobgate.service.gateway import Gateway
@@ -65,7 +56,7 @@ async def readyz(gateway: Annotated[Gateway, Depends(open_gateway)]) -> Response
 
 
 @health_router.get("/metrics", response_class=PlainTextResponse, response_description="The metrics")
-async def metrics(call: Annotated[Call, Depends(Access(only="metrics"))]) -> Response:
+async def metrics(call: CanScrape) -> Response:
     """Read the metrics of every tenant, in Prometheus's text format."""
     text = await exposition(call.gateway, resources_of(call.request.scope).metrics)
     return Response(text, media_type="text/plain; version=0.0.4")

@@ -5,7 +5,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from jobgate.api.dependencies import Body, Call, CanOperate, CanRead, IsAdmin, Operation, Query
+from jobgate.api.dependencies import Body, Call, Operation, Query
+from jobgate.api.permissions import CanOperate, CanRead, IsAdmin
 from jobgate.api.replies import Json, refusals
 from jobgate.service import events
 from jobgate.service.jobs import bulk, migration, operating

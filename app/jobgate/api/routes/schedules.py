@@ -1,6 +1,7 @@
 from fastapi import APIRouter, Response
 
-from jobgate.api.dependencies import Body, CanOperate, CanRead, IsAdmin, Operation, Query
+from jobgate.api.dependencies import Body, Operation, Query
+from jobgate.api.permissions import CanOperate, CanRead, IsAdmin
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import REFUSALS, receipt_response
 from jobgate.service import scheduling

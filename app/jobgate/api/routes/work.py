@@ -1,12 +1,13 @@
 """The routes that workers call: reserving jobs, settling them, and heartbeats."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Response
 from msgspec import Struct
 
-from jobgate.api.dependencies import Access, Body, Call, CanConsume, Operation, Query
+from jobgate.api.dependencies import Body, Call, Operation, Query
 from jobgate.api.parsing.reader import RefusedItem
+from jobgate.api.permissions import CanConsume, CanReadWorkers
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import REFUSALS
 from jobgate.rules.errors import Problem, invalid_field
@@ -128,9 +129,7 @@ async def extend_job(call: CanConsume, id: str, body: Body[wire.Extend]) -> Resp
 
 
 @router.get("/v1/workers", response_model=wire.Workers)
-async def list_workers(
-    call: Annotated[Call, Depends(Access("consume", "observe", "operate"))], query: Query[Paging]
-) -> Response:
+async def list_workers(call: CanReadWorkers, query: Query[Paging]) -> Response:
     """List the workers that are active or busy."""
     return Json(await topology.list_workers(call.gateway, call.caller, query))
 

@@ -1,22 +1,9 @@
 """The routes that store, read and change workflows."""
 
-from typing import Annotated
+from fastapi import APIRouter, Response
 
-from fastapi import APIRouter, Depends, Response
-
-from jobgate.api.dependencies import (
-    Access,
-    Body,
-    Call,
-    CanCancel,
-    CanOperate,
-    CanProduce,
-    CanRead,
-    IsAdmin,
-    Operation,
-    Query,
-    RoomToEnqueue,
-)
+from jobgate.api.dependencies import Body, Operation, Query, RoomToEnqueue
+from jobgate.api.permissions import CanCancel, CanOperate, CanProduce, CanRead, CanReadResults, CanReadWorkflow, IsAdmin
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import batch_call, batch_response, enqueuing, traceparent, with_header_key
 from jobgate.service import workflows
@@ -53,20 +40,14 @@ async def list_workflows(call: CanRead, query: Query[wire.WorkflowsQuery]) -> Re
 
 
 @router.get("/v1/workflows/{id}", response_model=wire.Workflow)
-async def get_workflow(
-    call: Annotated[Call, Depends(Access("produce", "consume", "observe", "operate"))],
-    id: str,
-    query: Query[wire.WorkflowQuery],
-) -> Response:
+async def get_workflow(call: CanReadWorkflow, id: str, query: Query[wire.WorkflowQuery]) -> Response:
     """Read a workflow with its steps' counts, or wait for it to end."""
     with call.peer() as peer:
         return Json(await workflows.get(call.gateway, call.caller, id, query.wait_seconds, peer))
 
 
 @router.get("/v1/workflows/{id}/results", response_model=wire.WorkflowResults)
-async def list_workflow_results(
-    call: Annotated[Call, Depends(Access("produce", "consume", "operate"))], id: str, query: Query[wire.ResultsQuery]
-) -> Response:
+async def list_workflow_results(call: CanReadResults, id: str, query: Query[wire.ResultsQuery]) -> Response:
     """List a workflow's jobs with their results; those of a step in the order in which they were added."""
     return Json(await workflows.results(call.gateway, call.caller, id, query))
 
