@@ -38,26 +38,22 @@ _RULES = {
 }
 
 
-def unknown_name(what: str, name: str, known: Iterable[str], pointer: str) -> Problem:
+def unknown_name(what: str, name: str, known: Iterable[str]) -> Problem:
     known = list(known)
     hint = f"Did you mean {quoted(close)}? " if (close := nearest(name, known, cutoff=0.75)) else ""
     advice = f"{hint}Known: {', '.join(known)}." if known else "This call takes none."
-    return invalid_field(pointer + pointer_to([name]), f"{quoted(name)} is not a known {what}. {advice}")
+    return invalid_field(pointer_to([name]), f"{quoted(name)} is not a known {what}. {advice}")
 
 
 def validated(model: type[M], values: Mapping[str, Any]) -> M:
     try:
         return model.model_validate(values)
     except ValidationError as errors:
-        raise _problem(errors.errors(include_url=False), model, "") from None
+        raise invalid_part(errors.errors(include_url=False), model=model) from None
 
 
-def invalid_part(errors: Sequence[ErrorDetails], name: str) -> Problem:
-    """For a value that is checked by itself, such as a part of the path or a header."""
-    return _problem(errors, None, name)
-
-
-def _problem(errors: Sequence[ErrorDetails], model: type[BaseModel] | None, name: str) -> Problem:
+def invalid_part(errors: Sequence[ErrorDetails], name: str = "", model: type[BaseModel] | None = None) -> Problem:
+    """For a `model`, or for a value that is checked by itself under a `name`, such as a path's part or a header."""
     found: dict[str, str] = {}
     for error in errors[: _MOST_ERRORS * 4]:
         path = _path(error, name)

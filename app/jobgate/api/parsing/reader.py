@@ -183,7 +183,7 @@ def _members(model: type[Request], raw: Raw) -> dict[str, Raw]:
         members = msgspec.json.decode(raw, type=raw_shape(model))
     except msgspec.ValidationError as error:
         if unknown := re.match(r"Object contains unknown field `(.*)`", str(error), re.DOTALL):
-            raise unknown_name("field", unknown[1], fields_of(model), "") from None
+            raise unknown_name("field", unknown[1], fields_of(model)) from None
         if re.fullmatch(rb"\[\s*\]", memoryview(raw)):
             return {}
         raise Problem("invalid_request", "Expected a JSON object, in braces.") from None
@@ -214,7 +214,7 @@ def read_query(model: type[Request], query: bytes) -> Any:
     for name, text in pairs:
         field = fields.get(name.removesuffix("[]"))
         if field is None and not (filters and name.startswith("metadata.")):
-            raise unknown_name("query parameter", name, [*fields, *(["metadata.<key>"] if filters else [])], "")
+            raise unknown_name("query parameter", name, [*fields, *(["metadata.<key>"] if filters else [])])
         if not text and filters and (field is None or name in Conditions.model_fields):
             detail = f"{name} is empty, which would match every job; give a value or leave it out."
             raise invalid_field(f"/{name}", detail)
