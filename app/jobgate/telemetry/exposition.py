@@ -37,7 +37,6 @@ _QUEUE_GAUGES = {
 
 class _Depth(NamedTuple):
     queue: QueueId
-    outstanding: int
     counts: Counts
     gauges: dict[str, float]
 
@@ -92,9 +91,9 @@ def _stored(gateway: Gateway, tenants: dict[str, topology.TenantTopology], workf
                 load = views.queue_load(queue.name, queue.settings, recent)
                 load |= {"workers": len(queue.workers), "missing_workers": queue.missing_workers}
                 gauges = {name: load[name] or 0 for name in _QUEUE_GAUGES}
-                depths.append(_Depth((tenant, queue.name), count_in(queue.counts, OUTSTANDING), queue.counts, gauges))
+                depths.append(_Depth((tenant, queue.name), queue.counts, gauges))
     found.update((each.code, each.severity) for each in diagnostics.of_the_clock(gateway.db.recent_clock_step()))
-    depths.sort(key=lambda depth: -depth.outstanding)
+    depths.sort(key=lambda depth: -count_in(depth.counts, OUTSTANDING))
     fullest = nlargest(metrics.MOST_QUEUES, quotas, key=lambda entry: entry[1].used / entry[1].most)
     left_out = max(0, len(depths) - metrics.MOST_QUEUES)
     return _Stored(sorted(depths[: metrics.MOST_QUEUES]), left_out, found, fullest, workflows)

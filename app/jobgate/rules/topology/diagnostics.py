@@ -42,11 +42,9 @@ def diagnose(
     types = catalog.all(tenant, JobType)
     homes = {name: queue.name for queue in queues for producer in queue.producers.values() for name in producer.types}
     homes |= {name: queue.name for queue in queues for name, _ in queue.kinds}
-    homes |= {
-        name: admission.destination_of(catalog, tenant, name, 1, None, False).queue
-        for name, t in types.items()
-        if t.queue or name not in homes
-    }
+    for name, entry in types.items():
+        if entry.queue or name not in homes:
+            homes[name] = admission.destination_of(catalog, tenant, name, 1, None, False).queue
     homes = {name: queue for name, queue in homes.items() if caller.sees(queue)}
     routed = {entry.queue for entry in types.values()}
     real = {queue.name for queue in queues if queue.declared or queue.name in routed}

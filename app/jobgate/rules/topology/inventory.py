@@ -68,28 +68,21 @@ class Inventory:
         }
 
     def describe_version(self, name: str, version: int) -> dict[str, Any]:
-        registered = self._types.get(name, JobType()).versions.get(version)
+        versions = self._types.get(name, JobType()).versions
+        registered = versions.get(version)
         stored = [(queue, counts) for queue, number, counts in self._stored.get(name, ()) if number == version]
         queues = self._queues(name)
         naming = [s for s in self._heartbeats if s.accepts is not None and any(named == name for named, _ in s.accepts)]
-        roles = {
-            "readers": [s for s in naming if takes(s.accepts, (name, version))],
-            "lagging_workers": [s for s in naming if not takes(s.accepts, (name, version))],
-            "undeclared_workers": [
-                s for s in self._heartbeats if s.accepts is None and not queues.isdisjoint(s.queues)
-            ],
-        }
+        readers = [s for s in naming if takes(s.accepts, (name, version))]
+        lagging = [s for s in naming if not takes(s.accepts, (name, version))]
+        undeclared = [s for s in self._heartbeats if s.accepts is None and not queues.isdisjoint(s.queues)]
         status = registered.status if registered else "unregistered"
-        closed = status != "active" and name in self._types and bool(self._types[name].versions)
         why_not_write = _reasons(
-            (closed, f"It is {status}, so new jobs are refused."),
-            (not roles["readers"], "No worker says that it reads it."),
-            (
-                roles["readers"] and not self._reached(name, roles["readers"]),
-                "No reader polls a queue that it goes to.",
-            ),
-            (roles["lagging_workers"], "Some workers read only other versions."),
-            (roles["undeclared_workers"], "Some workers do not say what they read."),
+            (versions and status != "active", f"It is {status}, so new jobs are refused."),
+            (not readers, "No worker says that it reads it."),
+            (readers and not self._reached(name, readers), "No reader polls a queue that it goes to."),
+            (lagging, "Some workers read only other versions."),
+            (undeclared, "Some workers do not say what they read."),
         )
         why_not_retire = _reasons(
             (any(count_in(counts, OUTSTANDING) for _, counts in stored), "It has unfinished or failed jobs."),
@@ -100,15 +93,17 @@ class Inventory:
             "status": status,
             "schema": msgspec.Raw(registered.schema.text.encode()) if registered and registered.schema else None,
             "counts": summed(counts for queue, counts in stored if self._caller.sees(queue)),
-            **{
-                role: sorted({s.worker_id for s in heartbeats if any(map(self._caller.sees, s.queues))})
-                for role, heartbeats in roles.items()
-            },
+            "readers": self._visible_ids(readers),
+            "lagging_workers": self._visible_ids(lagging),
+            "undeclared_workers": self._visible_ids(undeclared),
             "safe_to_write": not why_not_write,
             "safe_to_retire": not why_not_retire,
             "why_not_write": why_not_write,
             "why_not_retire": why_not_retire,
         }
+
+    def _visible_ids(self, heartbeats: Sequence[Heartbeat]) -> list[str]:
+        return sorted({s.worker_id for s in heartbeats if any(map(self._caller.sees, s.queues))})
 
     def _reached(self, name: str, readers: Sequence[Heartbeat]) -> bool:
         """Whether a new job would find a reader. With no route or producer, stored jobs are the only guide."""

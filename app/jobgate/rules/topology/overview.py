@@ -57,11 +57,9 @@ class QueueTopology:
 
     def slots(self, tenant: str) -> list[tuple[str, bool]]:
         """The worker ids to expect, and whether each is filled. A worker with another id fills the first free one."""
-        ids = (
-            [f"{tenant}.{self.name}.{n}" for n in range(1, self.settings.expected_workers + 1)]
-            if self.needs_workers
-            else []
-        )
+        if not self.needs_workers:
+            return []
+        ids = [f"{tenant}.{self.name}.{n}" for n in range(1, self.settings.expected_workers + 1)]
         present = {worker.id for worker in self.workers}
         free = [worker_id for worker_id in ids if worker_id not in present]
         empty = set(free[len(self.workers) - (len(ids) - len(free)) :])
