@@ -12,7 +12,7 @@ from typing import Any
 import jsonschema_rs
 from referencing import Registry
 from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012, UnknownDialect, specification_with
+from referencing.jsonschema import UnknownDialect, specification_with
 
 from jobgate.rules import schemas
 from jobgate.rules.errors import pointer_to, quoted
@@ -28,6 +28,7 @@ _DEEPER = (
 )
 _DEEPER_BY_NAME = ("properties", "patternProperties")
 _NOT_APPLIED_BY_NAME = ("$defs", "definitions")
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
 
 class UnfitSchema(Exception):
@@ -90,7 +91,7 @@ def _specification(uri: object) -> Any:
 
 def _graph(root: dict[str, Any]) -> dict[int, _Node]:
     draft = root.get("$schema", _DEFAULT_DRAFT)
-    specification = _specification(draft) if "$schema" in root else DRAFT202012
+    specification = _specification(draft)
     own_metaschemas = draft.rstrip("#").removesuffix("schema")
     nodes: dict[int, _Node] = {}
     pending = [(root, Registry().resolver_with_root(specification.create_resource(root)))]
@@ -108,9 +109,7 @@ def _graph(root: dict[str, Any]) -> dict[int, _Node]:
             for child in children:
                 edges.append(id(child))
                 pending.append((child, resolver.in_subresource(specification.create_resource(child))))
-        for reference in (
-            schema[k] for k in ("$ref", "$dynamicRef", "$recursiveRef") if isinstance(schema.get(k), str)
-        ):
+        for reference in (schema[k] for k in _REFERENCES if isinstance(schema.get(k), str)):
             try:
                 target = resolver.lookup(reference)
             except (Unresolvable, ValueError):

@@ -111,16 +111,10 @@ def check_debounce(job: NewJob) -> None:
 
 
 def start_time(job: NewJob, now: int) -> int:
-    asked = _asked_time(job, now)
-    return min(asked, now + micros(job.max_delay_seconds)) if job.max_delay_seconds else asked
-
-
-def _asked_time(job: NewJob, now: int) -> int:
     if job.run_at is None:
-        return now + micros(job.delay_seconds) if job.delay_seconds else now
-    if job.delay_seconds:
+        asked = now + micros(job.delay_seconds) if job.delay_seconds else now
+    elif job.delay_seconds:
         raise invalid_field("/run_at", "Give delay_seconds or run_at, not both.")
-    run_at = from_datetime(job.run_at)
-    if run_at > now + TEN_YEARS * SECOND:
+    elif (asked := from_datetime(job.run_at)) > now + TEN_YEARS * SECOND:
         raise invalid_field("/run_at", "run_at must be at most 10 years from now.")
-    return run_at
+    return min(asked, now + micros(job.max_delay_seconds)) if job.max_delay_seconds else asked

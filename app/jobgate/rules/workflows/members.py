@@ -70,7 +70,7 @@ def check_add(workflow: Workflow, own_step: str, name: str) -> None:
     """Whether a job of `own_step` may add jobs to the step `name` as it is acked."""
     pointer = f"/add/{name}"
     if name not in workflow.steps:
-        raise invalid_field(pointer, f"The workflow has no step {quoted(name)}.{step_hint(name, list(workflow.steps))}")
+        raise invalid_field(pointer, f"The workflow has no step {quoted(name)}.{step_hint(name, workflow.steps)}")
     if name not in from_step_on(workflow.steps, own_step):
         raise invalid_field(
             pointer, f"A job of {own_step} may add to that step or one that comes after it, and {name} does not."

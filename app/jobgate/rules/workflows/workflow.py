@@ -1,6 +1,6 @@
 """The shape of a workflow: how it is stored, and the checks on the steps and jobs that a caller sends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
@@ -55,7 +55,7 @@ class Workflow(Struct):
 
     def step(self, name: str) -> Step:
         if name not in self.steps:
-            raise Problem("not_found", f"The workflow has no step {quoted(name)}.{step_hint(name, list(self.steps))}")
+            raise Problem("not_found", f"The workflow has no step {quoted(name)}.{step_hint(name, self.steps)}")
         return self.steps[name]
 
     def is_seen_by(self, caller: Caller) -> bool:
@@ -65,7 +65,7 @@ class Workflow(Struct):
         return any(step.cursor is not None for step in self.steps.values())
 
 
-def step_hint(name: str, known: list[str]) -> str:
+def step_hint(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {quoted(close)}?" if (close := nearest(name, known, cutoff=0.6)) else ""
 
 
@@ -92,7 +92,7 @@ def in_order(steps: Mapping[str, NewStep]) -> list[str]:
         for index, earlier in enumerate(step.after):
             if earlier not in steps:
                 detail = f"{name} comes after {quoted(earlier)}, which is no step of this workflow."
-                raise invalid_field(f"/steps/{name}/after/{index}", detail + step_hint(earlier, list(steps)))
+                raise invalid_field(f"/steps/{name}/after/{index}", detail + step_hint(earlier, steps))
         if step.when == "failed" and not step.after:
             raise invalid_field(
                 f"/steps/{name}/when", f"{name} could never run: list in `after` the steps whose failure starts it."
