@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from jobgate.rules.access import Caller, withdrawn
 from jobgate.rules.jobs.accepts import accepts_of
 from jobgate.rules.jobs.job import Handout
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
-from jobgate.service.jobs import follow_ups
+from jobgate.service.jobs import follow_ups, producing
 from jobgate.service.waiting.waiters import Peer, Poll
 from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.calls.settle import Settled, Settlement
 from jobgate.store.calls.worker_calls import Outcome, WorkerCall
+from jobgate.store.jobs.enqueue import Outdated
 from jobgate.wire.work import Heartbeat, Release, Reserve
 
 
@@ -20,9 +23,15 @@ async def settle(gateway: Gateway, caller: Caller, settlements: Sequence[Settlem
 
 
 async def _submit(gateway: Gateway, call: WorkerCall, size: int) -> Outcome:
-    if follow_ups.are_in(call):
-        return await follow_ups.check_and_submit(gateway, call, lambda checked: _commit(gateway, checked, size))
-    return await _commit(gateway, call, size)
+    if not (acks := follow_ups.are_in(call)):
+        return await _commit(gateway, call, size)
+    for _ in range(producing.TRIES):
+        checked = {index: await follow_ups.check(gateway, call.caller, *ack) for index, ack in acks.items()}
+        try:
+            return await _commit(gateway, replace(call, follow_ups=checked), size)
+        except Outdated:  # the whole call was rolled back
+            await gateway.db.refresh()
+    raise producing.keeps_changing()
 
 
 async def _commit(gateway: Gateway, call: WorkerCall, size: int) -> Outcome:
