@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from msgspec import Raw
@@ -27,7 +28,6 @@ from jobgate.store.calls.hints import Hints
 from jobgate.store.db.database import Database
 from jobgate.store.dialects import dialect_for
 from jobgate.store.jobs import enqueue
-from jobgate.store.transaction import Tx
 from jobgate.store.workflows import adding
 from jobgate.wire.fields import MIB
 
@@ -87,8 +87,9 @@ class Gateway:
         self.new_workflows = GroupCommit(
             db, adding.create, Parallelism(most=2, min_jobs=64), Bounds(calls=2000, jobs=10_000, size=64 * MIB)
         )
+        serve = partial(worker_calls.serve, hints=self.hints)
         self.worker_calls = GroupCommit(
-            db, self._work, Parallelism(most=4, min_jobs=64), Bounds(calls=50_000, jobs=50_000_000, size=64 * MIB)
+            db, serve, Parallelism(most=4, min_jobs=64), Bounds(calls=50_000, jobs=50_000_000, size=64 * MIB)
         )
 
         db.on_commit += [self.hints.note_commit, self._announce, self.stats.note]
@@ -96,9 +97,6 @@ class Gateway:
         db.on_superseded.append(self.wakeups.dismiss_all)
         redis.on_notice.append(self.wakeups.hear)
         redis.on_change.append(self.wakeups.look_now)
-
-    def _work(self, tx: Tx, calls: Sequence[worker_calls.WorkerCall]) -> list[worker_calls.Outcome]:
-        return worker_calls.serve(tx, calls, self.hints)
 
     def _announce(self, effects: Effects) -> None:
         notice = notice_of(effects, self.db.catalog)

@@ -93,7 +93,7 @@ class GroupCommit(Generic[Item, Result]):
         self.last_used = 0.0
         self._database, self._work = database, work
         self._calls, self._jobs, self._size = map(SharedLimit, bounds)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
         self._shared = _Line[Item, Result](Parallelism(1, 0) if database.dialect.single_writer else parallelism)
         # While a tenant has calls that are trying alone, its new ones may meet the same lock, and share with no other.
         self._alone: Counter[str] = Counter()
@@ -128,13 +128,13 @@ class GroupCommit(Generic[Item, Result]):
             self._count(entry, -1)
         return batch
 
-    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    def _start(self, work: Coroutine[None, None, object]) -> asyncio.Task[object]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task
 
     def _start_another(self, line: _Line[Item, Result]) -> None:
-        def ended(task: asyncio.Task[None]) -> None:
+        def ended(task: asyncio.Task[object]) -> None:
             line.in_flight -= 1
             self._start_another(line)
 
@@ -172,12 +172,9 @@ class GroupCommit(Generic[Item, Result]):
         for entry in rolled_back:
             by_tenant[entry.tenant].append(entry)
         for tenant, own in by_tenant.items():
-            self._start(self._retry(tenant, own, alone=len(by_tenant) == 1))
+            self._start(self._commit_together(own) if len(by_tenant) > 1 else self._commit_each_alone(tenant, own))
 
-    async def _retry(self, tenant: str, own: list[_Entry[Item, Result]], alone: bool) -> None:
-        if not alone:
-            await self._commit_together(own)
-            return
+    async def _commit_each_alone(self, tenant: str, own: list[_Entry[Item, Result]]) -> None:
         self._alone[tenant] += 1
         self._own_lines.setdefault(tenant, _Line(Parallelism(1, 0)))
         await asyncio.gather(*map(self._commit_alone, own))
