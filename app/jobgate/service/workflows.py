@@ -23,7 +23,6 @@ from jobgate.service.waiting.waiters import Peer, Waiter
 from jobgate.store.calls import operations
 from jobgate.store.jobs import rows as job_rows
 from jobgate.store.jobs.enqueue import EnqueueCall, Receipt
-from jobgate.store.jobs.rows import load
 from jobgate.store.records import step_counts
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import adding, members, resolver, rows
@@ -229,7 +228,7 @@ def _retry_some(
     caller: Caller, workflow_id: str, ids: list[str], how: BulkRetry, tx: Tx
 ) -> tuple[int, operations.Skipped]:
     rows.lock_for(tx, caller, workflow_id)
-    found = load(tx, caller.tenant, ids)
+    found = job_rows.load(tx, caller.tenant, ids)
     jobs = [found[job_id] for job_id in ids if job_id in found and found[job_id].state in ("failed", "cancelled")]
     skipped = operations.retry(tx, jobs, how)
     return len(jobs) - len(skipped), skipped

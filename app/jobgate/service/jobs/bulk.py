@@ -11,7 +11,7 @@ from typing import Any
 from jobgate.rules import cursors
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, invalid_field
-from jobgate.rules.jobs.filters import JobFilter, bulk_filter
+from jobgate.rules.jobs.filters import bulk_filter
 from jobgate.rules.jobs.job import FINISHED, UNFINISHED, WAITING, Job, digest
 from jobgate.rules.times import SECOND
 from jobgate.service import views
@@ -120,9 +120,8 @@ async def cancel(gateway: Gateway, caller: Caller, request: Bulk) -> views.View:
         return skipped
 
     details = {"force": True} if request.force else {}
-    reply = await run(
-        gateway, caller, request, Operation("jobs.cancelled", UNFINISHED, UNFINISHED, _always(act), details, lock=True)
-    )
+    operation = Operation("jobs.cancelled", UNFINISHED, UNFINISHED, _always(act), details, lock=True)
+    reply = await run(gateway, caller, request, operation)
     return reply if request.dry_run else reply | {"asked_to_stop": sum(running.values())}
 
 
@@ -149,13 +148,20 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
     if caller.queues is not None:
         details["key_queues"] = caller.queues
     trail = BulkAudit(caller.tenant, operation.kind, matching.conditions.queue, **details)
+
+    def do_chunk(tx: Tx, ids: list[str], act: Act, last: bool) -> tuple[int, Skipped]:
+        found = load(tx, caller.tenant, ids, lock=operation.lock).values()
+        jobs = sorted(filter(matching.still_matches, found), key=lambda job: job.id)
+        refused = act(tx, jobs)
+        count = len(jobs) - len(refused)
+        trail.add(tx, count, last)
+        return count, refused
+
     chunks = list(_chunks(rows[: request.limit], _BUSY_CHUNK_JOBS if gateway.is_busy() else _CHUNK_JOBS))
     for ids in chunks:
         started, act = time.monotonic(), await operation.plan(ids)
         last = gateway.closing or ids is chunks[-1]
-        count, refused = await db.write(
-            partial(_do_chunk, matching, ids, operation.lock, act, trail, last), caller.tenant
-        )
+        count, refused = await db.write(partial(do_chunk, ids=ids, act=act, last=last), caller.tenant)
         affected += count
         skipped |= refused
         after = ids[-1]
@@ -180,15 +186,3 @@ def _chunks(rows: Sequence[Any], most: int) -> Iterator[list[str]]:
         if len(ids) == most or size > _CHUNK_BYTES or row is rows[-1]:
             yield ids
             ids, size = [], 0
-
-
-def _do_chunk(
-    matching: JobFilter, ids: list[str], lock: bool, act: Act, trail: BulkAudit, last: bool, tx: Tx
-) -> tuple[int, Skipped]:
-    jobs = sorted(
-        filter(matching.still_matches, load(tx, matching.tenant, ids, lock=lock).values()), key=lambda job: job.id
-    )
-    skipped = act(tx, jobs)
-    count = len(jobs) - len(skipped)
-    trail.add(tx, count, last)
-    return count, skipped

@@ -28,9 +28,9 @@ async def migrate(gateway: Gateway, caller: Caller, request: BulkMigrate) -> vie
     catalog = await gateway.db.refresh()
     name = admission.resolve_alias(catalog, caller.tenant, request.to.type or source.type)
     version = request.to.version or source.version
-    if (name, version) == (source.type, source.version) and not patch:
-        raise invalid_field("/to", "This would change nothing. Give another type or version in `to`, or a patch.")
     target = _Target(caller.tenant, name, version, in_place=(name, version) == (source.type, source.version))
+    if target.in_place and not patch:
+        raise invalid_field("/to", "This would change nothing. Give another type or version in `to`, or a patch.")
     target.schema(catalog)
     plan = partial(_plan_migration, gateway, target, patch)
     # Not the patch itself, which may hold a payload's values.

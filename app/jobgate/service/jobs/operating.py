@@ -15,9 +15,7 @@ from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting.waiters import Peer, Waiter
 from jobgate.store.calls import operations
-from jobgate.store.jobs import entries, search
-from jobgate.store.jobs import rows as job_rows
-from jobgate.store.jobs.rows import load, storable_ids
+from jobgate.store.jobs import entries, rows, search
 from jobgate.store.records import counts
 from jobgate.store.transaction import Tx
 from jobgate.wire.operations import BulkRetry, FailuresQuery, JobsQuery, RetryOne, SearchQuery
@@ -31,7 +29,7 @@ def _the_callers(caller: Caller, job_id: str, job: Job | None) -> Job:
 
 
 async def get(gateway: Gateway, caller: Caller, job_id: str, wait_seconds: float, peer: Peer) -> views.View:
-    ids = storable_ids([job_id])
+    ids = rows.storable_ids([job_id])
     if not ids:
         raise no_such_job(job_id)
 
@@ -49,7 +47,7 @@ async def get(gateway: Gateway, caller: Caller, job_id: str, wait_seconds: float
 def _with_errors(
     tenant: str, ids: Collection[str], documents: tuple[str, ...], tx: Tx
 ) -> list[tuple[Job, list[Entry]]]:
-    jobs = job_rows.read(tx, tenant, ids, documents)
+    jobs = rows.read(tx, tenant, ids, documents)
     errors = entries.errors(tx, tenant, jobs)
     return [(job, errors[job.id]) for job in jobs]
 
@@ -75,9 +73,8 @@ async def _change(
     **details: bool,
 ) -> views.View:
     def change(tx: Tx) -> tuple[Job, list[Entry]]:
-        job = _the_callers(
-            caller, job_id, load(tx, caller.tenant, storable_ids([job_id]), DOCUMENTS, lock=True).get(job_id)
-        )
+        found = rows.load(tx, caller.tenant, rows.storable_ids([job_id]), DOCUMENTS, lock=True)
+        job = _the_callers(caller, job_id, found.get(job_id))
         revision, errors = job.revision, entries.errors(tx, caller.tenant, [job])  # a cancel may delete them
         for problem in act(tx, [job]).values():
             raise problem
@@ -122,8 +119,8 @@ async def failures(gateway: Gateway, caller: Caller, query: FailuresQuery) -> vi
     failed = (await gateway.db.read(lambda tx: counts.totals(tx, caller.tenant)))["failed"]
 
     async def group() -> tuple[tuple[int, list[views.View]], int]:
-        rows = await gateway.db.scan(lambda tx: search.failures(tx, matching), caller.tenant)
-        return (failed, await asyncio.to_thread(lambda: list(map(_failure_group, rows)))), failed
+        found = await gateway.db.scan(lambda tx: search.failures(tx, matching), caller.tenant)
+        return (failed, await asyncio.to_thread(lambda: list(map(_failure_group, found)))), failed
 
     # Reading very many failed jobs is costly, so their groups are given again for a moment, unless some have gone.
     key = caller.tenant, caller.queues, query.model_dump_json(exclude={"limit", "cursor"})
