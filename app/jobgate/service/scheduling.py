@@ -44,12 +44,8 @@ def job_for(schedule: Schedule, moment: int) -> NewJob:
     return job
 
 
-def targets(tx: Tx, tenant: str) -> list[Target]:
-    """Where each schedule's jobs go, as things stand."""
-    return [target(tx.catalog, schedule) for schedule in schedules.of_tenant(tx, tenant)]
-
-
 def target(catalog: Catalog, schedule: Schedule) -> Target:
+    """Where a schedule's jobs go, as things stand."""
     destination = admission.destination(catalog, schedule.tenant, job := _template(schedule))
     error = TickError.model_validate_json(schedule.last_error).message if schedule.last_error else None
     return Target(schedule.name, destination.queue, (destination.type, job.version), schedule.paused, error)
@@ -57,9 +53,8 @@ def target(catalog: Catalog, schedule: Schedule) -> Target:
 
 def _view(gateway: Gateway, caller: Caller, schedule: Schedule) -> views.View:
     job = _template(schedule)
-    shown = job.model_dump(mode="json", exclude={"payload", "metadata"}, exclude_defaults=True) | {
-        "version": job.version
-    }
+    shown = job.model_dump(mode="json", exclude={"payload", "metadata"}, exclude_defaults=True)
+    shown["version"] = job.version
     shown["metadata"] = msgspec.Raw(job.metadata or "{}")
     if caller.has("operate") and not admission.destination(gateway.db.catalog, caller.tenant, job).sensitive:
         shown["payload"] = msgspec.Raw(job.payload or "null")
@@ -156,11 +151,10 @@ async def prepare_put(
                 f"/job/{field}", f"A schedule's job cannot have {field}, which suits only one tick; {advice}."
             )
     unsaved = _unsaved(tenant, name, request)
-    template = unsaved.job
 
     def only_pauses(stored: Schedule | None) -> bool:
         """A schedule can always be paused, above all when its job is no longer taken."""
-        return request.paused and stored is not None and stored.job == template
+        return request.paused and stored is not None and stored.job == unsaved.job
 
     def write(tx: Tx) -> Schedule:
         destination = admission.destination(tx.catalog, tenant, job)
@@ -181,7 +175,7 @@ async def prepare_put(
         )
         if not schedule.paused:
             schedule.planned_at = old.planned_at if old and keeps_time else tx.now()
-        if old and old.job == template:
+        if old and old.job == unsaved.job:
             schedule.last_error = old.last_error
         if old is None or msgspec.structs.replace(old, revision=schedule.revision) != schedule:
             _save(tx, caller, destination.queue, old, schedule)

@@ -17,10 +17,9 @@ from jobgate.service import audit, scheduling, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.long_tasks import backfill_for_a_while
 from jobgate.store.db.database import Work
-from jobgate.store.jobs import rows as job_rows
-from jobgate.store.jobs import search
+from jobgate.store.jobs import rows, search
 from jobgate.store.maintenance import backfills
-from jobgate.store.records import catalog, counts
+from jobgate.store.records import catalog, counts, schedules
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 from jobgate.wire.operations import Conditions
@@ -31,7 +30,8 @@ _JOBS_TRIED, _READ_AT_ONCE = 10_000, 50
 
 def _in_use(tx: Tx, tenant: str) -> tuple[TenantCounts, dict[JobKind, str]]:
     """The stored jobs, and a schedule for each kind that has one."""
-    return counts.of_tenant(tx, tenant), {target.kind: target.name for target in scheduling.targets(tx, tenant)}
+    tenant_counts, stored = counts.of_tenant(tx, tenant), schedules.of_tenant(tx, tenant)
+    return tenant_counts, {scheduling.target(tx.catalog, schedule).kind: schedule.name for schedule in stored}
 
 
 async def _inventory(gateway: Gateway, caller: Caller) -> Inventory:
@@ -137,7 +137,7 @@ async def _check_stored_jobs(gateway: Gateway, tenant: str, kind: JobKind, schem
     ids = [row.id for row in await gateway.db.scan(lambda tx: search.oldest(tx, matching, None, _JOBS_TRIED), tenant)]
     for start in range(0, len(ids), _READ_AT_ONCE):
         some = ids[start : start + _READ_AT_ONCE]
-        jobs = await gateway.db.read(partial(job_rows.read, tenant=tenant, ids=some, documents=("payload",)))
+        jobs = await gateway.db.read(partial(rows.read, tenant=tenant, ids=some, documents=("payload",)))
         if unfit := await gateway.schemas.unfit(schema, [job.payload or "null" for job in jobs]):
             detail = (
                 f"The stored job {jobs[min(unfit)].id} would not pass this schema. Register it as a new version, "
@@ -164,9 +164,8 @@ async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
 
     def write(tx: Tx) -> None:
         tenant_counts, scheduled = _in_use(tx, caller.tenant)
-        if tx.catalog.job_type(caller.tenant, name) is None and all(
-            type_name != name for _, (type_name, _), _ in tenant_counts.entries()
-        ):
+        counted = any(type_name == name for _, (type_name, _), _ in tenant_counts.entries())
+        if tx.catalog.job_type(caller.tenant, name) is None and not counted:
             raise no_such("job type", name)
         _check_unused(tenant_counts, scheduled, name, None)
         catalog.remove(tx, caller.tenant, JobType, name)
