@@ -48,9 +48,8 @@ def build_app(settings: Settings, lifespan: StatefulLifespan[FastAPI] | None = N
         # FastAPI's own telemetry records paths, queries and exceptions' messages, all of which hold callers' text.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for router in ROUTERS:
+    for router in (*ROUTERS, sqs_router):
         app.include_router(router)
-    app.include_router(sqs_router)
     pages.add_to(app)
     app.openapi = cache(partial(openapi.describe, app, app.openapi))  # type: ignore[method-assign]
 

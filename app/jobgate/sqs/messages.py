@@ -5,7 +5,7 @@ import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from hashlib import md5, sha256
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -34,7 +34,7 @@ _DATA_TYPE = re.compile(r"(String|Number|Binary)(\..+)?")
 _NUMBER = re.compile(r"[+-]?(\d{1,200}(\.\d{0,200})?|\.\d{1,200})([eE][+-]?\d{1,3})?", re.ASCII)
 _EVERYTHING = {"All", "*", ".*", "ALL"}
 
-_Attributes = Mapping[str, MessageAttribute]
+_Attributes = Mapping[str, MessageAttribute] | Mapping[Literal["AWSTraceHeader"], MessageAttribute]
 
 
 class _Envelope(BaseModel):
@@ -69,17 +69,13 @@ def checked_size(message: NewMessage) -> int:
         raise missing("MessageBody")
     if NOT_XML.search(message.message_body):
         raise SqsError("InvalidMessageContents", "The body holds a character that XML does not allow. Encode it.")
-    attributes = message.message_attributes, _system_attributes(message)
+    attributes: list[_Attributes] = [message.message_attributes, message.message_system_attributes]
     for each in attributes:
         _check_attributes(each)
     own, system = map(_size_of_attributes, attributes)
     if own + system > MAX_ATTRIBUTE_BYTES:
         raise invalid(f"The attributes are {own + system} bytes, and the limit is {MAX_ATTRIBUTE_BYTES}.")
     return len(message.message_body.encode()) + own
-
-
-def _system_attributes(message: NewMessage) -> _Attributes:
-    return {str(name): attribute for name, attribute in message.message_system_attributes.items()}
 
 
 def as_job(message: NewMessage, name: str, queue: Queue, now: int) -> NewJob:
@@ -153,7 +149,7 @@ def receipt(message: NewMessage, name: str, job_id: str) -> dict[str, Any]:
     if message.message_attributes:
         reply["MD5OfMessageAttributes"] = _md5_of_attributes(message.message_attributes)
     if message.message_system_attributes:
-        reply["MD5OfMessageSystemAttributes"] = _md5_of_attributes(_system_attributes(message))
+        reply["MD5OfMessageSystemAttributes"] = _md5_of_attributes(message.message_system_attributes)
     if is_fifo(name):
         reply["SequenceNumber"] = _sequence_number(job_id)
     return reply
