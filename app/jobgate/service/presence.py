@@ -66,8 +66,7 @@ class Presence:
 
     def knows(self, request: ReserveRequest) -> bool:
         """Whether this instance has lately asked here for the very same things."""
-        signature = _signature(request)
-        return signature in self._seen.get(_instance(request), ())
+        return _signature(request) in self._seen.get(_instance(request), ())
 
     def arrive(self, request: ReserveRequest, named: bool) -> Seen:
         """A poll or a heartbeat has begun. Each call is paired with `depart`."""
@@ -92,9 +91,7 @@ class Presence:
         self._touch(seen, self._database.now())
 
     def settled(self, instances: Iterable[Instance]) -> None:
-        now = self._database.now()
-        for instance in instances:
-            self._settled_at[instance] = now
+        self._settled_at |= dict.fromkeys(instances, self._database.now())
 
     async def goodbye(self, tenant: str, worker_id: str, instance: str | None) -> None:
         now = self._database.now()

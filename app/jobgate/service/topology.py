@@ -202,9 +202,8 @@ async def goodbye(gateway: Gateway, caller: Caller, worker_id: str, instance: st
 
 
 async def list_workers(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
-    visible = (
-        worker for worker in await gateway.presence.workers(caller.tenant) if any(map(caller.sees, worker.queues))
-    )
+    every = await gateway.presence.workers(caller.tenant)
+    visible = (worker for worker in every if any(map(caller.sees, worker.queues)))
     shown, cursor = page(visible, lambda worker: f"{worker.id}\n{worker.instance}", paging)
     known: set[str] = set()
     if caller.queues is not None:

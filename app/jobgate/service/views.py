@@ -17,6 +17,7 @@ from jobgate.rules.topology.presence import Worker
 from jobgate.service.count_cache import RecentCounts
 
 View = dict[str, Any]
+_read_details = msgspec.json.Decoder(View).decode
 
 
 def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, with_data: bool = True) -> View:
@@ -133,12 +134,8 @@ def worker(worker: Worker, caller: Caller, known_types: Container[str] = ()) -> 
 
 
 def event(row: Any) -> View:
-    return {"id": str(row.position), "kind": row.kind, "at": rfc3339(row.at), "queue": row.queue} | _details(
-        row.details
-    )
-
-
-_details = msgspec.json.Decoder(View).decode
+    details = _read_details(row.details)
+    return {"id": str(row.position), "kind": row.kind, "at": rfc3339(row.at), "queue": row.queue} | details
 
 
 def named(name: str, entry: msgspec.Struct) -> View:

@@ -79,9 +79,5 @@ def _short(
 def _raise(tx: Tx, tenant: str, queues: Mapping[str, QueueTopology]) -> None:
     for name in shortages.report(tx, tenant, queues.keys()):
         queue = queues[name]
-        facts = {
-            "expected": queue.settings.expected_workers,
-            "workers": len(queue.workers),
-            "ready": queue.counts["ready"],
-        }
-        tx.emit(tenant, "worker.missing", name, **facts)
+        expected, ready = queue.settings.expected_workers, queue.counts["ready"]
+        tx.emit(tenant, "worker.missing", name, expected=expected, workers=len(queue.workers), ready=ready)

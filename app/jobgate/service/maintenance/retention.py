@@ -42,11 +42,8 @@ class Retention:
             self._next_records = time.monotonic() + (0 if await self._prune_side_tables() else _RECORDS_EVERY_SECONDS)
         if time.monotonic() >= self._next_leftovers:
             self._next_leftovers = time.monotonic() + (0 if await self._prune_leftovers() else _RECORDS_EVERY_SECONDS)
-        return (
-            0
-            if self._due
-            else max(0, min(self._next_look, self._next_records, self._next_leftovers) - time.monotonic())
-        )
+        next_round = min(self._next_look, self._next_records, self._next_leftovers)
+        return 0 if self._due else max(0, next_round - time.monotonic())
 
     async def _write(self, work: Work[T], tenants: str | Collection[str], exclusive: bool = False) -> T | None:
         """A tenant whose rows are locked is left for the next look, and holds up no other."""

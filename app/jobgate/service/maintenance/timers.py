@@ -67,12 +67,10 @@ class DueJobs:
             free = ids
             try:
                 if self.held_up.pop((tenant, state), None):
-                    free = await self._db.write(
-                        partial(timers.unlocked, tenant=tenant, ids=ids), tenant, waits_for_locks=False
-                    )
-                await self._db.write(
-                    partial(timers.advance, tenant=tenant, state=state, ids=free), tenant, waits_for_locks=False
-                )
+                    find_free = partial(timers.unlocked, tenant=tenant, ids=ids)
+                    free = await self._db.write(find_free, tenant, waits_for_locks=False)
+                advance = partial(timers.advance, tenant=tenant, state=state, ids=free)
+                await self._db.write(advance, tenant, waits_for_locks=False)
             except Locked:
                 free = []
             if len(free) < len(ids):

@@ -1,7 +1,5 @@
 """Waking the calls that wait: at once on a notice, and by looking in SQL for whatever no notice told of."""
 
-from collections.abc import Iterator
-
 from jobgate.redis.connection import RedisConnection
 from jobgate.redis.notices import Notice
 from jobgate.rules.jobs.job import QueueId
@@ -61,8 +59,8 @@ class Wakeups:
         for waiter in self._waiters():
             waiter.dismiss()
 
-    def _waiters(self) -> Iterator[Waiter]:
-        return iter((*self.parked.polls, *self.results, *self.workflows, *self.events))
+    def _waiters(self) -> list[Waiter]:
+        return [*self.parked.polls, *self.results, *self.workflows, *self.events]
 
     def _interval(self) -> float:
         return _WITH_REDIS_SECONDS if self._redis.active else _WITHOUT_REDIS_SECONDS
@@ -74,23 +72,20 @@ class Wakeups:
 
         def look(tx: Tx) -> list[tuple[QueueId, counts.ReadyCounts, Allowance]]:
             found = counts.ready_in_watched(tx, watched).items()
-            return [
-                (queue, ready_counts, group_rows.queue_allowance(tx, queue, ready_counts.reserved))
-                for queue, ready_counts in found
-            ]
+            return [(queue, held, group_rows.queue_allowance(tx, queue, held.reserved)) for queue, held in found]
 
         self.looks_for_work += 1
         next_change = NEVER
-        for queue, ready_counts, (allowed, grows_at) in await self._database.read(look):
-            if allowed < ready_counts.ready.total():
+        for queue, held, (allowed, grows_at) in await self._database.read(look):
+            if allowed < held.ready.total():
                 next_change = min(next_change, grows_at)
-            for kind, count in ready_counts.ready.items():
+            for kind, count in held.ready.items():
                 allowed -= self.parked.offer(queue, kind, min(count, allowed))
         return min(self._interval(), (next_change - self._database.now()) / SECOND)
 
     async def _look_for_results(self) -> float:
         if ids := list(self.results.by_key):
-            tenants = {waiter.caller.tenant for waiters in self.results.by_key.values() for waiter in waiters}
+            tenants = {waiter.caller.tenant for waiter in self.results}
             self.results.wake(await self._database.read(lambda tx: search.no_longer_running(tx, tenants, ids)))
         return self._interval()
 
