@@ -88,6 +88,7 @@ def test_a_later_migration_runs_on_a_sharded_database_and_its_new_table_is_shard
     (tmp_path / "migrations/versions/later.py").write_text(_LATER.format(last=last))
     config.set_main_option("script_location", str(tmp_path / "migrations"))
     monkeypatch.setattr(migrate, "alembic_config", lambda: config)
+    monkeypatch.setattr("jobgate.store.db.database.FORMAT", "later")
     with Store(url) as store:
         assert len(store.reserve()) == 1
     assert citus.sql("SELECT region FROM jobgate_jobs", url) == [("north",)]
