@@ -1,7 +1,6 @@
 """Retrying, purging and cancelling jobs by filter, in transactions small enough not to be felt."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,56 +12,21 @@ from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.filters import bulk_filter
 from jobgate.rules.jobs.job import FINISHED, UNFINISHED, WAITING, Job, digest
-from jobgate.rules.times import SECOND
 from jobgate.service import views
+from jobgate.service.audit import BulkAudit
 from jobgate.service.gateway import Gateway
 from jobgate.store.calls import operations
 from jobgate.store.calls.operations import Skipped
 from jobgate.store.jobs import search
 from jobgate.store.jobs.rows import load
-from jobgate.store.records import memos
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import MIB, State
 from jobgate.wire.operations import Bulk, BulkPurge, BulkRequest, BulkRetry, Filter
 
-_ABANDONED_AFTER = 15 * SECOND
 _CHUNK_JOBS, _CHUNK_BYTES = 200, 4 * MIB
 _BUSY_CHUNK_JOBS = 50  # another call may have to wait for one chunk
 FAILED: frozenset[State] = frozenset({"failed"})
 Act = Callable[[Tx, Sequence[Job]], Skipped]
-
-
-class BulkAudit:
-    """The audit event of a bulk call, which takes many transactions and still makes one event.
-
-    Each transaction adds its count to a memo, and the last turns the memo into the event. If the call never
-    gets that far, any gateway does it instead, so the trail is exact even after a kill.
-    """
-
-    def __init__(self, tenant: str, kind: str, queue: str | None, **details: Any) -> None:
-        self._tenant, self._name = tenant, secrets.token_hex(16)
-        self._event = {"kind": kind, "queue": queue, **details}
-
-    def add(self, tx: Tx, count: int, last: bool) -> None:
-        earlier = memos.get(tx, "bulk", self._tenant, self._name, lock=True)
-        count += earlier.value["count"] if earlier else 0
-        event: dict[str, Any] = self._event | {"count": count}
-        if count and last:
-            memos.clear(tx, "bulk", self._tenant, self._name)
-            tx.emit(self._tenant, **event)
-        elif count:
-            memos.put(tx, "bulk", self._tenant, self._name, tx.now() + _ABANDONED_AFTER, event)
-
-
-def abandoned_audits(tx: Tx) -> list[tuple[str, str]]:
-    return [call for call, memo in memos.every(tx, "bulk").items() if memo.until <= tx.now()]
-
-
-def close_audit(tx: Tx, call: tuple[str, str]) -> None:
-    tenant, name = call
-    if memo := memos.get(tx, "bulk", tenant, name, lock=True):
-        memos.clear(tx, "bulk", tenant, name)
-        tx.emit(tenant, **memo.value)
 
 
 @dataclass(frozen=True)
@@ -144,18 +108,16 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
     rows = await db.scan(lambda tx: search.oldest(tx, matching, after, request.limit + 1), caller.tenant)
     skipped: Skipped = {}
     affected, more = 0, len(rows) > request.limit
-    details = {"key_name": caller.name, "filter": asked, "reason": None} | operation.details
-    if caller.queues is not None:
-        details["key_queues"] = caller.queues
-    trail = BulkAudit(caller.tenant, operation.kind, matching.conditions.queue, **details)
+    trail = BulkAudit(caller, operation.kind, matching.conditions.queue, asked, operation.details)
 
     def do_chunk(tx: Tx, ids: list[str], act: Act, last: bool) -> tuple[int, Skipped]:
         found = load(tx, caller.tenant, ids, lock=operation.lock).values()
         jobs = sorted(filter(matching.still_matches, found), key=lambda job: job.id)
+        found_in = {job.id: job.queue for job in jobs}
         refused = act(tx, jobs)
-        count = len(jobs) - len(refused)
-        trail.add(tx, count, last)
-        return count, refused
+        done = [(found_in[job.id], job.queue) for job in jobs if job.id not in refused]
+        trail.add(tx, done, last)
+        return len(done), refused
 
     chunks = list(_chunks(rows[: request.limit], _BUSY_CHUNK_JOBS if gateway.is_busy() else _CHUNK_JOBS))
     for ids in chunks:

@@ -9,7 +9,7 @@ from functools import partial
 
 from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import SECOND
-from jobgate.service.jobs import bulk
+from jobgate.service import audit
 from jobgate.store.db.database import Database
 from jobgate.store.maintenance import backfills, redrives
 from jobgate.store.records import memos
@@ -32,8 +32,8 @@ async def backfill_for_a_while(
 
 
 async def finish_backfills(database: Database) -> float:
-    for call in await database.read(bulk.abandoned_audits):
-        await database.write(partial(bulk.close_audit, call=call), ())
+    for call in await database.read(audit.abandoned_audits):
+        await database.write(partial(audit.close_audit, call=call), ())
     begun = await database.read(
         lambda tx: [(backfill, key) for kind, backfill in _BACKFILLS.items() for key in memos.every(tx, kind)]
     )
