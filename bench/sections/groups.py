@@ -39,7 +39,7 @@ def measure(rig: Rig, engine: str) -> Iterator[Table]:
         turns = Turns(options.rounds, cases)
     yield turns.table(f"groups: cycles of {jobs:,} jobs, on {LABELS[engine]}")
     targets = Targets("groups: ratios to the ungrouped cycle")
-    for name, target in ((beside, 0.9), *((name, 1 / 3) for name, (_, in_groups) in setups.items() if in_groups)):
+    for name, target in ((beside, 0.9), *((name, 0.5) for name, (_, in_groups) in setups.items() if in_groups)):
         if turns.ran(name, plain):
             targets.ratio(name, turns.rate(name), turns.rate(plain), "at least", target, " jobs/s")
     yield targets
