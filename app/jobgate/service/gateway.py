@@ -32,6 +32,9 @@ from jobgate.store.workflows import adding
 from jobgate.wire.fields import MIB
 
 T = TypeVar("T")
+# A commit answers its callers together, and they send their next calls together. With thousands of them one turn of
+# the event loop would take a second, and an ack needs several turns. So producers are served this many at a time.
+_PRODUCERS_CALLS = 64
 
 
 class Readiness:
@@ -81,11 +84,12 @@ class Gateway:
         self.schemas = SchemaChecker()
         self.hints = Hints()
         # Workers have a group commit of their own, so that acks get through when producers are being turned away.
+        waiting = Bounds(calls=10_000, jobs=10_000, size=64 * MIB)
         self.enqueues = GroupCommit(
-            db, enqueue.enqueue, Parallelism(most=4, min_jobs=16), Bounds(calls=2000, jobs=10_000, size=64 * MIB)
+            db, enqueue.enqueue, Parallelism(most=4, min_jobs=16, most_calls=_PRODUCERS_CALLS), waiting
         )
         self.new_workflows = GroupCommit(
-            db, adding.create, Parallelism(most=2, min_jobs=64), Bounds(calls=2000, jobs=10_000, size=64 * MIB)
+            db, adding.create, Parallelism(most=2, min_jobs=64, most_calls=_PRODUCERS_CALLS), waiting
         )
         serve = partial(worker_calls.serve, hints=self.hints)
         self.worker_calls = GroupCommit(

@@ -38,6 +38,7 @@ class Parallelism(NamedTuple):
 
     most: int
     min_jobs: int
+    most_calls: int | None = None  # in one transaction
 
 
 class Bounds(NamedTuple):
@@ -61,7 +62,7 @@ class _Line(Generic[Item, Result]):
         self._jobs += entry.jobs
 
     def needs_a_transaction(self) -> bool:
-        most, min_jobs = self._parallelism
+        most, min_jobs, _ = self._parallelism
         beside_others = self.in_flight < most and self._jobs >= min_jobs
         return bool(self._waiting) and not self.starting and (not self.in_flight or beside_others)
 
@@ -77,6 +78,8 @@ class _Line(Generic[Item, Result]):
                 self._waiting[tenant] = own
             jobs += entry.jobs
             size += entry.size
+            if len(batch) == self._parallelism.most_calls:
+                break
         self._jobs -= jobs
         return batch
 
@@ -94,7 +97,8 @@ class GroupCommit(Generic[Item, Result]):
         self._database, self._work = database, work
         self._calls, self._jobs, self._size = map(SharedLimit, bounds)
         self._tasks: set[asyncio.Task[object]] = set()
-        self._shared = _Line[Item, Result](Parallelism(1, 0) if database.dialect.single_writer else parallelism)
+        self._one_at_a_time = parallelism._replace(most=1)
+        self._shared = _Line[Item, Result](self._one_at_a_time if database.dialect.single_writer else parallelism)
         # While a tenant has calls that are trying alone, its new ones may meet the same lock, and share with no other.
         self._alone: Counter[str] = Counter()
         self._own_lines: dict[str, _Line[Item, Result]] = {}
@@ -176,7 +180,7 @@ class GroupCommit(Generic[Item, Result]):
 
     async def _commit_each_alone(self, tenant: str, own: list[_Entry[Item, Result]]) -> None:
         self._alone[tenant] += 1
-        self._own_lines.setdefault(tenant, _Line(Parallelism(1, 0)))
+        self._own_lines.setdefault(tenant, _Line(self._one_at_a_time))
         await asyncio.gather(*map(self._commit_alone, own))
         self._alone[tenant] -= 1
         if not self._alone[tenant]:
