@@ -55,9 +55,13 @@ class Caller(Struct, frozen=True):
         if self.queues is not None and not self.sees(queue):
             raise Problem("forbidden", f"That belongs to a queue that this key may not use. {self._limits()}")
 
-    def check_workflow_queues(self, queues: Iterable[str]) -> None:
-        if not all(map(self.sees, queues)):
-            raise Problem("forbidden", f"To use a workflow, this key must cover all of its queues. {self._limits()}")
+    def has_globs(self, globs: Iterable[str]) -> bool:
+        """Whether the key is sure to cover every queue that a key with these globs does."""
+        return self.queues is None or "*" in self.queues or set(globs) <= set(self.queues)
+
+    def forbidden(self, rule: str) -> Problem:
+        """The refusal for a narrowed key that would reach beyond its queues."""
+        return Problem("forbidden", f"{rule} {self._limits()}")
 
     def check_unnarrowed(self) -> None:
         if self.queues is not None:

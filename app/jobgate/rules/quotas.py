@@ -1,5 +1,6 @@
 """Quotas: how many jobs may wait in a queue or a tenant, and how many queues a tenant may have."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from jobgate.rules.catalog import Catalog, Queue
@@ -30,9 +31,11 @@ def check_waiting(owner: str, most: int, waiting: int, new: int) -> None:
         )
 
 
-def check_queues(catalog: Catalog, tenant: str, new: int) -> None:
-    most = catalog.quotas(tenant).max_queues
-    if most is not None and new and len(catalog.all(tenant, Queue)) + new > most:
+def check_queues(catalog: Catalog, tenant: str, names: Collection[str]) -> None:
+    """Refuses unless there is room for those of these queues that do not exist yet."""
+    most, existing = catalog.quotas(tenant).max_queues, catalog.all(tenant, Queue)
+    new = sum(name not in existing for name in names)
+    if most is not None and new and len(existing) + new > most:
         raise QuotaExceeded(
             "max_queues",
             f"The tenant {tenant} has max_queues {most:,}, and no room for a new queue. Nothing was stored. "

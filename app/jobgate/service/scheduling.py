@@ -93,7 +93,7 @@ def _trial(caller: Caller, job: NewJob) -> EnqueueCall:
     # A repeat is not checked unless it replaces, so the trial of any other goes without its key.
     unique_key = job.unique_key if job.on_duplicate == "replace" else None
     trial = job.model_copy(update={"unique_key": unique_key, "require_worker": False})
-    return EnqueueCall(caller, [trial], pointer="/job", dry_run=True, within_quotas=False)
+    return EnqueueCall(caller, [trial], pointer="/job", dry_run=True, bounds_waiting=False)
 
 
 def _unsaved(tenant: str, name: str, request: NewSchedule) -> Schedule:

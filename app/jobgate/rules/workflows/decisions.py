@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from jobgate.rules.access import Caller
 from jobgate.rules.counts import Counts, count_in, no_jobs
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.job import UNFINISHED
@@ -12,7 +13,7 @@ from jobgate.wire.workflows import NewWorkflow, StepState
 _NO_JOBS = no_jobs()
 
 
-def create(workflow_id: str, tenant: str, sent: NewWorkflow, now: int) -> Workflow:
+def create(workflow_id: str, maker: Caller, sent: NewWorkflow, now: int) -> Workflow:
     """A new workflow, with every step decided that can be before any job has run."""
     steps = {}
     for name in in_order(sent.steps):
@@ -20,7 +21,7 @@ def create(workflow_id: str, tenant: str, sent: NewWorkflow, now: int) -> Workfl
         open_for = micros(step.open_seconds) if step.open else None
         steps[name] = Step(list(dict.fromkeys(step.after)), step.when, open_for=open_for)
     workflow = Workflow(
-        tenant=tenant,
+        tenant=maker.tenant,
         id=workflow_id,
         name=sent.name,
         state="running",
@@ -30,6 +31,7 @@ def create(workflow_id: str, tenant: str, sent: NewWorkflow, now: int) -> Workfl
         keep_for=micros(sent.keep_seconds),
         due_at=None,
         queues=set(),
+        key_queues=["*"] if maker.queues is None else list(maker.queues),
         steps=steps,
     )
     _decide_steps(workflow, {name: _NO_JOBS | {"blocked": len(step.jobs)} for name, step in sent.steps.items()}, now)

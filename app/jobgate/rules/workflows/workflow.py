@@ -50,6 +50,8 @@ class Workflow(Struct):
     due_at: int | None
     # Every queue that its jobs have been in.
     queues: set[str]
+    # The globs of the key that made it, which say whose it is until it has a job.
+    key_queues: list[str]
     # Each comes after those that it waits for.
     steps: dict[str, Step]
 
@@ -59,7 +61,7 @@ class Workflow(Struct):
         return self.steps[name]
 
     def is_seen_by(self, caller: Caller) -> bool:
-        return all(map(caller.sees, self.queues))
+        return all(map(caller.sees, self.queues)) if self.queues else caller.has_globs(self.key_queues)
 
     def is_catching_up(self) -> bool:
         return any(step.cursor is not None for step in self.steps.values())
@@ -76,8 +78,16 @@ def the_callers(caller: Caller, workflow_id: str, workflow: Workflow | None) -> 
             f"There is no workflow {quoted(workflow_id)} in this tenant. One that has succeeded or been cancelled is "
             "deleted after its keep_seconds.",
         )
-    caller.check_workflow_queues(workflow.queues)
+    if not workflow.is_seen_by(caller):
+        raise beyond_key(caller)
     return workflow
+
+
+def beyond_key(caller: Caller) -> Problem:
+    return caller.forbidden(
+        "To use a workflow or change one of its jobs, a key must cover all of the workflow's queues, or while it has "
+        "no jobs, those of the key that made it."
+    )
 
 
 class SentJob(NamedTuple):

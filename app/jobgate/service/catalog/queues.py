@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from jobgate.rules.access import Caller
-from jobgate.rules.catalog import DEFAULT_QUEUE, Catalog, Queue, Rate, patched
+from jobgate.rules.catalog import Catalog, Queue, Rate, patched
 from jobgate.rules.counts import count_in
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem, invalid_field, no_such
@@ -99,8 +99,7 @@ def _prepare_dead_letter_queue(tx: Tx, caller: Caller, source: str, name: str) -
         raise invalid_field(
             "/dead_letter_queue", f"Failed jobs would come back to {source} for ever. Choose another queue."
         )
-    if not tx.catalog.has_queue(caller.tenant, name):
-        catalog.put(tx, caller.tenant, name, DEFAULT_QUEUE)
+    catalog.ensure_queue(tx, caller.tenant, name)
 
 
 def dead_letter_sources(known: Catalog, tenant: str, name: str) -> dict[str, Queue]:
@@ -127,6 +126,8 @@ async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
 
     def clear_some(tx: Tx, finally_too: bool) -> bool:
         existing(tx.catalog, caller, name)
+        if not all(map(caller.sees, dead_letter_sources(tx.catalog, caller.tenant, name))):
+            raise caller.forbidden(f"{name} takes the dead letters of a queue that this key may not change.")
         held = counts.of_tenant(tx, caller.tenant, [name]).of_queue(name)
         if outstanding := count_in(held, OUTSTANDING):
             raise Problem(

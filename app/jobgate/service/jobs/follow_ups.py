@@ -27,7 +27,7 @@ async def check(gateway: Gateway, caller: Caller, job_id: str, ack: Ack) -> Foll
         sent = jobs_on_ack(ack)
         key = f"ack\n{job_id}\n{ack.lease_token}"  # no caller's key can hold a line break
         call = EnqueueCall(
-            caller, [each.job for each in sent], key, [each.pointer for each in sent], within_quotas=False
+            caller, [each.job for each in sent], key, [each.pointer for each in sent], bounds_waiting=False
         )
         return FollowUps(await producing.check(gateway, call), [each.step for each in sent])
     except Problem as problem:

@@ -108,7 +108,7 @@ class _Round:
         try:
             if job is None:
                 raise no_such_job(item.job_id)
-            item.caller.check_job_queue(job.queue)
+            item.caller.check_job_queue(_queue_of_lease(item.caller, job, item.action.lease_token))
             if not isinstance(item.action, Ack):
                 self._apply(job, item.action)
                 item.outcome = copy(job) if isinstance(item.action, Extend) else job  # a later item may end the lease
@@ -153,6 +153,13 @@ class _Round:
             self._room[queue] = concurrency - counts.ready_in(self._tx, tenant, [name])[name].reserved
         self._room[queue] -= 1
         return self._room[queue] >= 0
+
+
+def _queue_of_lease(caller: Caller, job: Job, token: str) -> str:
+    """A worker may still settle a job that has gone to a dead-letter queue, but not a hand-out from there."""
+    handed_out_since = job.attempt > 0 and token == job.lease_token
+    source = job.dead_letter_source
+    return source if source and caller.sees(source) and not handed_out_since else job.queue
 
 
 def _error(report: ErrorReport | str | None) -> transitions.Error:

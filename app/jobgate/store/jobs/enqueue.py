@@ -51,7 +51,7 @@ class EnqueueCall(Struct, frozen=True):
     # SQS's de-duplication: its jobs' keys last this long, and a job with a known key is a repeat whatever it holds.
     deduplicate_for: int | None = None
     makes_queues: bool = True
-    within_quotas: bool = True
+    bounds_waiting: bool = True  # whether `max_waiting` holds for it; `max_queues` always does
 
     def pointer_to(self, index: int) -> str:
         return self.pointer.format(index) if isinstance(self.pointer, str) else self.pointer[index]
@@ -142,8 +142,8 @@ def plan_call(tx: Tx, checked: CheckedCall, plan: Plan) -> list[Receipt] | Excep
         with plan.all_or_nothing(keep=not checked.call.dry_run):
             first = len(plan.new)
             receipts = _plan_jobs(tx, checked, plan)
-            if checked.call.within_quotas:
-                plan.usage.admit(tx, checked.call.caller.tenant, plan.new[first:], keep=not checked.call.dry_run)
+            call = checked.call
+            plan.usage.admit(tx, call.caller.tenant, plan.new[first:], not call.dry_run, call.bounds_waiting)
     except (Problem, Outdated) as refusal:
         return refusal
     for sent, receipt in zip(checked.call.jobs, receipts, strict=True):

@@ -18,25 +18,30 @@ class Usage:
         self._waiting: dict[tuple[str, str | None], int] = {}  # by tenant and queue; None is the whole tenant
         self._new_queues: dict[str, set[str]] = defaultdict(set)
 
-    def admit(self, tx: Tx, tenant: str, jobs: Sequence[Job], keep: bool) -> None:
+    def admit(self, tx: Tx, tenant: str, jobs: Sequence[Job], keep: bool, bounds_waiting: bool) -> None:
         """Raises QuotaExceeded unless there is room for all the jobs. Where no quota is set, nothing is read."""
-        by_queue, of_tenant = Counter(job.queue for job in jobs), tx.catalog.quotas(tenant)
+        by_queue, existing = Counter(job.queue for job in jobs), tx.catalog.all(tenant, Queue)
+        if unknown := {queue for queue in by_queue if queue not in existing}:
+            quotas.check_queues(tx.catalog, tenant, unknown | self._new_queues[tenant])
+        if bounds_waiting:
+            self._admit_waiting(tx, tenant, by_queue, keep)
+        if keep:
+            self._new_queues[tenant] |= unknown
+
+    def _admit_waiting(self, tx: Tx, tenant: str, by_queue: Counter[str], keep: bool) -> None:
+        of_tenant = tx.catalog.quotas(tenant)
         bounds: dict[str | None, tuple[int, int]] = {
             queue: (most, new)
             for queue, new in by_queue.items()
             if (most := tx.catalog.queue(tenant, queue).max_waiting) is not None
         }
-        if jobs and of_tenant.max_waiting is not None:
-            bounds[None] = of_tenant.max_waiting, len(jobs)
+        if by_queue and of_tenant.max_waiting is not None:
+            bounds[None] = of_tenant.max_waiting, by_queue.total()
         self._read(tx, tenant, [queue for queue in bounds if (tenant, queue) not in self._waiting])
         for queue, (most, new) in bounds.items():
             owner = f"The queue {queue}" if queue else f"The tenant {tenant}"
             quotas.check_waiting(owner, most, self._waiting[tenant, queue], new)
-        existing = tx.catalog.all(tenant, Queue)
-        if unknown := {queue for queue in by_queue if queue not in existing}:
-            quotas.check_queues(tx.catalog, tenant, len(unknown | self._new_queues[tenant]))
         if keep:
-            self._new_queues[tenant] |= unknown
             for queue, (_, new) in bounds.items():
                 self._waiting[tenant, queue] += new
 

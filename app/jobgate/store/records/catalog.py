@@ -39,8 +39,9 @@ def catch_up(tx: Tx, revision: int) -> None:
 
 
 def put(tx: Tx, tenant: str, name: str, entry: Entry) -> None:
-    if isinstance(entry, Queue) and not tx.catalog.has_queue(tenant, name):
-        quotas.check_queues(tx.catalog, tenant, 1)
+    """Every queue is made here, so none escapes the tenant's `max_queues`."""
+    if isinstance(entry, Queue):
+        quotas.check_queues(tx.catalog, tenant, [name])
     _change(tx, tenant, type(entry), name, entry)
 
 
@@ -49,9 +50,8 @@ def remove(tx: Tx, tenant: str, kind: type[Entry], name: str) -> None:
 
 
 def ensure_queue(tx: Tx, tenant: str, name: str) -> None:
-    """For jobs that are on their way there, so no quota stops it."""
     if not tx.catalog.has_queue(tenant, name):
-        _change(tx, tenant, Queue, name, DEFAULT_QUEUE)
+        put(tx, tenant, name, DEFAULT_QUEUE)
 
 
 def _change(tx: Tx, tenant: str, kind: type[Entry], name: str, entry: Entry | None) -> None:

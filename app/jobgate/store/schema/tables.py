@@ -176,6 +176,7 @@ workflows = _table(
     Column("due_at", Micros),
     _required("queues", document_type()),
     _required("steps", document_type()),
+    Column("key_queues", document_type()),
     Index("jobgate_workflows_by_state", "state", "tenant", "id"),
     _partial("workflows_by_name", "name IS NOT NULL", "name", "tenant", "id"),
     _partial("workflows_due", "due_at IS NOT NULL", "due_at"),

@@ -84,7 +84,7 @@ def _plan_workflow(tx: Tx, call: WorkflowCall, plan: Plan) -> Created | Exceptio
         if earlier:
             (workflow_id, _), *jobs = earlier
             return Created(workflow_id, jobs)
-    workflow = decisions.create(enqueue.new_id(plan.now), call.checked.call.caller.tenant, call.sent, plan.now)
+    workflow = decisions.create(enqueue.new_id(plan.now), call.checked.call.caller, call.sent, plan.now)
     steps = [name for name, step in call.sent.steps.items() for _ in step.jobs]
     outcome = plan_members(tx, call.checked, [Membership(workflow, step) for step in steps], plan)
     if not isinstance(outcome, list):

@@ -36,12 +36,13 @@ _decode_steps = msgspec.json.Decoder(dict[str, Step]).decode
 
 
 def _as_workflow(row: Any) -> Workflow:
-    return Workflow(**row._asdict() | {"queues": set(row.queues.split()), "steps": _decode_steps(row.steps)})
+    queues = {"queues": set(row.queues.split()), "key_queues": msgspec.json.decode(row.key_queues or "[]")}
+    return Workflow(**row._asdict() | queues | {"steps": _decode_steps(row.steps)})
 
 
 def _as_row(workflow: Workflow) -> dict[str, Any]:
-    steps = msgspec.json.encode(workflow.steps).decode()
-    return asdict(workflow) | {"queues": " ".join(sorted(workflow.queues)), "steps": steps}
+    documents = {name: msgspec.json.encode(getattr(workflow, name)).decode() for name in ("steps", "key_queues")}
+    return asdict(workflow) | documents | {"queues": " ".join(sorted(workflow.queues))}
 
 
 def read(tx: Tx, tenant: str, workflow_id: str) -> Workflow | None:
@@ -65,6 +66,14 @@ def read_for(tx: Tx, caller: Caller, workflow_id: str) -> Workflow:
 
 def lock_for(tx: Tx, caller: Caller, workflow_id: str) -> Workflow:
     return the_callers(caller, workflow_id, lock(tx, caller.tenant, [workflow_id]).get(workflow_id))
+
+
+def hidden_from(tx: Tx, caller: Caller, ids: Collection[str]) -> set[str]:
+    """Those of these workflows that reach beyond the caller's queues."""
+    if caller.queues is None or not ids:
+        return set()
+    found = tx.rows_by(_READ, table.c.id, ids, of_tenant=caller.tenant)
+    return {row.id for row in found if not _as_workflow(row).is_seen_by(caller)}
 
 
 def save(tx: Tx, changed: Collection[Workflow]) -> None:
