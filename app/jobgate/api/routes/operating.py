@@ -44,7 +44,7 @@ async def _bulk_reply(call: Call, dry_run: bool, operation: Coroutine[Any, Any, 
     return Json(await (call.while_connected(operation) if dry_run else operation))
 
 
-@router.post("/v1/jobs/retry", response_model=wire.BulkOutcome)
+@router.post("/v1/jobs/retry", response_model=wire.BulkOutcome, responses=refusals("quota_exceeded"))
 async def retry_jobs(call: CanOperate, body: Body[wire.BulkRetry]) -> Response:
     """Retry the jobs that match a filter; by default the failed ones."""
     return await _bulk_reply(call, body.dry_run, bulk.retry(call.gateway, call.caller, body))

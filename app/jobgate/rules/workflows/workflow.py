@@ -79,11 +79,11 @@ def the_callers(caller: Caller, workflow_id: str, workflow: Workflow | None) -> 
             "deleted after its keep_seconds.",
         )
     if not workflow.is_seen_by(caller):
-        raise beyond_key(caller)
+        raise workflow_beyond_key(caller)
     return workflow
 
 
-def beyond_key(caller: Caller) -> Problem:
+def workflow_beyond_key(caller: Caller) -> Problem:
     return caller.forbidden(
         "To use a workflow or change one of its jobs, a key must cover all of the workflow's queues, or while it has "
         "no jobs, those of the key that made it."

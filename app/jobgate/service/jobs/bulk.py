@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from jobgate.rules import cursors
+from jobgate.rules import cursors, quotas
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.filters import bulk_filter
@@ -47,9 +47,15 @@ def _always(act: Act) -> Callable[[list[str]], Awaitable[Act]]:
     return plan
 
 
+async def check_destination(gateway: Gateway, caller: Caller, queue: str) -> None:
+    """Refuses a `to_queue` that no job could go to, also in a dry run."""
+    caller.check_queue(queue)
+    quotas.check_queues(await gateway.db.refresh(), caller.tenant, [queue])
+
+
 async def retry(gateway: Gateway, caller: Caller, request: BulkRetry) -> views.View:
     if request.to_queue:
-        caller.check_queue(request.to_queue)
+        await check_destination(gateway, caller, request.to_queue)
     plan = _always(partial(operations.retry, how=request))
     details = request.model_dump(include={"to_queue", "priority"}, exclude_none=True)
     operation = Operation("jobs.retried", FAILED, FAILED | {"cancelled", "delayed"}, plan, details)
@@ -114,7 +120,8 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
         found = load(tx, caller.tenant, ids, lock=operation.lock).values()
         jobs = sorted(filter(matching.still_matches, found), key=lambda job: job.id)
         found_in = {job.id: job.queue for job in jobs}
-        refused = act(tx, jobs)
+        refused = operations.beyond_key(tx, caller, jobs)
+        refused |= act(tx, [job for job in jobs if job.id not in refused])
         done = [(found_in[job.id], job.queue) for job in jobs if job.id not in refused]
         trail.add(tx, done, last)
         return len(done), refused

@@ -76,7 +76,7 @@ async def _change(
         found = rows.load(tx, caller.tenant, rows.storable_ids([job_id]), DOCUMENTS, lock=True)
         job = _the_callers(caller, job_id, found.get(job_id))
         revision, errors = job.revision, entries.errors(tx, caller.tenant, [job])  # a cancel may delete them
-        for problem in act(tx, [job]).values():
+        for problem in (operations.beyond_key(tx, caller, [job]) or act(tx, [job])).values():
             raise problem
         if job.revision != revision:
             audit.record(tx, caller, kind, job.queue, filter={"ids": [job.id]}, **details)

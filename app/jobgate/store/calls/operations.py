@@ -3,11 +3,13 @@
 import random
 from collections.abc import Mapping, Sequence
 
+from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs import admission, transitions
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import micros
 from jobgate.rules.workflows import members
+from jobgate.rules.workflows.workflow import workflow_beyond_key
 from jobgate.store.jobs import changes
 from jobgate.store.jobs.enqueue import holders_of
 from jobgate.store.jobs.rows import by_tenant
@@ -17,6 +19,12 @@ from jobgate.store.workflows import rows as workflow_rows
 from jobgate.wire.operations import BulkRetry
 
 Skipped = dict[str, Problem]
+
+
+def beyond_key(tx: Tx, caller: Caller, chosen: Sequence[Job]) -> Skipped:
+    """The members that a narrowed key must leave alone, since what is done to one moves its whole workflow."""
+    hidden = workflow_rows.hidden_from(tx, caller, {job.workflow_id for job in chosen if job.workflow_id})
+    return {job.id: workflow_beyond_key(caller) for job in chosen if job.workflow_id in hidden}
 
 
 def cancel(tx: Tx, chosen: Sequence[Job], force: bool = False) -> Skipped:
