@@ -49,7 +49,8 @@ def test_a_stored_database_opens_whole_and_drains(engine, server, start_gateway,
 def check_other_queues(api, workflow, dead_letter):
     assert api.get(f"/v1/tenants/{TENANT}")["max_waiting"] == 1000
     assert api.job(dead_letter["id"]).items() >= dead_letter.items()
-    assert api.get(f"/v1/workflows/{workflow['id']}").items() >= workflow.items()
+    steps = {name: {"allows_retry": False, "started_by": []} | step for name, step in workflow["steps"].items()}
+    assert api.get(f"/v1/workflows/{workflow['id']}").items() >= (workflow | {"steps": steps}).items()
     for step in ("pack", "ship"):
         job = api.reserve_one("orders", wait_seconds=30)
         assert job["workflow"]["step"] == step

@@ -44,6 +44,7 @@ class Problem(Exception):
         self.code: Code = code
         self.detail = detail
         self.errors = list(errors)
+        self.skip_code: str = code  # what a bulk call lists the job under, which may say more than `code`
 
     def under(self, prefix: str) -> "Problem":
         """The same problem, for a part that sits at `prefix` in a larger request."""

@@ -13,7 +13,8 @@ from jobgate.rules.counts import Counts, no_jobs
 from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import rfc3339, rfc3339_or_none
-from jobgate.rules.workflows import decisions
+from jobgate.rules.workflows import decisions, handling
+from jobgate.rules.workflows.members import is_skipped
 from jobgate.rules.workflows.workflow import Workflow, in_order, jobs_for_step, jobs_of_steps
 from jobgate.service import audit
 from jobgate.service.gateway import Gateway
@@ -26,9 +27,9 @@ from jobgate.store.jobs.enqueue import EnqueueCall, Receipt
 from jobgate.store.records import step_counts
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import adding, members, resolver, rows
-from jobgate.wire.fields import MAX_JOBS
-from jobgate.wire.operations import BulkRetry, RetryOne
-from jobgate.wire.workflows import NewWorkflow, ResultsQuery, WorkflowsQuery
+from jobgate.wire.fields import MAX_JOBS, State
+from jobgate.wire.operations import BulkRetry
+from jobgate.wire.workflows import NewWorkflow, ResultsQuery, RetryWorkflow, WorkflowsQuery
 
 _PAGE_STEPS = 10_000
 _Position = tuple[Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._-]{1,128}\Z")], cursors.Id]
@@ -49,6 +50,8 @@ def view(workflow: Workflow, counts: Mapping[str, Counts]) -> View:
                 "state": step.state,
                 "after": step.after,
                 "when": step.when,
+                "allows_retry": step.allows_retry,
+                "started_by": step.started_by,
                 "open": step.is_open,
                 "error_code": step.error_code,
                 "counts": counts.get(name) or no_jobs(),
@@ -181,26 +184,42 @@ async def delete(gateway: Gateway, caller: Caller, workflow_id: str) -> None:
     await _change(gateway, caller, workflow_id, change)
 
 
-async def retry(gateway: Gateway, caller: Caller, workflow_id: str, request: RetryOne) -> View:
-    """Retries the failed and cancelled jobs, a chunk at a time."""
+async def retry(gateway: Gateway, caller: Caller, workflow_id: str, request: RetryWorkflow) -> View:
+    """Retries the failed jobs, a chunk at a time."""
 
     def begin(tx: Tx, workflow: Workflow) -> None:
         decisions.check_retry(workflow)
         if workflow.state == "succeeded":
             raise Problem("wrong_state", "The workflow has succeeded, so it has nothing to retry.")
-        decisions.reopen_unclosed(workflow, tx.now())
-        _record(tx, caller, "workflow.retried", workflow)
+        if not decisions.reopen_unclosed(workflow, tx.now(), request.resume_handled) and not request.resume_handled:
+            _check_not_all_handled(tx, workflow, request.include_cancelled)
+        choices = request.model_dump(include={"resume_handled", "include_cancelled"})
+        _record(tx, caller, "workflow.retried", workflow, **choices)
 
     await _change(gateway, caller, workflow_id, begin)
-    how, retried = BulkRetry(ignore_expiry=request.ignore_expiry), 0
-    skipped: operations.Skipped = {}
+    retried = 0
+    listed: list[View] = []
     async for ids in _chunks_to_retry(gateway, caller, workflow_id):
-        count, refused = await gateway.db.write(partial(_retry_some, caller, workflow_id, ids, how), caller.tenant)
+        count, refused = await gateway.db.write(partial(_retry_some, caller, workflow_id, ids, request), caller.tenant)
         retried += count
-        skipped |= refused
+        listed += [{"id": job_id, "code": code} for job_id, code in refused.items()][: MAX_JOBS - len(listed)]
     await _change(gateway, caller, workflow_id, lambda tx, workflow: None)  # for the skipped steps' jobs to come back
-    listed = [{"id": job_id, "code": problem.code} for job_id, problem in list(skipped.items())[:MAX_JOBS]]
     return await read(gateway, caller, workflow_id) | {"retried": retried, "skipped": listed}
+
+
+def _check_not_all_handled(tx: Tx, workflow: Workflow, include_cancelled: bool) -> None:
+    """Refuses a retry if a failure has been handled, and no other job is there to retry."""
+    refusals = {name: handling.refusal(workflow, name) for name in workflow.steps}
+    handled = [refusal for name, refusal in refusals.items() if refusal and workflow.steps[name].state == "failed"]
+    if not handled:
+        return
+    states: list[State] = ["failed", "cancelled"] if include_cancelled else ["failed"]
+    counts = step_counts.read(tx, workflow.tenant, [workflow.id])[workflow.id]
+    for name, step in workflow.steps.items():
+        may_have = not refusals[name] and step.state != "skipped" and any(counts[name][state] for state in states)
+        if may_have and members.has_any(tx, workflow.tenant, workflow.id, name, states):  # the counts keep purged jobs
+            return
+    raise handled[0]
 
 
 async def _chunks_to_retry(gateway: Gateway, caller: Caller, workflow_id: str) -> AsyncIterator[list[str]]:
@@ -225,17 +244,22 @@ async def _chunks_to_retry(gateway: Gateway, caller: Caller, workflow_id: str) -
 
 
 def _retry_some(
-    caller: Caller, workflow_id: str, ids: list[str], how: BulkRetry, tx: Tx
-) -> tuple[int, operations.Skipped]:
+    caller: Caller, workflow_id: str, ids: list[str], request: RetryWorkflow, tx: Tx
+) -> tuple[int, dict[str, str]]:
+    """Returns how many jobs were retried, and a code for each that was not."""
     rows.lock_for(tx, caller, workflow_id)
     found = job_rows.load(tx, caller.tenant, ids)
     jobs = [found[job_id] for job_id in ids if job_id in found and found[job_id].state in ("failed", "cancelled")]
-    skipped = operations.retry(tx, jobs, how)
+    on_purpose = (job.id for job in jobs if job.state == "cancelled" and not is_skipped(job))
+    skipped = dict.fromkeys(() if request.include_cancelled else on_purpose, "cancelled")
+    how, chosen = BulkRetry(ignore_expiry=request.ignore_expiry), [job for job in jobs if job.id not in skipped]
+    refused = operations.retry(tx, chosen, how, request.resume_handled)
+    skipped |= {job_id: problem.skip_code for job_id, problem in refused.items()}
     return len(jobs) - len(skipped), skipped
 
 
-def _record(tx: Tx, caller: Caller, kind: str, workflow: Workflow) -> None:
-    audit.record(tx, caller, kind, None, workflow_id=workflow.id, name=workflow.name)
+def _record(tx: Tx, caller: Caller, kind: str, workflow: Workflow, **details: bool) -> None:
+    audit.record(tx, caller, kind, None, workflow_id=workflow.id, name=workflow.name, **details)
 
 
 async def _change(gateway: Gateway, caller: Caller, workflow_id: str, change: Callable[[Tx, Workflow], None]) -> None:

@@ -6,7 +6,18 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from jobgate.wire import fields
-from jobgate.wire.fields import MAX_JOBS, MAX_STEPS, TEN_YEARS, Listing, OneOrMany, Paging, Reply, WorkRequest, example
+from jobgate.wire.fields import (
+    MAX_JOBS,
+    MAX_STEPS,
+    TEN_YEARS,
+    Listing,
+    OneOrMany,
+    Paging,
+    Reply,
+    Request,
+    WorkRequest,
+    example,
+)
 from jobgate.wire.jobs import NewJob
 from jobgate.wire.operations import Skipped
 from jobgate.wire.queues import Counts
@@ -23,6 +34,9 @@ class NewStep(WorkRequest):
         [], max_length=MAX_STEPS, description="Steps that must end first."
     )
     when: When = Field("succeeded", description="What must be true of the steps in `after`, or this one is skipped.")
+    allows_retry: bool = Field(
+        False, description="With `when: failed`: the jobs whose failure starts this step may still be retried."
+    )
     open: bool = Field(False, description="A producer will add jobs, and the step does not end until it is closed.")
     open_seconds: float = Field(_DAY, ge=0.1, le=TEN_YEARS, description="An open step left alone for this long fails.")
 
@@ -60,6 +74,16 @@ class ResultsQuery(Paging):
     step: fields.Name | None = Field(None, description="By default every step, in the order of their names.")
 
 
+class RetryWorkflow(Request):
+    model_config = example({"ignore_expiry": False})
+
+    ignore_expiry: bool = Field(False, description="Retry jobs that are past `expires_at`, and clear that.")
+    resume_handled: bool = Field(
+        False, description="Also retry jobs whose failure has started a step with `when: failed`, which is not undone."
+    )
+    include_cancelled: bool = Field(False, description="Also retry jobs that someone has cancelled.")
+
+
 class StepCounts(Counts):
     """A job that has been purged stays in the count of the state that it ended in."""
 
@@ -68,6 +92,8 @@ class Step(Reply):
     state: StepState
     after: list[str]
     when: When
+    allows_retry: bool = False
+    started_by: list[str] = Field([], description="With `when: failed`: the steps whose failure started this one.")
     open: bool
     error_code: str | None = Field(description="`dependency_failed` or `not_needed` if skipped; or `never_closed`.")
     counts: StepCounts
@@ -86,7 +112,7 @@ class Workflow(Reply):
 
 class RetriedWorkflow(Workflow):
     retried: int = Field(description="How many jobs will run again.")
-    skipped: list[Skipped] = Field(description="The first 1,000 of the jobs that could not be retried.")
+    skipped: list[Skipped] = Field(description="The first 1,000 of the jobs that were not retried.")
 
 
 class Workflows(Listing):

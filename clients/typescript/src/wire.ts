@@ -40,6 +40,7 @@ export interface components {
             jobs?: components["schemas"]["NewJob"][];
             after?: string[];
             when?: "succeeded" | "failed" | "finished";
+            allows_retry?: boolean;
             open?: boolean;
             open_seconds?: number;
         };
@@ -194,6 +195,8 @@ export interface components {
             state: "blocked" | "running" | "succeeded" | "failed" | "skipped" | "cancelled";
             after: string[];
             when: "succeeded" | "failed" | "finished";
+            allows_retry?: boolean;
+            started_by?: string[];
             open: boolean;
             error_code: string | null;
             counts: components["schemas"]["StepCounts"];

@@ -42,7 +42,7 @@ def test_steps_run_in_order_and_the_failure_step_is_not_needed(api):
 
 @pytest.mark.parametrize("how", ["job", "filter", "workflow"])
 def test_a_failure_skips_what_depends_on_it_and_a_retry_resumes_that(api, how):
-    flow = submit(api, **ORDER)
+    flow = submit(api, **ORDER | {"refund": ORDER["refund"] | {"allows_retry": True}})
     flow.succeed("charge")
     failed = flow.fail("stock")["id"]
     flow.succeed("invoice")
@@ -72,7 +72,7 @@ def test_one_retry_also_mends_the_steps_that_it_resumes(api):
     eventually(lambda: flow.counts("b") == {"failed": 1})
     flow.fail("a")
     assert flow.end() == "failed"
-    retried = api.post(f"{flow.path}/retry", {"ignore_expiry": True})
+    retried = api.post(f"{flow.path}/retry", {"ignore_expiry": True, "include_cancelled": True})
     assert (retried["retried"], retried["skipped"]) == (3, [])
     for step in "abcd":
         flow.succeed(step)
@@ -84,7 +84,7 @@ def test_a_retry_reaches_every_job_of_large_steps(api):
     for step in "ab":
         api.post("/v1/jobs/cancel", {"filter": {"workflow": flow.id, "step": step}})
     assert flow.end() == "failed"
-    assert api.post(f"{flow.path}/retry")["retried"] == 410
+    assert api.post(f"{flow.path}/retry", {"include_cancelled": True})["retried"] == 410
     assert api.counts() == {"ready": 410, "blocked": 1}
 
 

@@ -25,3 +25,25 @@ def test_one_tenants_locked_workflow_does_not_hold_up_anothers(server):
         assert (troubled.read().state, quiet.read().state) == ("running", "succeeded")
         store.run(resolving._sweep())
         assert troubled.read().state == "succeeded"
+
+
+@pytest.mark.engines("postgresql", "mysql")
+@pytest.mark.parametrize(("table", "sweeps"), [("workflows", 1), ("jobs", 25)])
+def test_a_locked_row_of_one_workflow_does_not_hold_up_the_tenants_others(server, table, sweeps):
+    with Store(server.new_database(), server_timeout=600) as store:
+        store.tenant, flows = "one", []
+        for _ in range(2):
+            flows.append(flow := StoredWorkflow(store, a={}, b={"after": ["a"]}))
+            [job] = store.reserve()
+            store.write(flow.ack_work(job.id, job.lease_token))
+        locked, free = flows
+        resolving = Resolving(store.db)
+        row = locked.id if table == "workflows" else locked.jobs[-1][0]
+        lock = f"SELECT id FROM jobgate_{table} WHERE tenant = 'one' AND id = '{row}' FOR UPDATE"
+        with server.open_transaction(store.url, lock):
+            for _ in range(sweeps):
+                if free.states()["b"] == "blocked":
+                    store.run(asyncio.wait_for(resolving._sweep(), 30))
+        assert (locked.states()["b"], free.states()["b"]) == ("blocked", "running")
+        store.run(resolving._sweep())
+        assert locked.states()["b"] == "running"

@@ -10,7 +10,6 @@ from jobgate.service import workflows
 from jobgate.wire import workflows as wire
 from jobgate.wire.fields import Name
 from jobgate.wire.jobs import EnqueuedBatch, EnqueueQuery, NewJobs
-from jobgate.wire.operations import RetryOne
 
 router = APIRouter(tags=["Workflows"], route_class=Operation)
 _WRONG_STATE = refusals("wrong_state")
@@ -74,8 +73,11 @@ async def cancel_workflow(call: CanCancel, id: str) -> Response:
 
 
 @router.post("/v1/workflows/{id}/retry", response_model=wire.RetriedWorkflow, responses=_WRONG_STATE)
-async def retry_workflow(call: CanOperate, id: str, body: Body[RetryOne]) -> Response:
-    """Retry a workflow's failed and cancelled jobs, and resume the steps that were skipped because of them."""
+async def retry_workflow(call: CanOperate, id: str, body: Body[wire.RetryWorkflow]) -> Response:
+    """Retry a workflow's failed jobs, and resume the steps that were skipped because of them.
+
+    It leaves out cancelled jobs, and those whose failure has started a step with `when: failed`, unless told otherwise.
+    """
     return Json(await workflows.retry(call.gateway, call.caller, id, body))
 
 

@@ -7,6 +7,7 @@ from jobgate.rules.counts import Counts, count_in, no_jobs
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.job import UNFINISHED
 from jobgate.rules.times import micros
+from jobgate.rules.workflows import handling
 from jobgate.rules.workflows.workflow import UNDECIDED, Step, Workflow, in_order
 from jobgate.wire.workflows import NewWorkflow, StepState
 
@@ -19,7 +20,9 @@ def create(workflow_id: str, maker: Caller, sent: NewWorkflow, now: int) -> Work
     for name in in_order(sent.steps):
         step = sent.steps[name]
         open_for = micros(step.open_seconds) if step.open else None
-        steps[name] = Step(list(dict.fromkeys(step.after)), step.when, open_for=open_for)
+        steps[name] = Step(
+            list(dict.fromkeys(step.after)), step.when, open_for=open_for, allows_retry=step.allows_retry
+        )
     workflow = Workflow(
         tenant=maker.tenant,
         id=workflow_id,
@@ -53,14 +56,16 @@ def _decide_steps(workflow: Workflow, counts: Mapping[str, Counts], now: int) ->
     for name, step in workflow.steps.items():
         jobs = counts.get(name, _NO_JOBS)
         if step.state == "blocked":
-            _start_or_skip(step, [workflow.steps[earlier] for earlier in step.after], now)
+            _start_or_skip(step, workflow.steps, now)
             if not any(jobs.values()):
                 step.cursor = None
         if step.state == "running":
             _end(step, jobs, now)
 
 
-def _start_or_skip(step: Step, earlier: list[Step], now: int) -> None:
+def _start_or_skip(step: Step, steps: Mapping[str, Step], now: int) -> None:
+    # A handler waits for all that it watches, since a step behind a `finished` one may be running again after a retry.
+    earlier = [steps[name] for name in (handling.watched_by(step, steps) if step.when == "failed" else step.after)]
     if any(each.state in UNDECIDED for each in earlier):
         return
     failed = any(each.state == "failed" or each.error_code == "dependency_failed" for each in earlier)
@@ -68,6 +73,8 @@ def _start_or_skip(step: Step, earlier: list[Step], now: int) -> None:
     if holds[step.when]:
         _move(step, "running")
         step.touched_at = now
+        if step.when == "failed":
+            step.started_by = handling.failures_before(step, steps)
     else:
         _move(step, "skipped")
         step.error_code = "dependency_failed" if failed else "not_needed"
@@ -151,12 +158,14 @@ def reopen(workflow: Workflow, name: str) -> None:
             reopened.add(later)
 
 
-def reopen_unclosed(workflow: Workflow, now: int) -> None:
-    """Gives a producer another chance at each step that it left open for too long."""
+def reopen_unclosed(workflow: Workflow, now: int, resume_handled: bool = False) -> bool:
+    """Gives a producer another chance at each step that it left open for too long. Says whether there was one."""
+    reopened = False
     for name, step in workflow.steps.items():
-        if step.error_code == "never_closed":
+        if step.error_code == "never_closed" and (resume_handled or not handling.refusal(workflow, name)):
             reopen(workflow, name)
-            step.error_code, step.touched_at = None, now
+            step.error_code, step.touched_at, reopened = None, now, True
+    return reopened
 
 
 def delete(workflow: Workflow) -> None:

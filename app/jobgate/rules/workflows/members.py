@@ -6,7 +6,7 @@ from jobgate.rules.errors import Problem, invalid_field, no_such_job, quoted
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.job import UNFINISHED, Job
 from jobgate.rules.times import micros
-from jobgate.rules.workflows import decisions
+from jobgate.rules.workflows import decisions, handling
 from jobgate.rules.workflows.workflow import Step, Workflow, from_step_on, step_hint
 from jobgate.wire.jobs import NewJob
 
@@ -37,9 +37,20 @@ def note_added(membership: Membership, queue: str, now: int) -> None:
         workflow.steps[name].touched_at = now
 
 
+def is_skipped(job: Job) -> bool:
+    """Whether the job is cancelled only because its step was skipped, so that it comes back with the step."""
+    return job.step_delay is not None and job.error_code in _WHY_SKIPPED
+
+
+def keep_cancelled(job: Job) -> None:
+    """For a job that someone cancels. If it was only skipped, it no longer comes back with its step."""
+    if is_skipped(job) and job.error_code == "dependency_failed":
+        job.error_code = None
+
+
 def follow(job: Job, step: Step, now: int) -> None:
     """Brings a job in line with its step's state, however many changes of that it has missed."""
-    if job.step_delay is not None and job.error_code in _WHY_SKIPPED:
+    if is_skipped(job):
         _unskip(job)
     if step.state == "cancelled" and job.state in UNFINISHED:
         transitions.cancel(job, now)
@@ -90,6 +101,11 @@ def check_retry(job: Job, workflow: Workflow | None) -> None:
             "wrong_state",
             f"The job's step, {job.step}, was skipped. If that was for a failure, retry the job that failed.",
         )
+
+
+def check_not_handled(job: Job, workflow: Workflow) -> None:
+    if job.state not in UNFINISHED and (refusal := handling.refusal(workflow, job.step or "")):
+        raise refusal
 
 
 def after_retry(job: Job, workflow: Workflow, now: int) -> None:

@@ -27,6 +27,9 @@ class Step(Struct, omit_defaults=True):
     touched_at: int = 0
     # Set while the step's jobs catch up with a change of its state: the id of the last that has done so.
     cursor: str | None = None
+    allows_retry: bool = False
+    # Set when a step with `"when": "failed"` starts: the steps that had failed.
+    started_by: list[str] = []
 
     @property
     def is_open(self) -> bool:
@@ -106,6 +109,10 @@ def in_order(steps: Mapping[str, NewStep]) -> list[str]:
         if step.when == "failed" and not step.after:
             raise invalid_field(
                 f"/steps/{name}/when", f"{name} could never run: list in `after` the steps whose failure starts it."
+            )
+        if step.allows_retry and step.when != "failed":
+            raise invalid_field(
+                f"/steps/{name}/allows_retry", 'allows_retry applies only to a step that has "when": "failed".'
             )
         if "open_seconds" in step.model_fields_set and not step.open and step.open_seconds != NewStep().open_seconds:
             raise invalid_field(

@@ -141,7 +141,7 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
             await asyncio.sleep(time.monotonic() - started)
     return {
         "affected": affected,
-        "skipped": [{"id": job_id, "code": problem.code} for job_id, problem in skipped.items()],
+        "skipped": [{"id": job_id, "code": problem.skip_code} for job_id, problem in skipped.items()],
         "next_cursor": cursors.write_cursor([call, after, matching.cutoff]) if more else None,
     }
 

@@ -32,6 +32,7 @@ def cancel(tx: Tx, chosen: Sequence[Job], force: bool = False) -> Skipped:
     for job in chosen:
         try:
             transitions.cancel(job, now, force)
+            members.keep_cancelled(job)
         except Problem as problem:
             skipped[job.id] = problem
     changes.save(tx, chosen)
@@ -44,7 +45,7 @@ def purge(tx: Tx, chosen: Sequence[Job]) -> Skipped:
     return {}
 
 
-def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry) -> Skipped:
+def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry, resume_handled: bool = False) -> Skipped:
     locks = {job.id: lock for job in chosen if (lock := transitions.lock_on_retry(job, how.to_queue or job.queue))}
     holders = holders_of(tx, chosen[0].tenant, set(locks.values())) if locks else {}
     ids = {job.workflow_id for job in chosen if job.workflow_id}
@@ -57,6 +58,8 @@ def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry) -> Skipped:
             _check_may_wait(tx, job, queue)
             if job.workflow_id:
                 members.check_retry(job, workflows.get(job.workflow_id))
+                if not resume_handled:
+                    members.check_not_handled(job, workflows[job.workflow_id])
             if job.id in locks and (holder := holders.setdefault(locks[job.id], job.id)) != job.id:
                 raise Problem("unique_conflict", f"The job {holder} holds this job's unique_key. Let it finish first.")
         except Problem as problem:

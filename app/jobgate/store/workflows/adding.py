@@ -69,7 +69,8 @@ def _fingerprint(sent: NewWorkflow) -> Fingerprint:
         (name, sorted(step.after), step.when, step.open, [(j.queue, j.type, j.version, j.payload) for j in step.jobs])
         for name, step in sorted(sent.steps.items())
     )
-    as_sent = digest(sent.name, *steps)
+    allowing = sorted(name for name, step in sent.steps.items() if step.allows_retry)
+    as_sent = digest(sent.name, *steps, *allowing)
     return Fingerprint(as_sent, as_routed=as_sent)
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, func, select
 from jobgate.store.schema.columns import Query, equal_in_order, state_is
 from jobgate.store.schema.tables import by_index, jobs
 from jobgate.store.transaction import Tx
+from jobgate.wire.fields import State
 
 Position = tuple[str, str]  # a step, and the id of a job in it
 MEMBERS = by_index(select(jobs.c.workflow_id, jobs.c.step, jobs.c.id), "workflow").where(
@@ -55,6 +56,11 @@ def to_retry(tx: Tx, tenant: str, workflow_id: str, step: str, after: str, limit
         state_is(jobs.c.state, "failed", "cancelled"), not_skipped | (jobs.c.expires_at <= tx.now())
     )
     return [row.id for row in tx.rows(query, tenant=tenant, limit=limit)]
+
+
+def has_any(tx: Tx, tenant: str, workflow_id: str, step: str, states: Sequence[State]) -> bool:
+    query = _of_step(None, workflow_id, step, "").where(state_is(jobs.c.state, *states))
+    return bool(tx.rows(query, tenant=tenant, limit=1))
 
 
 def workflow_in_queue(tx: Tx, tenant: str, queue: str) -> str | None:

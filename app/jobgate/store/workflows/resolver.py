@@ -26,6 +26,13 @@ def resolve(tx: Tx, tenant: str, ids: Collection[str]) -> bool:
     return bool(locked) and advance(tx, tenant, locked.values())
 
 
+def resolve_free(tx: Tx, tenant: str, ids: Collection[str]) -> bool:
+    """Passes over the workflows that another transaction holds. Returns whether it had them all."""
+    if locked := rows.lock(tx, tenant, ids, skip_locked=True):
+        advance(tx, tenant, locked.values())
+    return len(locked) == len(ids)
+
+
 def advance(tx: Tx, tenant: str, locked: Collection[Workflow]) -> bool:
     """Decides what can be decided, makes jobs follow, and saves. Returns whether some jobs have still to follow."""
     ids = {workflow.id for workflow in locked}

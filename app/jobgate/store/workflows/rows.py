@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from sqlalchemy import bindparam, delete, func, select
 
 from jobgate.rules.access import Caller
-from jobgate.rules.workflows import decisions
+from jobgate.rules.workflows import decisions, handling
 from jobgate.rules.workflows.workflow import Step, Workflow, WorkflowId, the_callers
 from jobgate.store.dialects.base import Merge
 from jobgate.store.jobs.rows import storable_ids
@@ -21,6 +21,7 @@ from jobgate.wire.workflows import WorkflowState
 _OF_TENANT = table.c.tenant == bindparam("of_tenant")
 _READ = select(table).where(_OF_TENANT).with_hint(table, "FORCE INDEX (PRIMARY)", "mysql")
 _LOCK = _READ.order_by(table.c.id).with_for_update()
+_LOCK_FREE = _READ.order_by(table.c.id).with_for_update(skip_locked=True)
 _DELETE = delete(table).where(_OF_TENANT, among(table.c.id, "ids"))
 _RUNNING = select(table.c.tenant, table.c.id).where(
     table.c.state == "running", among(table.c.tenant, "tenants"), among(table.c.id, "ids")
@@ -35,9 +36,15 @@ _CHANGING = ("state", "finished_at", "due_at", "queues", "steps")
 _decode_steps = msgspec.json.Decoder(dict[str, Step]).decode
 
 
+def _as_steps(stored: str) -> dict[str, Step]:
+    steps = _decode_steps(stored)
+    handling.fill_in_causes(steps)
+    return steps
+
+
 def _as_workflow(row: Any) -> Workflow:
     queues = {"queues": set(row.queues.split()), "key_queues": msgspec.json.decode(row.key_queues or "[]")}
-    return Workflow(**row._asdict() | queues | {"steps": _decode_steps(row.steps)})
+    return Workflow(**row._asdict() | queues | {"steps": _as_steps(row.steps)})
 
 
 def _as_row(workflow: Workflow) -> dict[str, Any]:
@@ -50,12 +57,12 @@ def read(tx: Tx, tenant: str, workflow_id: str) -> Workflow | None:
     return next(map(_as_workflow, rows), None)
 
 
-def lock(tx: Tx, tenant: str, ids: Collection[str]) -> dict[str, Workflow]:
+def lock(tx: Tx, tenant: str, ids: Collection[str], skip_locked: bool = False) -> dict[str, Workflow]:
     if not ids:
         return {}
     lock_queues(tx, tx.queues_ahead)  # they come first in the order of locks
     tx.has_locked_workflows = True
-    rows = tx.rows_by(_LOCK, table.c.id, storable_ids(ids), of_tenant=tenant)
+    rows = tx.rows_by(_LOCK_FREE if skip_locked else _LOCK, table.c.id, storable_ids(ids), of_tenant=tenant)
     return {row.id: _as_workflow(row) for row in rows}
 
 
