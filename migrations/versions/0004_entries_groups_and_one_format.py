@@ -24,6 +24,7 @@ def upgrade() -> None:
         op.rename_table("jobgate_marks", "jobgate_memos")
     _groups()
     _entries()
+    _private_data()
     if not _has_column("workflows", "key_queues"):
         op.add_column("jobgate_workflows", sa.Column("key_queues", _DOCUMENT))
 
@@ -232,3 +233,34 @@ def _as_entry(error: dict[str, Any]) -> dict[str, Any]:
         "name": error["code"].encode() if _engine() == "mysql" else error["code"],
         "content": None if error["message"] is None else json.dumps(text, ensure_ascii=False),
     }
+
+
+def _private_data() -> None:
+    """Erases what is no longer kept: values of metadata in the audit trail, and sensitive messages' attributes."""
+    sensitive = op.get_bind().dialect.identifier_preparer.quote("sensitive")
+    op.get_bind().execute(
+        sa.text(
+            f"UPDATE jobgate_jobs SET metadata = NULL WHERE {sensitive} AND state = 'succeeded' AND metadata LIKE :sqs"
+        ),
+        {"sqs": '{"sqs":{%'},
+    )
+    _revise_events("events", "details", "position", "kind LIKE 'key.%' OR details LIKE '%\"metadata\"%'")
+    _revise_events("memos", "value", "name", "kind = 'bulk'")
+
+
+def _revise_events(table: str, column: str, key: str, condition: str) -> None:
+    bind = op.get_bind()
+    rows = bind.execute(sa.text(f"SELECT tenant, kind, {key}, {column} FROM jobgate_{table} WHERE {condition}")).all()
+    update = f"UPDATE jobgate_{table} SET {column} = :text WHERE tenant = :tenant AND kind = :kind AND {key} = :place"
+    for tenant, kind, place, text in rows:
+        if (revised := _revised_event(kind, details := json.loads(text))) != details:
+            bind.execute(sa.text(update), {"text": json.dumps(revised), "tenant": tenant, "kind": kind, "place": place})
+
+
+def _revised_event(kind: str, details: dict[str, Any]) -> dict[str, Any]:
+    """`key_id` was the key that was made or revoked, and is now the key that made the call."""
+    if kind.startswith("key.") and "subject_key_id" not in details:
+        return {"subject_key_id" if name == "key_id" else name: value for name, value in details.items()}
+    if metadata := (details.get("filter") or {}).get("metadata"):
+        return details | {"filter": details["filter"] | {"metadata": sorted(metadata)}}
+    return details

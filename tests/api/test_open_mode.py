@@ -3,8 +3,10 @@
 import subprocess
 import sys
 
+import httpx
 import pytest
 
+from tests.project.test_deploy import Nginx
 from tests.support.gateway import Gateway, environment
 from tests.support.processes import eventually, free_port
 from tests.support.servers import SQLite
@@ -23,6 +25,16 @@ def test_open_mode_needs_no_key_and_makes_none(open_gateway):
     assert (
         "JOBGATE_ROOT_KEY" in api.refused("forbidden", "POST", "/v1/keys", {"name": "k", "scopes": ["admin"]})["detail"]
     )
+
+
+def test_open_mode_serves_nothing_through_a_bare_proxy_pass(open_gateway):
+    with Nginx(open_gateway.port, "location / { proxy_pass http://127.0.0.1:7470; }") as nginx:
+        replies = [
+            httpx.get(f"{nginx.url}/v1/jobs"),
+            httpx.post(f"{nginx.url}/v1/jobs", json={"type": "t"}),
+            httpx.post(nginx.url, data={"Action": "ListQueues"}),
+        ]
+    assert [(reply.status_code, "JOBGATE_ROOT_KEY" in reply.text) for reply in replies] == [(403, True)] * 3
 
 
 @pytest.mark.parametrize(

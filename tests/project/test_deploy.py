@@ -15,11 +15,11 @@ from tests.support.processes import Server, eventually, program
 class Nginx(Server):
     """A site that has a rule of its own for scripts and styles, as most have, and includes our file."""
 
-    def __init__(self, gateway_port):
+    def __init__(self, gateway_port, location=None):
         self.binary = program("nginx", "nginx-light")
         super().__init__()
         self.url = f"http://127.0.0.1:{self.port}"
-        location = (ROOT / "deploy/nginx.conf").read_text().replace("7470", str(gateway_port))
+        location = (location or (ROOT / "deploy/nginx.conf").read_text()).replace("7470", str(gateway_port))
         folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         # With so short a limit around it, a poll of a second shows that our file's own limit is the one in force.
         site = r"proxy_read_timeout 200ms; location ~* \.(js|css)$ { expires 7d; }"

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 from starlette.requests import Request
 
-from jobgate.rules.access import Caller, secret_digest
-from jobgate.rules.catalog import AccessKey
+from jobgate.rules.access import Caller, check_not_expired, secret_digest
+from jobgate.rules.catalog import FiledKey
 from jobgate.rules.errors import Problem
 from jobgate.service.gateway import Gateway
 from jobgate.wire.fields import NAME_PATTERN, PATTERN_MEANINGS
@@ -47,7 +47,7 @@ class Authenticator:
     """Keys are looked up by digest, so the time that a comparison takes says nothing of a key."""
 
     def __init__(self, gateway: Gateway) -> None:
-        self._db = gateway.db
+        self._db, self._uses = gateway.db, gateway.key_uses
         self._root = _digest(gateway.settings.root_key)
         self._metrics = _digest(gateway.settings.metrics_key)
         self._refreshing = asyncio.Lock()
@@ -66,15 +66,32 @@ class Authenticator:
             return Caller(tenant or "default", "root", root=True)
         if (found := await self.find_key(digest)) is None:
             raise Problem("unauthenticated", "The key is not known, or has been revoked. Ask an admin for a new one.")
-        owner, key = found
-        if tenant not in (None, owner):
+        if tenant not in (None, found.tenant):
             raise Problem("forbidden", "This key belongs to another tenant. Leave out the Jobgate-Tenant header.")
-        return holder_of(owner, key)
+        return self.admit(found)
 
-    async def find_key(self, digest: str) -> tuple[str, AccessKey] | None:
+    async def find_key(self, digest: str) -> FiledKey | None:
+        """Returns None for a key that is not known, and refuses one that has expired."""
         if self._db.catalog.key(digest) is None:  # perhaps it was made on another gateway a moment ago
             await self._refresh()
-        return self._db.catalog.key(digest)
+        if found := self._db.catalog.key(digest):
+            check_not_expired(found.key.expires_at, self._db.now())
+        return found
+
+    def admit(self, found: FiledKey) -> Caller:
+        """Notes the use of a key by someone who has proved that they hold it."""
+        self._uses.note(found.tenant, found.id)
+        key = found.key
+        queues = tuple(key.queues) if key.queues else None
+        return Caller(
+            found.tenant,
+            key.name,
+            frozenset(key.scopes),
+            queues,
+            key.digest,
+            key_id=found.id,
+            expires_at=key.expires_at,
+        )
 
     async def _refresh(self) -> None:
         """However many wrong keys arrive, they share one read at a time."""
@@ -83,10 +100,6 @@ class Authenticator:
             if self._refreshes == arrived_at:
                 self._refreshes += 1
                 await self._db.refresh()
-
-
-def holder_of(tenant: str, key: AccessKey) -> Caller:
-    return Caller(tenant, key.name, frozenset(key.scopes), tuple(key.queues) if key.queues else None, key.digest)
 
 
 def _tenant(name: str | None) -> str | None:
@@ -100,6 +113,9 @@ def _check_open_mode(request: Request) -> None:
     host = request.headers.get("host", "")
     if any(map(_FORWARDING.fullmatch, request.headers)):
         raise Problem("forbidden", f"Open mode does not serve calls that came through a proxy. {_SET_A_KEY}")
+    if request.scope["http_version"] == "1.0":  # the only sign of nginx with a bare proxy_pass
+        why = "Open mode does not serve HTTP/1.0, which is how a proxy such as nginx calls."
+        raise Problem("forbidden", f"{why} Call it directly with HTTP/1.1. {_SET_A_KEY}")
     if not is_loopback(address_of(request)) or not _names_loopback(host):
         raise Problem("forbidden", f"Open mode serves only this machine, at a loopback address. {_SET_A_KEY}")
     own = f"{request.scope['scheme']}://{host}"

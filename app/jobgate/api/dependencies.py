@@ -110,7 +110,7 @@ class Access(HTTPBearer):
         if self.scopes:
             caller.check_scopes("This call", self.scopes)
         body = b"" if request.method == "GET" else await resources.uploads.receive(request, caller.tenant)
-        caller.check_still_valid(gateway.db.catalog)  # a body may take minutes to arrive
+        caller.check_still_valid(gateway.db.catalog, gateway.db.now())  # a body may take minutes to arrive
         request.scope["route"].refuse_undeclared(request, body)
         call = request.scope["call"] = Call(gateway, caller, request, body)
         return call

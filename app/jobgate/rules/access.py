@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from jobgate.rules.catalog import Catalog, Queue
 from jobgate.rules.errors import Problem, quoted
+from jobgate.rules.times import rfc3339
 from jobgate.wire.access import Scope
 
 _ACCESS_KEY_PREFIX = "JG"
@@ -23,6 +24,8 @@ class Caller(Struct, frozen=True):
     key_digest: str | None = None
     root: bool = False
     open_mode: bool = False
+    key_id: str | None = None
+    expires_at: int | None = None
 
     def has(self, *scopes: Scope) -> bool:
         return "admin" in self.scopes or not self.scopes.isdisjoint(scopes)
@@ -67,17 +70,25 @@ class Caller(Struct, frozen=True):
         if self.queues is not None:
             raise Problem("forbidden", f"Types and keys need a key for all queues. {self._limits()}")
 
-    def still_valid(self, catalog: Catalog) -> bool:
+    def still_valid(self, catalog: Catalog, now: int) -> bool:
+        if self.expires_at is not None and self.expires_at <= now:
+            return False
         if self.open_mode:
             return not catalog.site.closed
         return self.key_digest is None or catalog.key(self.key_digest) is not None
 
-    def check_still_valid(self, catalog: Catalog) -> None:
-        if not self.still_valid(catalog):
+    def check_still_valid(self, catalog: Catalog, now: int) -> None:
+        check_not_expired(self.expires_at, now)
+        if not self.still_valid(catalog, now):
             raise withdrawn()
 
     def _limits(self) -> str:
         return f"It is limited to {', '.join(self.queues or ())}."
+
+
+def check_not_expired(expires_at: int | None, now: int) -> None:
+    if expires_at is not None and expires_at <= now:
+        raise Problem("unauthenticated", f"The key expired at {rfc3339(expires_at)}. Ask an admin for a new one.")
 
 
 def withdrawn() -> Problem:

@@ -112,6 +112,13 @@ class AccessKey(Struct, frozen=True):
     queues: list[str] | None
     created_at: int
     sqs: bool = False
+    expires_at: int | None = None
+
+
+class FiledKey(Struct, frozen=True):
+    tenant: str
+    id: str
+    key: AccessKey
 
 
 class Quotas(Struct, frozen=True):
@@ -151,7 +158,7 @@ class Catalog:
     def __init__(self, revision: int = 0, entries: dict[tuple[str, type], dict[str, Any]] | None = None) -> None:
         self.revision = revision
         self._entries = entries or {}
-        self._keys: dict[str, tuple[str, AccessKey]] | None = None
+        self._keys: dict[str, FiledKey] | None = None
         self._type_names: dict[str, Names] = {}
         self._sensitive_types: dict[str, list[str]] = {}
         self.queues_by_key: dict[object, list[str]] = {}  # worked out by rules/access.py
@@ -195,10 +202,14 @@ class Catalog:
             ]
         return self._sensitive_types[tenant]
 
-    def key(self, digest: str) -> tuple[str, AccessKey] | None:
-        """The tenant and the key that a secret's digest belongs to."""
+    def key(self, digest: str) -> FiledKey | None:
+        """The key that a secret's digest belongs to."""
         if self._keys is None:
-            self._keys = {k.digest: (t, k) for t in self.tenants() for k in self.all(t, AccessKey).values()}
+            self._keys = {
+                key.digest: FiledKey(tenant, key_id, key)
+                for tenant in self.tenants()
+                for key_id, key in self.all(tenant, AccessKey).items()
+            }
         return self._keys.get(digest)
 
     def tenants(self) -> list[str]:

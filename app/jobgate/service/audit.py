@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jobgate.rules.access import Caller
+from jobgate.rules.events import touching
 from jobgate.rules.times import SECOND
 from jobgate.store.records import memos
 from jobgate.store.transaction import Tx
@@ -14,11 +15,13 @@ _ABANDONED_AFTER = 15 * SECOND
 
 
 def record(tx: Tx, caller: Caller, kind: str, queue: str | None, **details: Any) -> None:
+    if queue and details.get("to_queue"):
+        details["touched"] = touching({queue, details["to_queue"]}, details.get("count", 1))
     tx.emit(caller.tenant, kind, queue, **(_common(caller) | details))
 
 
 def _common(caller: Caller) -> dict[str, Any]:
-    return {"key_name": caller.name, "filter": None, "count": 1, "reason": None}
+    return {"key_name": caller.name, "key_id": caller.key_id, "filter": None, "count": 1, "reason": None}
 
 
 class BulkAudit:
@@ -32,9 +35,9 @@ class BulkAudit:
         self, caller: Caller, kind: str, queue: str | None, asked: dict[str, Any], details: dict[str, Any]
     ) -> None:
         self._tenant, self._name = caller.tenant, secrets.token_hex(16)
+        if asked.get("metadata"):  # its values may be the very data that the call is to erase
+            asked = asked | {"metadata": sorted(asked["metadata"])}
         self._event = {"kind": kind, "queue": queue, **_common(caller), "filter": asked, **details}
-        if caller.queues is not None:
-            self._event["key_queues"] = caller.queues
 
     def add(self, tx: Tx, done: Iterable[tuple[str, str]], last: bool) -> None:
         """Counts a transaction's jobs. Each is given as the queue that it was in, and the one that it is in now."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from jobgate.rules import cursors
 from jobgate.rules.access import Caller
+from jobgate.rules.events import is_under, seen_by
 from jobgate.rules.times import NEVER
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
@@ -32,20 +33,16 @@ async def read(gateway: Gateway, caller: Caller, query: EventsQuery, peer: Peer)
             shown, place, more = await _page(gateway, caller, place or Place(0, 0), query)
             waiter.position = place.position
             again = not (shown or more or gateway.closing) and await waiter.sleep()
-            caller.check_still_valid(gateway.db.catalog)
+            caller.check_still_valid(gateway.db.catalog, gateway.db.now())
             if not again:
                 return {"events": shown, "next_cursor": cursors.write_cursor(place)}
 
 
-def _visible(caller: Caller, row: Any) -> bool:
-    """Says whether the caller may see an event.
-
-    A bulk call that named no queue reached only the queues of its key, so a key with all of those may see it.
-    """
-    if caller.sees(row.queue):
-        return True
-    reach = views.event(row).get("key_queues", ()) if row.queue is None and row.kind.startswith("jobs.") else ()
-    return bool(reach) and set(reach) <= set(caller.queues or ())
+def _shown(caller: Caller, query: EventsQuery, row: Any) -> views.View | None:
+    if query.kind and row.kind not in query.kind:
+        return None
+    stored = views.stored_event(row)
+    return seen_by(caller, stored) if query.queue is None or is_under(stored, query.queue) else None
 
 
 async def _page(
@@ -61,10 +58,10 @@ async def _page(
             partial(events.between, tenant=caller.tenant, after=after, through=through, limit=step, newest_first=newest)
         )
         for row in rows:
-            if query.queue in (None, row.queue) and row.kind in (query.kind or [row.kind]) and _visible(caller, row):
+            if event := _shown(caller, query, row):
                 if len(shown) == limit:
                     return shown, past, True
-                shown.append(views.event(row))
+                shown.append(event)
             past = Place(row.position, row.at)
         if len(rows) < step:
             return shown, past, False

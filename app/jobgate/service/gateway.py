@@ -13,6 +13,7 @@ from jobgate.redis.connection import RedisConnection
 from jobgate.redis.notices import notice_of
 from jobgate.rules.errors import Problem, Superseded, Unavailable
 from jobgate.rules.jobs.effects import Effects
+from jobgate.service.catalog.key_uses import KeyUses
 from jobgate.service.catalog.schema_checks import SchemaChecker
 from jobgate.service.count_cache import CountCache
 from jobgate.service.group_commit import Bounds, GroupCommit, Parallelism
@@ -81,6 +82,7 @@ class Gateway:
         self.topologies: TimedCache[Raw] = TimedCache(rows_per_second=2000)
         self.failures: TimedCache[tuple[int, list[View]]] = TimedCache(rows_per_second=20_000)
         self.stats = StatsWriter(db)
+        self.key_uses = KeyUses(db)
         self.schemas = SchemaChecker()
         self.hints = Hints()
         # Workers have a group commit of their own, so that acks get through when producers are being turned away.
@@ -119,7 +121,7 @@ class Gateway:
         found, waiting = await read(), True
         while waiting and not ended(found) and not self.closing:
             waiting = await waiter.sleep()
-            waiter.caller.check_still_valid(self.db.catalog)
+            waiter.caller.check_still_valid(self.db.catalog, self.db.now())
             found = await read()
         return found
 
@@ -135,5 +137,6 @@ class Gateway:
         with contextlib.suppress(Problem):
             await self.presence.store(everything=True)
             await self.stats.flush()
+            await self.key_uses.flush()
         await self.schemas.close()
         await self.db.dialect.close()

@@ -54,6 +54,8 @@ def _duties(gateway: Gateway) -> list[Duty]:
         *gateway.wakeups.duties.values(),
         *Timers(gateway).duties,
         *Resolving(gateway.db).duties,
+        gateway.key_uses.storing,
+        Duty("end the waits of expired keys", gateway.wakeups.dismiss_expired),
         gateway.presence.storing,
         gateway.presence.sharing,
         Duty("write statistics", gateway.stats.flush),

@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from jobgate.rules import events
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Queue
 from jobgate.rules.jobs.accepts import describe
 from jobgate.rules.jobs.groups import awaiting_a_turn
 from jobgate.rules.jobs.job import Entry, Handout, Job
-from jobgate.rules.jobs.transitions import attempts_allowed, time_limit
+from jobgate.rules.jobs.transitions import attempts_allowed, time_limit, without_envelope
 from jobgate.rules.times import as_seconds, rfc3339, rfc3339_or_none
 from jobgate.rules.topology.presence import Worker
 from jobgate.service.count_cache import RecentCounts
@@ -24,9 +25,10 @@ def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, wit
     """What the caller may not see is left out. `with_data` asks for the payload and the result."""
     sensitive = job.sensitive or catalog.is_sensitive(job.tenant, job.type)
     in_full, own = caller.has("operate"), caller.has("operate", "produce")
+    metadata = without_envelope(job.metadata) if sensitive else job.metadata
     documents = {
         "payload": (job.payload, with_data and in_full and not sensitive),
-        "metadata": (job.metadata or "{}", caller.has("operate", "observe")),
+        "metadata": (metadata or "{}", caller.has("operate", "observe")),
         "progress": (job.progress, own),
         "result": (job.result, with_data and own),
     }
@@ -134,6 +136,10 @@ def worker(worker: Worker, caller: Caller, known_types: Container[str] = ()) -> 
 
 
 def event(row: Any) -> View:
+    return events.whole(stored_event(row))
+
+
+def stored_event(row: Any) -> View:
     details = _read_details(row.details)
     return {"id": str(row.position), "kind": row.kind, "at": rfc3339(row.at), "queue": row.queue} | details
 

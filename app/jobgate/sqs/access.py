@@ -12,7 +12,6 @@ from urllib.parse import quote, urlsplit
 
 from fastapi import Depends, Request
 
-from jobgate.api.access import holder_of
 from jobgate.api.dependencies import Call, open_gateway, resources_of
 from jobgate.api.uploads import declared_length
 from jobgate.rules.access import Caller, key_digest_in, secret_access_key
@@ -62,10 +61,10 @@ async def _signed(request: Request) -> Call:
     if gateway.settings.sqs_secret is None:
         raise SqsError("InvalidClientTokenId", "This gateway takes no SQS credentials. Set JOBGATE_SQS_SECRET on it.")
     stamp = _signing_time(authorization, request.headers, gateway.db.now())
-    tenant, key = await authenticator.find_key(key_digest_in(authorization.access_key_id)) or ("", None)
-    if key is None or not key.sqs:
+    found = await authenticator.find_key(key_digest_in(authorization.access_key_id))
+    if found is None or not found.key.sqs:
         raise SqsError("InvalidClientTokenId", "The access key id is not known, or its key has been revoked.")
-    body = await _body(request, tenant)
+    body = await _body(request, found.tenant)
     secret = secret_access_key(gateway.settings.sqs_secret.get_secret_value(), authorization.access_key_id)
     paths = _paths_as_sent(request.scope["raw_path"], gateway.settings.public_url)
     texts = (_canonical(request, path, body, authorization.signed_headers.encode("latin-1")) for path in paths)
@@ -76,7 +75,7 @@ async def _signed(request: Request) -> Call:
             "The signature does not match. Check the secret access key, that no proxy changes the Host, "
             "and that JOBGATE_PUBLIC_URL has any path prefix that a proxy takes off.",
         )
-    return Call(gateway, holder_of(tenant, key), request, body)
+    return Call(gateway, authenticator.admit(found), request, body)
 
 
 async def _body(request: Request, tenant: str) -> bytes:

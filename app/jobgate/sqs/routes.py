@@ -100,7 +100,7 @@ router = APIRouter(route_class=_SqsRoute, include_in_schema=False)
 @router.post("/{account:aws_account}/{queue}/")
 async def act(call: Signed) -> Response:
     gateway, caller, request = call.gateway, call.caller, call.request
-    caller.check_still_valid(gateway.db.catalog)  # a body may take minutes to arrive
+    caller.check_still_valid(gateway.db.catalog, gateway.db.now())  # a body may take minutes to arrive
     protocol = protocol_of(request)
     name, fields = protocol.read(request, call.body)
     if (action := ACTIONS.get(name)) is None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from jobgate.wire.fields import GLOB_PATTERN, Key, Listing, Reply, Request, example
+from jobgate.wire.fields import GLOB_PATTERN, Key, Listing, Reply, Request, Time, example
 from jobgate.wire.queues import Quota
 
 Scope = Literal["produce", "consume", "observe", "operate", "admin"]
@@ -19,6 +19,7 @@ class NewKey(Request):
     scopes: list[Scope] = Field(min_length=1, max_length=5)
     queues: list[Glob] | None = Field(None, min_length=1, max_length=100, description="By default every queue.")
     sqs: bool = Field(False, description="Also make credentials for programs that speak Amazon SQS's protocol.")
+    expires_at: Time | None = Field(None, description="When it stops working. By default never.")
 
 
 class KeyInfo(Reply):
@@ -27,6 +28,8 @@ class KeyInfo(Reply):
     scopes: list[Scope]
     queues: list[str] | None
     created_at: datetime
+    expires_at: datetime | None = None
+    last_used_at: datetime | None = Field(None, description="To within an hour.")
     sqs: bool = False
 
 
@@ -45,6 +48,8 @@ class Identity(Reply):
     scopes: list[Scope]
     queues: list[str] | None
     key_name: str
+    key_id: str | None = Field(None, description="Null for the root key, and in open mode.")
+    expires_at: datetime | None = None
     root: bool
     open_mode: bool
 

@@ -168,7 +168,9 @@ class Event(Reply):
     kind: str
     at: datetime
     queue: str | None = None
+    queues: list[str] | None = Field(None, description="Those that it touched. For `key.created`, the key's globs.")
     key_name: str | None = None
+    key_id: str | None = Field(None, description="The key that made the call. Null for the root key.")
     filter: dict[str, Any] | None = None
     count: int | None = None
     reason: str | None = None

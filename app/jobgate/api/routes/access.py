@@ -5,6 +5,7 @@ from fastapi import APIRouter, Response
 from jobgate.api.dependencies import Body, Operation, Query
 from jobgate.api.permissions import AnyKey, IsAdmin, IsRoot
 from jobgate.api.replies import Json
+from jobgate.rules.times import rfc3339_or_none
 from jobgate.service.catalog import access
 from jobgate.wire.access import CreatedKey, Identity, Keys, NewKey, TenantChange, TenantQuotas, Tenants
 from jobgate.wire.fields import Name, Paging
@@ -22,6 +23,8 @@ async def whoami(call: AnyKey) -> Response:
             "scopes": sorted(caller.scopes),
             "queues": caller.queues,
             "key_name": caller.name,
+            "key_id": caller.key_id,
+            "expires_at": rfc3339_or_none(caller.expires_at),
             "root": caller.root,
             "open_mode": caller.open_mode,
         }

@@ -15,7 +15,12 @@ _VARIABLES = {"JOBGATE_KEY": "key", "AWS_ACCESS_KEY_ID": "access_key_id", "AWS_S
 @keys.command("list")
 def list_keys(format: FormatOption = Format.table) -> None:
     """List the tenant's keys."""
-    listing(format, "keys", pages("keys"), ["id", "name", "scopes", "queues", "created_at", "sqs"])
+    listing(
+        format,
+        "keys",
+        pages("keys"),
+        ["id", "name", "scopes", "queues", "created_at", "expires_at", "last_used_at", "sqs"],
+    )
 
 
 @keys.command()
@@ -24,11 +29,13 @@ def create(
     scope: Annotated[list[str], typer.Option(help="produce, consume, observe, operate or admin. May be repeated.")],
     queue: Annotated[list[str] | None, typer.Option(help="A glob that its queues must match. May be repeated.")] = None,
     sqs: Annotated[bool, typer.Option("--sqs", help="Print it with SQS credentials, as NAME=VALUE lines.")] = False,
+    expires_at: Annotated[str | None, typer.Option(metavar="TIME", help="When it stops working.")] = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Make a key, and print its secret alone on standard output."""
     scopes = [one.strip() for some in scope for one in some.split(",")]
-    made = call("POST", "/v1/keys", {"name": name, "scopes": scopes, "queues": queue} | ({"sqs": True} if sqs else {}))
+    body = {"name": name, "scopes": scopes, "queues": queue, "sqs": sqs or None, "expires_at": expires_at}
+    made = call("POST", "/v1/keys", given(body))
     if sqs and format is Format.table:
         for variable, field in _VARIABLES.items():
             say(safe(f"{variable}={made[field]}"))

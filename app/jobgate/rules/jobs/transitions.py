@@ -22,6 +22,8 @@ from jobgate.wire.jobs import NewJob
 
 GIVEN_UP_AT_FINISH = ("due_at", "unique_lock", "group_position")
 ERASED_PAYLOAD = "null"  # what a sensitive job keeps once it has succeeded
+# The SQS adapter keeps a message's attributes as metadata that starts so. They are as private as the payload.
+SQS_ENVELOPE, ERASED_METADATA = '{"sqs":{', "{}"
 
 
 class Error(NamedTuple):
@@ -298,6 +300,12 @@ def make_sensitive(job: Job) -> None:
     job.sensitive = True
     if job.state == "succeeded":
         job.payload, job.payload_size = ERASED_PAYLOAD, len(ERASED_PAYLOAD)
+        job.metadata = without_envelope(job.metadata)
+
+
+def without_envelope(metadata: str | None) -> str | None:
+    """What a sensitive job shows of its metadata, and keeps once it has succeeded."""
+    return ERASED_METADATA if metadata and metadata.startswith(SQS_ENVELOPE) else metadata
 
 
 def _is_repeat(job: Job, token: str, verb: str, after_lapse: bool = False) -> bool:

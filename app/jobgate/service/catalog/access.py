@@ -9,22 +9,24 @@ from jobgate.rules.access import Caller, access_key_id, new_secret, secret_acces
 from jobgate.rules.catalog import AccessKey, patched
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem, invalid_field, no_such
-from jobgate.rules.times import rfc3339
+from jobgate.rules.times import from_datetime, rfc3339, rfc3339_or_none
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
-from jobgate.store.records import catalog, counts, events
+from jobgate.store.records import catalog, counts, events, memos
 from jobgate.store.transaction import Tx
 from jobgate.wire.access import NewKey, TenantChange
 from jobgate.wire.fields import Paging
 
 
-def _key_view(key_id: str, key: AccessKey) -> views.View:
+def _key_view(key_id: str, key: AccessKey, last_used_at: int | None = None) -> views.View:
     return {
         "id": key_id,
         "name": key.name,
         "scopes": key.scopes,
         "queues": key.queues,
         "created_at": rfc3339(key.created_at),
+        "expires_at": rfc3339_or_none(key.expires_at),
+        "last_used_at": rfc3339_or_none(last_used_at),
         "sqs": key.sqs,
     }
 
@@ -34,14 +36,18 @@ async def create_key(gateway: Gateway, caller: Caller, request: NewKey) -> views
     caller.check_unnarrowed()
     if caller.open_mode:
         raise Problem("forbidden", "No key can be made in open mode. Start the gateway with JOBGATE_ROOT_KEY set.")
+    now, expires_at = gateway.db.now(), from_datetime(request.expires_at) if request.expires_at else None
+    if expires_at is not None and expires_at <= now:
+        raise invalid_field("/expires_at", f"expires_at must be in the future, and it is now {rfc3339(now)}.")
     key_id, secret = "key_" + secrets.token_hex(8), new_secret()
     scopes = list(dict.fromkeys(request.scopes))
-    key = AccessKey(request.name, secret_digest(secret.encode()), scopes, request.queues, gateway.db.now(), request.sqs)
+    key = AccessKey(request.name, secret_digest(secret.encode()), scopes, request.queues, now, request.sqs, expires_at)
     credentials = _sqs_credentials(gateway, key) if key.sqs else {}
 
     def write(tx: Tx) -> None:
         catalog.put(tx, caller.tenant, key_id, key)
-        audit.record(tx, caller, "key.created", None, key_id=key_id, name=key.name, scopes=scopes, queues=key.queues)
+        allowed = {"scopes": scopes, "queues": key.queues, "expires_at": rfc3339_or_none(expires_at)}
+        audit.record(tx, caller, "key.created", None, subject_key_id=key_id, name=key.name, **allowed)
 
     await gateway.db.write(write, caller.tenant, exclusive=True)
     return _key_view(key_id, key) | {"key": secret} | credentials
@@ -57,9 +63,10 @@ def _sqs_credentials(gateway: Gateway, key: AccessKey) -> views.View:
 
 async def list_keys(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
     caller.check_unnarrowed()
-    keys = (await gateway.db.refresh()).all(caller.tenant, AccessKey)
+    used = await gateway.db.refresh_with(lambda tx: memos.times(tx, "key_used", caller.tenant))
+    keys = gateway.db.catalog.all(caller.tenant, AccessKey)
     ids, cursor = page(keys, lambda key_id: f"{keys[key_id].created_at:020}{key_id}", paging)
-    return {"keys": [_key_view(key_id, keys[key_id]) for key_id in ids], "next_cursor": cursor}
+    return {"keys": [_key_view(key_id, keys[key_id], used.get(key_id)) for key_id in ids], "next_cursor": cursor}
 
 
 async def revoke_key(gateway: Gateway, caller: Caller, key_id: str) -> None:
@@ -69,7 +76,8 @@ async def revoke_key(gateway: Gateway, caller: Caller, key_id: str) -> None:
         if (key := tx.catalog.all(caller.tenant, AccessKey).get(key_id)) is None:
             raise no_such("key", key_id)
         catalog.remove(tx, caller.tenant, AccessKey, key_id)
-        audit.record(tx, caller, "key.revoked", None, key_id=key_id, name=key.name)
+        memos.clear(tx, "key_used", caller.tenant, key_id)
+        audit.record(tx, caller, "key.revoked", None, subject_key_id=key_id, name=key.name)
 
     await gateway.db.write(write, caller.tenant, exclusive=True)
 

@@ -101,7 +101,7 @@ async def _poll(
                 poll.reserving.clear()  # another poll has had them
                 _watch_the_rate(gateway, request)
             again = poll and not gateway.closing and await poll.sleep()
-            caller.check_still_valid(gateway.db.catalog)
+            caller.check_still_valid(gateway.db.catalog, gateway.db.now())
             if not again:
                 break
     finally:

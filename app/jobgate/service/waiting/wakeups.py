@@ -15,6 +15,7 @@ from jobgate.store.transaction import Tx
 from jobgate.store.workflows import rows as workflow_rows
 
 _WITHOUT_REDIS_SECONDS, _WITH_REDIS_SECONDS = 0.1, 1.0
+_EXPIRY_SECONDS = 1
 
 
 class Wakeups:
@@ -51,8 +52,16 @@ class Wakeups:
     def catalog_changed(self) -> None:
         """A queue may have been resumed or given more room, and a key may have been revoked."""
         self.duties["work"].wake()
+        self._dismiss_withdrawn()
+
+    async def dismiss_expired(self) -> float:
+        self._dismiss_withdrawn()
+        return _EXPIRY_SECONDS
+
+    def _dismiss_withdrawn(self) -> None:
+        catalog, now = self._database.catalog, self._database.now()
         for waiter in self._waiters():
-            if not waiter.caller.still_valid(self._database.catalog):
+            if not waiter.caller.still_valid(catalog, now):
                 waiter.dismiss()
 
     def dismiss_all(self) -> None:

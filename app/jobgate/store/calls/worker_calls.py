@@ -34,8 +34,8 @@ class Outcome(Struct):
 
 
 def serve(tx: Tx, calls: Sequence[WorkerCall], hints: Hints) -> list[Outcome]:
-    # A poll that was parked when its key was revoked gets nothing more.
-    asking = [call.reserve if call.caller.still_valid(tx.catalog) else None for call in calls]
+    # A poll that was parked when its key was revoked, or expired, gets nothing more.
+    asking = [call.reserve if call.caller.still_valid(tx.catalog, tx.now()) else None for call in calls]
     wanted = [request for request in asking if request]
     limited = reserve.queues_to_lock(tx, wanted)
     tx.queues_ahead.update(limited)  # not locked yet, so that the acks hold up no other reserve

@@ -47,7 +47,7 @@ def conceal(tx: Tx, tenant: str, type_name: str) -> bool:
     stretch = select(table.c.id, table.c.tenant, table.c.type).where(table.c.id > memo.value).order_by(table.c.id)
     rows = tx.rows(by_index(stretch.limit(_LOOKED_AT), "PRIMARY"))
     ids = [row.id for row in rows if row.tenant == tenant and row.type == type_name][:BATCH]
-    found = load(tx, tenant, ids).values()
+    found = load(tx, tenant, ids, ("metadata",)).values()
     for job in found:
         transitions.make_sensitive(job)
     changes.save(tx, found)

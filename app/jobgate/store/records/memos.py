@@ -12,11 +12,22 @@ from jobgate.store.schema.tables import memos as table
 from jobgate.store.transaction import Tx
 
 MemoKind = Literal[
-    "alerted", "no_worker", "worker_missing", "regroup", "conceal", "bulk", "redrive", "redriven", "outages", "written"
+    "alerted",
+    "no_worker",
+    "worker_missing",
+    "regroup",
+    "conceal",
+    "bulk",
+    "redrive",
+    "redriven",
+    "outages",
+    "written",
+    "key_used",
 ]
 
 _THIS = [table.c[name] == bindparam(f"of_{name}") for name in ("kind", "tenant", "name")]
 _EVERY = select(table).where(_THIS[0])
+_OF_TENANT = select(table.c.name, table.c.until).where(*_THIS[:2])
 _GET = select(table.c.until, table.c.value).where(*_THIS)
 _LOCK = _GET.with_for_update()
 _CLEAR = delete(table).where(*_THIS)
@@ -30,6 +41,11 @@ class Memo(NamedTuple):
 def every(tx: Tx, kind: MemoKind) -> dict[tuple[str, str], Memo]:
     rows = tx.rows(_EVERY, of_kind=kind)
     return {(row.tenant, row.name): Memo(row.until, msgspec.json.decode(row.value)) for row in rows}
+
+
+def times(tx: Tx, kind: MemoKind, tenant: str) -> dict[str, int]:
+    """The time on each of a tenant's memos, by name."""
+    return dict(map(tuple, tx.rows(_OF_TENANT, of_kind=kind, of_tenant=tenant)))
 
 
 def get(tx: Tx, kind: MemoKind, tenant: str, name: str, lock: bool = False) -> Memo | None:

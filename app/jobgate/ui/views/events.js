@@ -72,8 +72,10 @@ function words(value) {
   return typeof value === "string" ? value : JSON.stringify(value);
 }
 
-function change({ id, kind, at, queue, key_name, count, reason, filter, changes, repeats, partial, ...rest }) {
-  const terms = Object.entries({ ...rest, ...filter, ...changes }).map(([name, value]) =>
+function change({ id, kind, at, queue, queues, key_name, key_id, count, reason, filter, changes, ...more }) {
+  const { repeats, partial, ...rest } = more;
+  const globs = kind === "key.created" && { queues };
+  const terms = Object.entries({ ...rest, ...globs, ...filter, ...changes }).map(([name, value]) =>
     name === "ids"
       ? value.length === 1
         ? link(to(path`jobs/${value[0]}`), value[0])
@@ -90,11 +92,14 @@ function change({ id, kind, at, queue, key_name, count, reason, filter, changes,
   ];
 }
 
+/** The `queues` of a new key are globs, and not queues that the call touched. */
+const queuesOf = ({ kind, queue, queues }) => (kind !== "key.created" && queues) || (queue ? [queue] : []);
+
 /** Like failures have one cause, and so have the calls of one bulk action, whose filter is held to one moment. */
-function causeOf({ kind, queue, type, error_code, attempts, dead_letter_queue, schedule, key_name, filter, reason }) {
+function causeOf({ kind, queue, type, error_code, attempts, dead_letter_queue, schedule, key_id, filter, reason }) {
   if (kind === "job.failed") return JSON.stringify([queue, type, error_code, attempts, dead_letter_queue]);
   if (kind === "schedule.failed") return JSON.stringify([kind, queue, schedule, error_code]);
-  return (filter?.finished_before || filter?.created_before) && JSON.stringify([kind, key_name, filter, reason]);
+  return (filter?.finished_before || filter?.created_before) && JSON.stringify([kind, key_id, filter, reason]);
 }
 
 /** A run of events with one cause is one row. One that reaches an end of the page may go on beyond it. */
@@ -105,6 +110,7 @@ function folded({ events: all, next_cursor }, cursor) {
     if (last && causeOf(event) && causeOf(event) === causeOf(last)) {
       last.repeats++;
       last.count += event.count;
+      last.queues = [...new Set([...queuesOf(last), ...queuesOf(event)])];
     } else rows.push({ ...event, repeats: 1 });
   }
   for (const row of [cursor && rows[0], next_cursor && rows.at(-1)]) if (row && causeOf(row)) row.partial = true;
@@ -131,9 +137,9 @@ export async function events({ query }) {
     table(shown, (event) => event.id, [
       ["When", (event) => when(event.at)],
       ["Kind", (event) => badge(event.kind, event.kind in ALERTS ? "bad" : "plain")],
-      ["Queue", (event) => event.queue && queueLink(event.queue)],
+      ["Queue", (event) => separated(queuesOf(event).map((name) => queueLink(name)))],
       ["What", (event) => (ALERTS[event.kind] ?? change)(event), "wide"],
-      ["By", (event) => event.key_name],
+      ["By", (event) => [event.key_name, event.key_id && h("span.sample.id", event.key_id)]],
     ]);
   const none = () =>
     empty(

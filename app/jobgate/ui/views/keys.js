@@ -3,7 +3,7 @@
 import { getAll, path, send } from "../api.js";
 import { confirming, openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
-import { when } from "../format.js";
+import { secondsSince, when } from "../format.js";
 import { field, tick } from "../forms.js";
 import { paged } from "../paging.js";
 import { badge, button, card, copyButton, empty, heading, quiet, separated, table } from "../parts.js";
@@ -29,13 +29,16 @@ function openKey() {
     const scopes = Object.keys(SCOPES).filter((scope) => scope in values);
     if (!scopes.length) throw new Error("Choose at least one scope.");
     const queues = values.queues.trim() ? values.queues.split(/[\s,]+/).filter(Boolean) : undefined;
-    showSecrets(await send("POST", "keys", { name: values.name.trim(), scopes, queues, sqs: "sqs" in values }));
+    const expires_at = values.expires_at ? new Date(values.expires_at).toISOString() : undefined;
+    const key = { name: values.name.trim(), scopes, queues, expires_at, sqs: "sqs" in values };
+    showSecrets(await send("POST", "keys", key));
   }
   const scope = ([name, meaning]) => tick([h("strong", name), quiet(` ${meaning}`)], name);
   const content = [
     field("Name", { name: "name", required: true }),
     h("fieldset.ticks", h("legend", "Scopes"), Object.entries(SCOPES).map(scope)),
     field("Only these queues", { name: "queues", placeholder: "All, or globs such as orders.*, mail" }),
+    field("Expires, in your local time (empty for never)", { name: "expires_at", type: "datetime-local" }),
     tick("Also make credentials for SQS clients", "sqs"),
   ];
   openDialog({ title: "New key", content, confirm: "Make the key", submit });
@@ -47,6 +50,11 @@ function revokeButton({ id, name }) {
   return button("Revoke", confirming(`Revoke ${name}`, warning, "Revoke the key", revoke), "small danger");
 }
 
+function expiry({ expires_at }) {
+  if (!expires_at) return quiet("never");
+  return [secondsSince(expires_at) >= 0 && [badge("expired", "bad"), " "], when(expires_at)];
+}
+
 export async function keys() {
   const all = await getAll("keys");
   const page = paged(all, (key) => key.name, "keys");
@@ -56,10 +64,12 @@ export async function keys() {
       ["Scopes", (key) => separated(key.scopes)],
       ["Queues", (key) => (key.queues ? separated(key.queues) : quiet("all")), "wide"],
       ["Made", (key) => when(key.created_at)],
+      ["Last used", (key) => when(key.last_used_at) ?? quiet("no use recorded")],
+      ["Expires", expiry],
       ["", revokeButton, "buttons"],
     ]);
   const draw = () => [
-    heading("Keys", "A key belongs to this tenant, and its name shows in the audit trail.", button("New key", openKey)),
+    heading("Keys", "A key belongs to this tenant, and its name and id show in the audit trail.", button("New key", openKey)),
     card(null, null, all.length ? page.draw(list) : empty("No keys", "Give each program a key of its own.")),
   ];
   return { title: "Keys", draw };
