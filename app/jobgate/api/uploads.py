@@ -12,6 +12,7 @@ from jobgate.wire.fields import KIB, MAX_BODY_BYTES, MIB
 _SHARED_BYTES = 96 * MIB
 # Smaller bodies do not count, so that acks get through while large enqueues are being turned away.
 _SMALL_BYTES = 128 * KIB
+_ONE_JOB = ("/v1/jobs", "/v1/jobs/raw", "/v1/schedules/{name}")
 _UNENCODED = ("identity", "utf-8", "utf8", "")
 
 
@@ -20,7 +21,8 @@ def declared_length(request: Request) -> int:
 
 
 class Uploads:
-    def __init__(self) -> None:
+    def __init__(self, payload_limit: int) -> None:
+        self._payload_limit = payload_limit
         self._held = SharedLimit(_SHARED_BYTES)
 
     async def receive(self, request: Request, tenant: str) -> bytes:
@@ -39,13 +41,21 @@ class Uploads:
         if size <= _SMALL_BYTES or size <= (share := request.scope["state"].get("upload_bytes", 0)):
             return
         if size > MAX_BODY_BYTES:
-            raise Problem(
-                "too_large", f"The body is over the limit of {MAX_BODY_BYTES} bytes. Send fewer jobs at once."
-            )
+            raise self._too_large(request)
         if not self._held.has_room(tenant, size - share):
             raise Problem("overloaded", "Too many large requests are in progress. Nothing was done; try again.")
         self._held.add(tenant, size - share)
         request.scope["state"].update(upload_bytes=size, upload_tenant=tenant)
+
+    def _too_large(self, request: Request) -> Problem:
+        """The body is not read, so only the route can tell whether it holds one job or many."""
+        detail = (
+            f"The body is over the limit of {MAX_BODY_BYTES} bytes, and a payload or a result may have at most "
+            f"{self._payload_limit}. Store large data elsewhere and send a reference."
+        )
+        if request.scope["route"].path not in _ONE_JOB:
+            detail += " If each job is within its limit, send fewer jobs at once."
+        return Problem("too_large", detail)
 
     def release(self, state: dict[str, Any]) -> None:
         """Takes the state of a request that has been answered."""

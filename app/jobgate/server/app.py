@@ -72,7 +72,8 @@ async def serving(
         metrics = Metrics(gateway)
         async with metrics.shared_through(metrics_folder) if metrics_folder else contextlib.nullcontext():
             with _on_stop_signal(gateway.begin_shutdown):
-                yield {"resources": Resources(gateway, Authenticator(gateway), Uploads(), metrics)}
+                uploads = Uploads(gateway.settings.max_payload_bytes)
+                yield {"resources": Resources(gateway, Authenticator(gateway), uploads, metrics)}
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""A job's keys are sent as strings, because the gateway reads the number 0 as no key at all."""
+"""A job's keys are sent as strings, because the gateway refuses the number 0, which may also mean no key."""
 
 from collections.abc import Mapping
 from decimal import Decimal

@@ -120,6 +120,9 @@ class BulkMigrate(BulkRequest):
 
     to: MigrationTarget = Field(default_factory=MigrationTarget)
     patch: Annotated[str | None, Verbatim("definition"), _PATCH] = Field(None, description="RFC 6902, on the payload.")
+    idempotency_key: fields.Key | None = Field(
+        None, description="Makes a resend safe for 24 hours. A patch that keeps the type and the version needs one."
+    )
 
 
 class Skipped(Reply):
@@ -133,6 +136,33 @@ class BulkOutcome(Reply):
     next_cursor: str | None
     matched: int | None = Field(None, description="The whole count, in a dry run.")
     asked_to_stop: int | None = Field(None, description="In a cancel, how many of `affected` are still running.")
+
+
+class Misfit(Reply):
+    """Jobs that a migration would skip for one cause."""
+
+    code: str
+    detail: str
+    count: int
+    sample_id: str
+
+
+class MigratedPayload(Reply):
+    id: str
+    before: Any
+    after: Any
+
+
+class MigrationTrial(Reply):
+    tried: int = Field(description="The oldest jobs that match, up to 1,000.")
+    fit: int
+    unfit: list[Misfit] = Field(description="The commonest cause comes first.")
+    example: MigratedPayload | None = Field(description="A job that fits, and is not sensitive before or after.")
+    warnings: list[str]
+
+
+class MigrationOutcome(BulkOutcome):
+    trial: MigrationTrial | None = Field(None, description="What a dry run found.")
 
 
 class Failure(Reply):

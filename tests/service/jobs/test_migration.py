@@ -7,6 +7,7 @@ from tests.support.operating import events, failed_job, follow, heartbeat, ids_o
 V1, V2 = "/v1/types/t/versions/1", "/v1/types/t/versions/2"
 FROM_V1 = {"filter": {"type": "t", "version": 1}}
 TO_V2 = FROM_V1 | {"to": {"version": 2}}
+IN_PLACE = FROM_V1 | {"idempotency_key": "k"}
 RENAME = [{"op": "move", "from": "/to", "path": "/recipient"}]
 
 
@@ -90,14 +91,15 @@ def test_numbers_keep_their_digits_through_a_patch_and_payloads_their_bytes_with
     job_id = api.post("/v1/jobs/raw", sent, type="t")["id"]
     migrate(api, FROM_V1 | {"to": {"type": "u"}})
     assert sent in api.send("GET", f"/v1/jobs/{job_id}").text
-    migrate(api, '{"filter":{"type":"u","version":1},"patch":[{"op":"add","path":"/m","value":2.50}]}')
+    patch = '"patch":[{"op":"add","path":"/m","value":2.50}]'
+    migrate(api, '{"filter":{"type":"u","version":1},"idempotency_key":"k",' + patch + "}")
     assert f'{{"to":"\\u0000é","n":{numbers},"m":2.50}}' in api.send("GET", f"/v1/jobs/{job_id}").text
 
 
 def test_a_patch_in_place_touches_each_job_once_even_in_a_draining_version(api):
     api.enqueue_many([{"payload": []}] * 5)
     api.put(V1, {"status": "draining"})
-    replies = follow(api, "migrate", FROM_V1 | {"limit": 2, "patch": [{"op": "add", "path": "/-", "value": "once"}]})
+    replies = follow(api, "migrate", IN_PLACE | {"limit": 2, "patch": [{"op": "add", "path": "/-", "value": "once"}]})
     assert [reply["affected"] for reply in replies] == [2, 2, 1]
     assert [job["payload"] for job in api.reserve(max_jobs=10)] == [["once"]] * 5
     assert "once" not in str(events(api, "jobs.migrated"))
@@ -130,7 +132,7 @@ def test_a_late_ack_does_not_count_after_a_migration(api):
 )
 def test_a_patch_means_what_rfc_6902_says(api, payload, patch, outcome):
     job_id = api.enqueue(payload=payload)
-    skipped = migrate(api, FROM_V1 | {"patch": patch})["skipped"]
+    skipped = migrate(api, IN_PLACE | {"patch": patch})["skipped"]
     assert (skipped[0]["code"] if skipped else api.job(job_id)["payload"]) == outcome
 
 

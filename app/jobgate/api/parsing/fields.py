@@ -15,6 +15,7 @@ from jobgate.rules.errors import invalid_field, pointer_to, quoted
 from jobgate.wire.fields import MAX_JOBS, MAX_STEPS, Name, Request, StandsAlone, Verbatim
 
 _ZERO_TIME = "0001-01-01T00:00:00"
+_JOB_KEYS = ("idempotency_key", "unique_key", "group")
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
@@ -112,6 +113,13 @@ def _plain_type(field: Field) -> Any:
     if field.by_step:
         kind = dict[StepName, kind]
     return kind | None if field.default is None else kind
+
+
+def refuse_zero_as_key(name: str, value: Any) -> None:
+    """Any other number is read as its digits, but 0 is also what some languages send for a field that is not set."""
+    if name in _JOB_KEYS and type(value) in (int, float) and value == 0:
+        detail = f'{name} is the number 0, which may mean a key or none. Send "0", or leave the field out.'
+        raise invalid_field(f"/{name}", detail)
 
 
 def is_zero(field: Field, value: Any) -> bool:

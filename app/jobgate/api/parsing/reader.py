@@ -15,7 +15,16 @@ import msgspec
 from msgspec import Raw
 from pydantic import ValidationError
 
-from jobgate.api.parsing.fields import Field, StepName, fields_of, is_zero, plain_shape, raw_shape, step_namer
+from jobgate.api.parsing.fields import (
+    Field,
+    StepName,
+    fields_of,
+    is_zero,
+    plain_shape,
+    raw_shape,
+    refuse_zero_as_key,
+    step_namer,
+)
 from jobgate.api.parsing.messages import unknown_name, validated
 from jobgate.rules import documents
 from jobgate.rules.errors import Problem, invalid_field
@@ -122,6 +131,8 @@ class _Reader:
                 values[name] = self.document(name, field.verbatim, member)
                 continue
             value = self._nested(name, field, member) if field.model else _decoded(name, field, member)
+            if not issubclass(model, Conditions):  # in a filter every value counts
+                refuse_zero_as_key(name, value)
             if not (zero_is_absent and not field.required and is_zero(field, value)):
                 values[name] = value
         return validated(model, values)

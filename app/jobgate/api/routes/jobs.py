@@ -15,7 +15,7 @@ from jobgate.service.jobs import operating, producing
 from jobgate.store.jobs.enqueue import EnqueueCall, Receipt
 from jobgate.wire.fields import Key
 from jobgate.wire.jobs import Enqueued, EnqueuedBatch, EnqueueQuery, Job, NewJob, NewJobs, RawQuery, Valid, WaitQuery
-from jobgate.wire.operations import CancelOne, JobCount, SearchQuery
+from jobgate.wire.operations import BulkMigrate, CancelOne, JobCount, SearchQuery
 from jobgate.wire.workflows import NewWorkflow
 
 router = APIRouter(tags=["Producing"], route_class=Operation)
@@ -72,7 +72,7 @@ def batch_call(call: Call, body: NewJobs, dry_run: bool) -> EnqueueCall:
     return EnqueueCall(call.caller, body.jobs, _header_key(call), "/jobs/{}", traceparent(call), dry_run)
 
 
-def with_header_key(call: Call, sent: NewJob | NewWorkflow) -> None:
+def with_header_key(call: Call, sent: NewJob | NewWorkflow | BulkMigrate) -> None:
     if key := _header_key(call):
         if sent.idempotency_key not in (None, key):
             detail = "idempotency_key differs from the Idempotency-Key header. Send only one."

@@ -8,12 +8,19 @@ from fastapi import APIRouter, Response
 from jobgate.api.dependencies import Body, Call, Operation, Query
 from jobgate.api.permissions import CanOperate, CanRead, IsAdmin
 from jobgate.api.replies import Json, refusals
+from jobgate.api.routes.jobs import with_header_key
 from jobgate.service import events
 from jobgate.service.jobs import bulk, migration, operating
 from jobgate.wire import operations as wire
 from jobgate.wire.jobs import Job, Jobs
 
 router = APIRouter(tags=["Operating"], route_class=Operation)
+_KEY_HEADER = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "The same as `idempotency_key`.",
+    "schema": {"type": "string"},
+}
 
 
 @router.get("/v1/jobs", response_model=Jobs)
@@ -64,11 +71,13 @@ async def cancel_jobs(call: CanOperate, body: Body[wire.Bulk]) -> Response:
 
 @router.post(
     "/v1/jobs/migrate",
-    response_model=wire.BulkOutcome,
-    responses=refusals("unknown_version", "version_closed", "wrong_state"),
+    response_model=wire.MigrationOutcome,
+    responses=refusals("unknown_version", "version_closed", "wrong_state", "idempotency_key_reused"),
+    openapi_extra={"parameters": [_KEY_HEADER]},
 )
 async def migrate_jobs(call: IsAdmin, body: Body[wire.BulkMigrate]) -> Response:
     """Move waiting and failed jobs to another type or version, patching their payloads."""
+    with_header_key(call, body)
     return await _bulk_reply(call, body.dry_run, migration.migrate(call.gateway, call.caller, body))
 
 

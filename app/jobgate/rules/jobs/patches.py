@@ -9,7 +9,7 @@ import jsonpointer
 import msgspec
 
 from jobgate.rules.documents import as_text, check_size
-from jobgate.rules.errors import Problem, invalid_field
+from jobgate.rules.errors import Problem, invalid_field, quoted
 
 MOST_OPERATIONS = 100
 _NEEDS = {"add": "value", "replace": "value", "test": "value", "move": "from", "copy": "from", "remove": "path"}
@@ -65,17 +65,23 @@ def _is_pointer(value: object) -> bool:
         return False
 
 
+def _in_words(operation: dict[str, Any]) -> str:
+    """Names an operation's places, and none of its values."""
+    source = f"{quoted(operation['from'])} to " if _NEEDS[operation["op"]] == "from" else ""
+    return f"{operation['op']} {source}{quoted(operation['path'])}"
+
+
 def apply_patch(patch: str, payload: str, limit: int) -> str:
     """The patched payload. The patch must have been `checked`."""
-    document = _load(payload)
+    document, operations = _load(payload), _load(patch)
     try:
-        for operation in _load(patch):
+        for operation in operations:
             document = jsonpatch.apply_patch(document, [operation], in_place=True)
             if operation["op"] == "copy":  # each copy can double the document
                 check_size("payload", len(_dump(document)), limit)
         patched = _dump(document)
     except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError, LookupError, ArithmeticError):
-        raise Problem("invalid_payload", "The patch does not apply to this payload.") from None
+        raise Problem("invalid_payload", f"The patch does not apply: {_in_words(operation)} fails.") from None
     except RecursionError:
         raise Problem("invalid_payload", "The patch nests this payload too deeply.") from None
     return as_text("payload", patched, limit)

@@ -126,7 +126,7 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
         trail.add(tx, done, last)
         return len(done), refused
 
-    chunks = list(_chunks(rows[: request.limit], _BUSY_CHUNK_JOBS if gateway.is_busy() else _CHUNK_JOBS))
+    chunks = list(in_chunks(rows[: request.limit], _BUSY_CHUNK_JOBS if gateway.is_busy() else _CHUNK_JOBS))
     for ids in chunks:
         started, act = time.monotonic(), await operation.plan(ids)
         last = gateway.closing or ids is chunks[-1]
@@ -146,7 +146,7 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
     }
 
 
-def _chunks(rows: Sequence[Any], most: int) -> Iterator[list[str]]:
+def in_chunks(rows: Sequence[Any], most: int = _CHUNK_JOBS) -> Iterator[list[str]]:
     ids: list[str] = []
     size = 0
     for row in rows:
