@@ -11,6 +11,7 @@ from jobgate.rules import cursors
 from jobgate.rules.access import Caller
 from jobgate.rules.counts import Counts, no_jobs
 from jobgate.rules.errors import Problem, invalid_field
+from jobgate.rules.events import touching
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import rfc3339, rfc3339_or_none
 from jobgate.rules.workflows import decisions, handling
@@ -259,7 +260,16 @@ def _retry_some(
 
 
 def _record(tx: Tx, caller: Caller, kind: str, workflow: Workflow, **details: bool) -> None:
-    audit.record(tx, caller, kind, None, workflow_id=workflow.id, name=workflow.name, **details)
+    audit.record(
+        tx,
+        caller,
+        kind,
+        None,
+        workflow_id=workflow.id,
+        name=workflow.name,
+        touched=touching(workflow.queues),
+        **details,
+    )
 
 
 async def _change(gateway: Gateway, caller: Caller, workflow_id: str, change: Callable[[Tx, Workflow], None]) -> None:

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from itertools import islice
 
+from jobgate.rules.events import touching
 from jobgate.rules.workflows import decisions
 from jobgate.rules.workflows.members import follow
 from jobgate.rules.workflows.workflow import Workflow
@@ -64,7 +65,8 @@ def announce_end(tx: Tx, workflow: Workflow) -> None:
     tx.effects.workflows_ended[workflow.tenant, workflow.state] += 1
     if workflow.state == "failed":
         failed = [name for name, step in workflow.steps.items() if step.state == "failed"]
-        tx.emit(workflow.tenant, "workflow.failed", None, workflow_id=workflow.id, name=workflow.name, steps=failed)
+        details = {"workflow_id": workflow.id, "name": workflow.name, "steps": failed}
+        tx.emit(workflow.tenant, "workflow.failed", None, **details, touched=touching(workflow.queues))
 
 
 def _catch_up(tx: Tx, tenant: str, locked: Iterable[Workflow], room: int) -> int:
