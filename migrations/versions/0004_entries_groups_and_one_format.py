@@ -24,6 +24,8 @@ def upgrade() -> None:
         op.rename_table("jobgate_marks", "jobgate_memos")
     _groups()
     _entries()
+    if not _has_column("jobs", "on_duplicate"):
+        op.add_column("jobgate_jobs", sa.Column("on_duplicate", _name(16)))
     _private_data()
     if not _has_column("workflows", "key_queues"):
         op.add_column("jobgate_workflows", sa.Column("key_queues", _DOCUMENT))

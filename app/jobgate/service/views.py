@@ -45,6 +45,9 @@ def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, wit
         "timeout_seconds": (limit := time_limit(job, catalog)) and as_seconds(limit),
         "unique_key": job.unique_key,
         "unique_while": job.unique_while,
+        # A debounced job of an earlier format is known only by its bound.
+        "on_duplicate": job.on_duplicate or ("replace" if job.max_delay else job.unique_key and "keep"),
+        "max_delay_seconds": job.max_delay and as_seconds(job.max_delay),
         "group": job.group_key,
         "workflow": _workflow_step(job),
         "blocked_by": None if job.state != "blocked" else "group" if job.step_delay is None else "workflow",

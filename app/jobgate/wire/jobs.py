@@ -112,6 +112,8 @@ class Job(Reply):
     timeout_seconds: float | None = Field(None, description="The time limit that is in force for it.")
     unique_key: str | None
     unique_while: str | None = None
+    on_duplicate: str | None = None
+    max_delay_seconds: float | None = None
     group: str | None
     workflow: WorkflowStep | None = None
     blocked_by: Literal["group", "workflow"] | None = None

@@ -149,6 +149,8 @@ export interface components {
             timeout_seconds?: number | null;
             unique_key: string | null;
             unique_while?: string | null;
+            on_duplicate?: string | null;
+            max_delay_seconds?: number | null;
             group: string | null;
             workflow?: components["schemas"]["WorkflowStep"] | null;
             blocked_by?: ("group" | "workflow") | null;

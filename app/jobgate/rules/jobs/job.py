@@ -115,6 +115,8 @@ class Job(JobStatus, gc=False):
     times_out_at: int | None = None
     # How long after `created_at` a repeat that replaces the job may put its `run_at`.
     max_delay: int | None = None
+    # Set only to `replace`, and kept so that an export can say how the job was sent.
+    on_duplicate: str | None = None
     # Set until the job has started with its step: how long after that it is to run.
     step_delay: int | None = None
     # Not a column: what has been done to the job since it was last written.

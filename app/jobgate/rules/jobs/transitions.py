@@ -98,6 +98,7 @@ def create(
     if sent.unique_key:
         job.unique_key, job.unique_lock = sent.unique_key, unique_lock(tenant, job.queue, sent.unique_key)
         job.unique_while = "waiting" if sent.on_duplicate == "replace" else sent.unique_while
+        job.on_duplicate = "replace" if sent.on_duplicate == "replace" else None
     job.timeout = micros(sent.timeout_seconds) if sent.timeout_seconds else None
     job.max_delay = micros(sent.max_delay_seconds) if sent.max_delay_seconds else None
     wait_until(job, run_at, now)
@@ -114,7 +115,7 @@ def replace(job: Job, repeat: Job, now: int) -> None:
     job.type, job.version, job.sensitive = repeat.type, repeat.version, repeat.sensitive
     job.payload, job.payload_size, job.metadata = repeat.payload, repeat.payload_size, repeat.metadata or "{}"
     job.neg_priority, job.expires_at, job.unique_while = repeat.neg_priority, repeat.expires_at, repeat.unique_while
-    job.max_delay = repeat.max_delay or job.max_delay
+    job.max_delay, job.on_duplicate = repeat.max_delay or job.max_delay, repeat.on_duplicate
     run_at = min(repeat.run_at, job.created_at + job.max_delay if job.max_delay else NEVER)
     if run_at <= now:  # it keeps its place in the queue, or steady repeats would hold it at the back
         run_at = min(run_at, job.run_at)

@@ -77,6 +77,7 @@ jobs = _table(
     Column("timeout", Micros),
     Column("times_out_at", Micros),
     Column("max_delay", Micros),
+    Column("on_duplicate", WORD),
     Column("payload", document_type()),
     Column("metadata", metadata_type()),
     Column("progress", document_type()),
