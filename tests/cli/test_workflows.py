@@ -45,3 +45,12 @@ def test_a_program_is_told_its_workflow_and_step(connected, spawn, api):
     flow = submit(api, a={})
     finish(spawn(*JOBGATE, "work", "--exec", 'echo "$JOBGATE_JOB_WORKFLOW_ID/$JOBGATE_JOB_STEP"', "--stop-when-empty"))
     assert api.job(flow.ids["a"][0])["result"] == f"{flow.id}/a"
+
+
+def test_a_handled_failure_and_a_cancelled_job_are_retried_only_when_asked_for(jobgate, api):
+    flow = submit(api, ship={}, refund={"after": ["ship"], "when": "failed"})
+    flow.fail("ship")
+    flow.reaches(refund="running")
+    api.post(f"/v1/jobs/{flow.ids['refund'][0]}/cancel")
+    assert "the step refund" in jobgate("workflows", "retry", flow.id, code=1).err
+    assert "Retried 2 jobs." in jobgate("workflows", "retry", flow.id, "--resume-handled", "--include-cancelled").out

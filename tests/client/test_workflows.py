@@ -113,3 +113,9 @@ def test_the_import_example_reports_progress_and_bad_rows(connected, spawn, tmp_
     spawn(*JOBGATE, "work", "csv_import:worker", cwd=EXAMPLES)
     lines = finish(spawn(sys.executable, EXAMPLES / "csv_import.py", "people.csv"))[0].splitlines()
     assert lines[-2:] == ["519 imported, 1 failed, 0 waiting", "Imported 519 of 520 rows."]
+
+
+def test_a_step_can_allow_a_retry(client):
+    new = NewWorkflow()
+    new.step("alert", "alert", after=new.step("ship", "ship"), when="failed", allows_retry=True)
+    assert [step.allows_retry for step in client.submit(new).steps.values()] == [False, True]

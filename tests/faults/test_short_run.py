@@ -22,4 +22,5 @@ def test_every_promise_holds_through_every_fault(engine):
     assert {(queue, "succeeded") for queue in sqs_actors.LIMITS} <= set(history.stored.values())
     # A run in which the faults touched no job would prove nothing.
     assert verdict.seen["duplicated"] and verdict.seen["recovered"] and verdict.seen["calls of unknown outcome"]
+    assert verdict.seen["retries of handled failures refused"]
     assert verdict.seen["payloads replaced"] and verdict.seen["most in a group's window"]

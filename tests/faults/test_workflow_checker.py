@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from tests.faults.workflows import Ran, Submitted, WorkflowHistory, check
+from tests.faults.workflows import Ran, Resumed, Retried, Submitted, WorkflowHistory, check
 
 FAILS = {"split": [False], "rows": [False, True], "fed": [], "report": [False], "alert": [False], "last": [False]}
 ENDED = {
@@ -48,6 +48,12 @@ WRONG, TWICE, EARLY = "step decided wrongly or never", "step decided twice", "jo
         (lambda history: history.records.append(replace(ran("last", 0, 60), id="other", settled=None)), [TWICE]),
         (lambda history: setattr(history.records[4], "received", 25), [EARLY]),
         (lambda history: setattr(history.records[0], "closing", 45), [EARLY]),
+        (lambda history: history.records.append(Retried("w", refused=1, revived=0)), []),
+        (lambda history: history.records.append(Retried("w", refused=0, revived=1)), ["handled failure retried"]),
+        (lambda history: history.records.append(ran("rows", 1, 60)), [TWICE]),
+        (lambda history: history.records.extend([Resumed("w"), ran("rows", 1, 60)]), []),
+        (lambda history: history.records.extend([Resumed("w"), ran("rows", 0, 60)]), [TWICE]),
+        (lambda history: history.records.extend([Resumed("w"), ran("rows", 1, 60), ran("rows", 1, 70)]), [TWICE]),
     ],
 )
 def test_the_checker_finds_exactly_what_is_wrong(spoil, kinds):

@@ -1,6 +1,7 @@
 """Workflows under faults: a producer and a worker of their own, and the check of what they recorded.
 
 Each job's payload says how it is to end, so the right decision for every step is known from what was sent.
+A worker that gets an `alert` job tries to retry the failure that started it, and now and then resumes the workflow.
 """
 
 import itertools
@@ -47,19 +48,33 @@ class Ran(Struct, tag=True):
     settled: float | None = None  # when that was accepted
 
 
+class Retried(Struct, tag=True):
+    """A try at retrying a step whose failure had started `alert`."""
+
+    workflow: str
+    refused: int
+    revived: int
+
+
+class Resumed(Struct, tag=True):
+    """One sending of `resume_handled`, which may have taken effect. The jobs that it revives fail again."""
+
+    workflow: str
+
+
 class Unexpected(Struct, tag=True):
     detail: str
 
 
 class WorkflowHistory(Struct):
-    records: list[Submitted | Ran | Unexpected]
+    records: list[Submitted | Ran | Retried | Resumed | Unexpected]
     # After the drain: the workflows as the gateway lists them, their jobs' rows, and the ids in workflow.failed events.
     listed: list[dict]
     rows: list[tuple[str, str, str]]  # workflow, step, state
     failures: list[str]
 
 
-read_records = msgspec.json.Decoder(Submitted | Ran | Unexpected).decode_lines
+read_records = msgspec.json.Decoder(Submitted | Ran | Retried | Resumed | Unexpected).decode_lines
 
 
 def _post(caller, path, body, key=None):
@@ -85,6 +100,7 @@ def produce(caller):
         sizes = dict.fromkeys(STEPS, 1) | {"rows": choose.randint(0, 8), "fed": choose.randint(0, 3)}
         fails = {step: [choose.random() < 0.05 for _ in range(size)] for step, size in sizes.items()}
         first = {step: _jobs(fails[step], fails["rows"]) for step in STEPS if step not in ("rows", "fed")}
+        first["alert"][0]["payload"]["cause"] = next((step for step in STEPS if any(fails[step])), None)
         steps = {step: fields | {"jobs": first.get(step)} for step, fields in STEPS.items()}
         made, _ = _post(caller, "/v1/workflows", {"steps": steps}, f"workflow {number}")
         path = f"/v1/workflows/{made['id']}/steps/fed"
@@ -104,9 +120,28 @@ def work(caller):
         for job in reply["jobs"]:
             ran = Ran(job["workflow"]["id"], job["workflow"]["step"], job["payload"]["number"], job["id"], received)
             time.sleep(choose.uniform(0, 0.02))
+            if ran.step == "alert":
+                _retry_handled(caller, ran.workflow, job["payload"]["cause"])
             if choose.random() > 0.02:  # or it is abandoned
                 _settle(caller, job, ran)
             caller.record(ran)
+
+
+def _retry_handled(caller, workflow_id, step):
+    reply, _ = _post(caller, "/v1/jobs/retry", {"filter": {"workflow": workflow_id, "step": step}})
+    refused = [job["id"] for job in reply["skipped"] if job["code"] == "failure_handled"]
+    revived = reply["affected"]
+    for job_id in refused:
+        _, call = caller.post(f"/v1/jobs/{job_id}/retry", {})
+        revived += call["outcome"] == "accepted"
+        if call["outcome"] == "unexpected" and '"wrong_state"' not in call["detail"]:
+            caller.record(Unexpected(call["detail"]))
+    caller.record(Retried(workflow_id, len(refused), revived))
+    if caller.random.random() < 0.3:
+        caller.record(Resumed(workflow_id))
+        _, call = caller.post(f"/v1/workflows/{workflow_id}/retry", {"resume_handled": True})
+        if call["outcome"] == "unexpected":
+            caller.record(Unexpected(call["detail"]))
 
 
 def _settle(caller, job, ran):
@@ -150,6 +185,8 @@ def check(history):
             runs[record.workflow, record.step].append(record)
     for workflow_id, step, state in history.rows:
         rows[workflow_id, step][state] += 1
+    retries = [record for record in history.records if isinstance(record, Retried)]
+    resumes = Counter(record.workflow for record in history.records if isinstance(record, Resumed))
     wrong, early, twice = [], [], list(listed.keys() - submitted.keys())
     for workflow_id, sent in submitted.items():
         steps, shown = expected(sent.fails), listed.get(workflow_id)
@@ -157,7 +194,7 @@ def check(history):
         if not shown or shown["state"] != ("failed" if failed else "succeeded") or failures[workflow_id] < failed:
             wrong.append(workflow_id)
             continue
-        twice += [workflow_id] * (failures[workflow_id] > failed)
+        twice += [workflow_id] * (failures[workflow_id] > failed + resumes[workflow_id])
         # The earliest moment at which each step can have ended.
         ends = {step: _earliest_end(runs[workflow_id, step]) for step in steps}
         ends["fed"] = max(ends["fed"], sent.closing)
@@ -169,15 +206,22 @@ def check(history):
                 wrong.append(name)
             if any(run.received < ends[earlier] for run in own for earlier in _before(step)):
                 early.append(name)
-            if any(_is_rerun(run, other) for run, other in itertools.permutations(own, 2)):
+            if _ran_too_often(own, sent.fails[step], resumes[workflow_id]):
                 twice.append(name)
     violations = {
         "step decided wrongly or never": wrong,
         "step decided twice": twice,
         "job run before its step": early,
+        "handled failure retried": [retry.workflow for retry in retries if retry.revived],
         "unexpected workflow replies": [record.detail for record in history.records if isinstance(record, Unexpected)],
     }
-    return {"workflows": len(submitted), "workflows that failed": len(failures)}, violations
+    seen = {
+        "workflows": len(submitted),
+        "workflows that failed": len(failures),
+        "retries of handled failures refused": sum(retry.refused for retry in retries),
+        "workflows resumed": len(resumes),
+    }
+    return seen, violations
 
 
 def _earliest_end(runs):
@@ -187,9 +231,11 @@ def _earliest_end(runs):
     return max(tries.values(), default=0)
 
 
-def _is_rerun(run, other):
-    """The same job under a second id, or with two leases that were both obeyed."""
-    return run.number == other.number and (run.id != other.id or bool(run.settled and other.settled))
+def _ran_too_often(runs, fails, resumes):
+    """Whether a job ran under a second id, or had more leases obeyed than one, and one for each resume if it fails."""
+    obeyed = Counter(run.number for run in runs if run.settled)
+    has_two_ids = len({(run.number, run.id) for run in runs}) > len({run.number for run in runs})
+    return has_two_ids or any(count > 1 + resumes * fails[number] for number, count in obeyed.items())
 
 
 def main():

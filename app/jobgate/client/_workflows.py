@@ -44,6 +44,7 @@ class NewWorkflow:
         when: When = "succeeded",
         open: bool = False,
         open_seconds: float | None = None,
+        allows_retry: bool = False,
     ) -> str:
         """Adds a step of one job or several, and returns its name for use in a later step's `after`."""
         if not isinstance(name, str):
@@ -52,7 +53,7 @@ class NewWorkflow:
             raise ValueError(f"The workflow has a step {name} already. Give all of its jobs in one call.")
         earlier = [after] if isinstance(after, str) else list(after)
         step = {"jobs": list(bodies_of(jobs)), "after": earlier, "when": when}
-        self._steps[name] = step | {"open": open, "open_seconds": open_seconds}
+        self._steps[name] = step | {"open": open, "open_seconds": open_seconds, "allows_retry": allows_retry}
         return name
 
 

@@ -72,6 +72,8 @@ const VERBS = {
 };
 const WHY_SKIPPED = {
   "retry wrong_state": "past their expiry (tick “Also retry expired jobs”), or in a workflow that cannot run them",
+  failure_handled: "a later step of their workflow has dealt with the failure",
+  "retry cancelled": "someone cancelled them (tick “Also retry cancelled jobs”)",
   unique_conflict: "another job holds their unique key",
   version_closed: "their version is retired",
   unknown_type: "the queue takes only registered types",

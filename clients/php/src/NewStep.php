@@ -18,6 +18,7 @@ final class NewStep
      * @param list<string> $after The steps that must end first.
      * @param string $when What must be true of those: `succeeded`, `failed` or `finished`.
      * @param bool $open Whether a producer will add more jobs, and then close the step.
+     * @param bool $allowsRetry With `failed`: whether the jobs whose failure starts this step may still be retried.
      */
     public function __construct(
         iterable $jobs = [],
@@ -25,6 +26,7 @@ final class NewStep
         string $when = 'succeeded',
         bool $open = false,
         ?float $openSeconds = null,
+        bool $allowsRetry = false,
     ) {
         $this->fields = [
             'jobs' => NewJob::fieldsOfEach($jobs),
@@ -32,6 +34,7 @@ final class NewStep
             'when' => $when,
             'open' => $open,
             'open_seconds' => $openSeconds,
+            'allows_retry' => $allowsRetry,
         ];
     }
 }

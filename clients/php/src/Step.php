@@ -11,6 +11,7 @@ final class Step
      * @param list<string> $after
      * @param array<string, int> $counts Of its jobs, by state.
      * @param list<string>|null $jobIds In the order sent. Only `submitWorkflow` gives them.
+     * @param list<string> $startedBy With `failed`: the steps whose failure started this one.
      */
     public function __construct(
         public readonly string $state,
@@ -20,6 +21,8 @@ final class Step
         public readonly array $counts,
         #[JsonName('error_code')] public readonly ?string $errorCode,
         #[JsonName('job_ids')] public readonly ?array $jobIds,
+        #[JsonName('allows_retry')] public readonly bool $allowsRetry = false,
+        #[JsonName('started_by')] public readonly array $startedBy = [],
     ) {
     }
 }

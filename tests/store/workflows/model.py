@@ -24,12 +24,18 @@ class Step:
     after: list["Step"]
     when: str
     open: bool
+    allows_retry: bool = False
+    handles: list["Step"] = field(default_factory=list)  # those whose failure started it
     state: str = "blocked"
     for_failure: bool = False  # of a skipped step
     jobs: list[Job] = field(default_factory=list)
 
     def comes_after(self, other):
         return any(earlier is other or earlier.comes_after(other) for earlier in self.after)
+
+    def watched(self):
+        """All the steps before it, as far back as another handler."""
+        return self.after + [each for earlier in self.after if earlier.when != "failed" for each in earlier.watched()]
 
     def shows_failure(self):
         return self.state == "failed" or (self.state == "skipped" and self.for_failure)
@@ -60,8 +66,10 @@ class Model:
 
     def decide(self):
         for step in self.steps:
-            if step.state == "blocked" and all(each.state not in ("blocked", "running") for each in step.after):
-                step.for_failure = any(each.shows_failure() for each in step.after)
+            awaited = step.watched() if step.when == "failed" else step.after
+            if step.state == "blocked" and all(each.state not in ("blocked", "running") for each in awaited):
+                step.for_failure = any(each.shows_failure() for each in awaited)
+                step.handles = [each for each in awaited if each.state == "failed" and step.when == "failed"]
                 all_well = all(each.state == "succeeded" for each in step.after)
                 runs = step.when == "finished" or (step.for_failure if step.when == "failed" else all_well)
                 step.state = "running" if runs else "skipped"
@@ -82,7 +90,7 @@ class Model:
     def cancel(self, job):
         if job.state == "reserved":
             job.stop_asked = True
-        elif job.state in UNFINISHED:
+        elif job.state in UNFINISHED or job.state == "skipped":
             job.state = "cancelled"
         return job.state not in ("succeeded", "failed")
 
@@ -90,10 +98,13 @@ class Model:
         job.purged, job.state = True, "cancelled" if job.state in UNFINISHED else job.state
         return True
 
-    def retry(self, job):
+    def is_handled(self, job):
+        return any(job.step in step.handles and not step.allows_retry for step in self.steps)
+
+    def retry(self, job, resume_handled=False):
         if job.state not in ("failed", "cancelled", "skipped") or self.state == "cancelled":
             return False
-        if job.step.state == "skipped":
+        if job.step.state == "skipped" or (self.is_handled(job) and not resume_handled):
             return False
         if job.step.state == "failed":
             self.state = job.step.state = "running"
@@ -104,7 +115,7 @@ class Model:
 
     def _wait_again(self, reopened):
         for step in self.steps:
-            if step.state == "skipped" and reopened in step.after:
+            if step.state == "skipped" and step.for_failure and reopened in step.after:
                 step.state = "blocked"
                 self._wait_again(step)
 

@@ -1,5 +1,7 @@
 """One workflow in a store, with no duty to move it on."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from jobgate.rules.access import Caller
@@ -62,8 +64,8 @@ class StoredWorkflow:
             call = replace(call, follow_ups={0: FollowUps(self.store.enqueue_call([{}] * len(add), key=token), add)})
         return lambda tx: worker_calls.serve(tx, [call], self.store.hints)[0].settled[0]
 
-    def operate(self, act, job_id):
+    def operate(self, act, job_id, **options):
         """Returns whether it was done."""
         how = [BulkRetry()] if act == "retry" else []
-        work = getattr(operations, act)
+        work = partial(getattr(operations, act), **options)
         return not self.store.write(lambda tx: work(tx, [*load(tx, self.tenant, [job_id], lock=True).values()], *how))

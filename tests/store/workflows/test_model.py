@@ -21,16 +21,18 @@ class History:
 
     def __init__(self, store, seed):
         self.store, self.random, self.tokens = store, random.Random(seed), {}
+        self.handled_retries = Counter()  # by whether they were done
         store.tenant, choose = uuid.uuid4().hex, self.random
         store.configure(max_attempts=1, keep_succeeded_seconds=0)
         steps = []
         for name in "abcde"[: choose.randint(2, 5)]:
             after = choose.sample(steps, min(len(steps), choose.choice([0, 1, 1, 1, 2])))
-            when = choose.choice(["succeeded", "succeeded", "failed", "finished"]) if after else "succeeded"
-            steps.append(Step(name, after, when, open=choose.random() < 0.15))
+            when = choose.choice(["succeeded", "succeeded", "failed", "failed", "finished"]) if after else "succeeded"
+            allows_retry = when == "failed" and choose.random() < 0.25
+            steps.append(Step(name, after, when, open=choose.random() < 0.15, allows_retry=allows_retry))
         sent = {
             step.name: {"after": [each.name for each in step.after], "when": step.when, "open": step.open}
-            | {"jobs": choose.choice([0, 1, 1, 1, 3])}
+            | {"jobs": choose.choice([0, 1, 1, 1, 3]), "allows_retry": step.allows_retry}
             for step in choose.sample(steps, len(steps))
         }
         self.flow, self.model = StoredWorkflow(store, **sent), Model(steps)
@@ -81,7 +83,10 @@ class History:
 
     def retry(self):
         if job := self.pick("failed", "cancelled", "skipped"):
-            assert self.flow.operate("retry", job.id) == self.model.retry(job)
+            resume, handled = self.random.random() < 0.4, self.model.is_handled(job)
+            done = self.flow.operate("retry", job.id, resume_handled=resume)
+            assert done == self.model.retry(job, resume)
+            self.handled_retries[done] += handled
 
     def operate(self):
         act = self.random.choice(["cancel", "cancel", "purge"])
@@ -110,6 +115,8 @@ class History:
         model, workflow = self.model, self.flow.read()
         assert {name: step.state for name, step in workflow.steps.items()} == {s.name: s.state for s in model.steps}
         assert workflow.state == model.state
+        for step in model.steps:
+            assert set(workflow.steps[step.name].started_by) == {each.name for each in step.handles}
         shown = [(job, job.state.replace("skipped", "cancelled")) for job in model.jobs()]
         stored = self.store.jobs([job.id for job, _ in shown])
         assert [(job.id, job.state) for job in stored] == [(job.id, state) for job, state in shown if not job.purged]
@@ -118,8 +125,8 @@ class History:
 
 def test_a_workflow_behaves_as_the_model_does(store, engine, monkeypatch):
     monkeypatch.setattr(resolver, "BATCH", 2)  # so that steps start and are skipped over several transactions
-    ends = Counter()
-    for seed in range(40 if engine == "sqlite" else 8):
+    ends, handled_retries = Counter(), Counter()
+    for seed in range(60 if engine == "sqlite" else 16):
         history, moves = History(store, seed), []
         for move in history.random.choices(list(MOVES), list(MOVES.values()), k=30):
             moves.append(move)
@@ -134,4 +141,6 @@ def test_a_workflow_behaves_as_the_model_does(store, engine, monkeypatch):
         written = store.read(lambda tx: events.between(tx, store.tenant, 0, NEVER, 999))
         assert sum(event.kind == "workflow.failed" for event in written) == history.model.failures
         ends[history.model.state] += 1
+        handled_retries += history.handled_retries
     assert ends["succeeded"] and ends["failed"]
+    assert handled_retries[True] and handled_retries[False]

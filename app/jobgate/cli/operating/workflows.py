@@ -134,10 +134,17 @@ def cancel(workflow_id: Id, format: FormatOption = Format.table) -> None:
 def retry(
     workflow_id: Id,
     ignore_expiry: Annotated[bool, Option("--ignore-expiry", help="Also retry jobs that have expired.")] = False,
+    resume_handled: Annotated[
+        bool, Option("--resume-handled", help="Also retry failures that a step has dealt with. That is not undone.")
+    ] = False,
+    include_cancelled: Annotated[
+        bool, Option("--include-cancelled", help="Also retry jobs that someone has cancelled.")
+    ] = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Retry a workflow's failed jobs, and resume the steps that were skipped because of them."""
-    retried = call("POST", path_of("workflows", workflow_id, "retry"), {"ignore_expiry": ignore_expiry})
+    body = {"ignore_expiry": ignore_expiry, "resume_handled": resume_handled, "include_cancelled": include_cancelled}
+    retried = call("POST", path_of("workflows", workflow_id, "retry"), body)
     report(format, retried, f"Retried {counted(retried['retried'])}. The workflow's state is {retried['state']}.")
     report_skipped(format, retried["skipped"])
     if retried["skipped"]:

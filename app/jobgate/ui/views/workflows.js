@@ -54,10 +54,33 @@ export async function workflows({ query }) {
   return { title: "Workflows", draw };
 }
 
+/** The steps that have started because of a failure, and that hold back its retry. */
+const handlers = (steps) => Object.entries(steps).filter(([, step]) => step.started_by.length > 0 && !step.allows_retry);
+
+function retryChoices(steps) {
+  const deed = ([name, step]) =>
+    `The step ${name} has ${step.state === "running" ? "started" : "run"}, because ${step.started_by.join(", ")} failed. `;
+  const handled = handlers(steps);
+  return [
+    h("p", "Its failed jobs run again, and then the steps that were skipped for them. No other step is repeated."),
+    handled.length > 0 && [
+      h("p.notice.warn", handled.map(deed), "A retry does not undo that, so such a failure is left as it is."),
+      tick("Retry it regardless", "resume_handled"),
+    ],
+    tick("Also retry cancelled jobs", "include_cancelled"),
+    tick("Also retry expired jobs", "ignore_expiry"),
+  ];
+}
+
 function actions({ id, state, finished_at, steps }) {
   const route = path`workflows/${id}`;
   async function retry(values) {
-    const { retried, skipped } = await send("POST", `${route}/retry`, { ignore_expiry: "ignore_expiry" in values });
+    const body = Object.fromEntries(Object.keys(values).map((ticked) => [ticked, true]));
+    if (body.resume_handled) {
+      const unnamed = handlers((await get(route)).steps).find(([name]) => !steps[name].started_by.length);
+      if (unnamed) throw new Error(`The step ${unnamed[0]} has started meanwhile. Close this, and look again.`);
+    }
+    const { retried, skipped } = await send("POST", `${route}/retry`, body);
     const text = (retried ? `Retried ${some(retried, "job")}.` : "No job was retried.") + skippedWords("retry", skipped);
     return { text, tone: retried && !skipped.length ? "good" : "warn" };
   }
@@ -72,11 +95,8 @@ function actions({ id, state, finished_at, steps }) {
     location.hash = to("workflows");
     return "Deleted the workflow and its jobs.";
   }
-  const content = () => [
-    h("p", "Its failed jobs run again, and then the steps that were skipped for them. No other step is repeated."),
-    tick("Also retry expired jobs", "ignore_expiry"),
-  ];
-  const askRetry = () => openDialog({ title: "Retry the workflow", content: content(), confirm: "Retry its jobs", submit: retry });
+  const askRetry = () =>
+    openDialog({ title: "Retry the workflow", content: retryChoices(steps), confirm: "Retry its jobs", submit: retry });
   const askCancel = confirming("Cancel the workflow", "No further step starts. This is final.", "Cancel it", cancel);
   const askDelete = confirming("Delete the workflow", "Its jobs and their results go too.", "Delete it", remove);
   const troubled = Object.values(steps).some((step) => step.state === "failed" || step.counts.failed);
