@@ -88,8 +88,9 @@ final class ClientTest extends GatewayTestCase
             'split' => new NewStep([$job('split', 2)]),
             'rows' => new NewStep(after: ['split'], open: true),
             'sum' => new NewStep([$job('sum')], after: ['rows']),
-            'alert' => new NewStep([$job('alert')], after: ['rows'], when: 'failed'),
+            'alert' => new NewStep([$job('alert')], after: ['rows'], when: 'failed', allowsRetry: true),
         ], name: $this->queue);
+        self::assertTrue($workflow->steps['alert']->allowsRetry);
         self::assertCount(1, $this->client->request('GET', "/v1/workflows?name=$this->queue")['workflows']);
         $this->client->addToStep($workflow, 'rows', [$job('row', 10)]);
         self::assertFalse($this->client->closeStep($workflow, 'rows')->steps['rows']->open);

@@ -155,10 +155,11 @@ test("a workflow grows from a producer and from a handler", async () => {
     split_file: { jobs: [job("split", 2)] },
     rows: { after: ["split_file"], open: true, openSeconds: 600 },
     sum: { after: ["rows"], jobs: [job("sum")] },
-    alert: { after: ["rows"], when: "failed", jobs: [job("alert")] },
+    alert: { after: ["rows"], when: "failed", allowsRetry: true, jobs: [job("alert")] },
   };
   const workflow = await new Client({ url: LOSES_FIRST_REPLY_URL }).submitWorkflow(steps, { name: "import" });
   assert.equal((await client.request("GET", "/v1/workflows?name=import")).workflows.length, 1);
+  assert.equal(workflow.steps.alert.allowsRetry, true);
   await client.addToStep(workflow, "rows", [job("row", 10)]);
   assert.equal((await client.closeStep(workflow, "rows")).steps.rows.open, false);
   const handlers = {
