@@ -12,9 +12,9 @@ def test_keys_with_one_name_are_told_apart_from_each_other_and_from_the_root_key
     for caller in (api, first, second):
         caller.post("/v1/jobs/cancel", {"filter": {"ids": [api.enqueue()]}})
     first.delete(f"/v1/keys/{keys[1]['id']}")
-    trail = [(event["key_name"], event["key_id"]) for event in events(api, "jobs.cancelled")]
+    trail = [(event["key_name"], event["key_id"]) for event in found(api, "jobs.cancelled")]
     assert trail == [("root", None), ("root", keys[0]["id"]), ("root", keys[1]["id"])]
-    assert [(event["key_id"], event["subject_key_id"]) for event in events(api, "key.created")] == [
+    assert [(event["key_id"], event["subject_key_id"]) for event in found(api, "key.created")] == [
         (None, key["id"]) for key in keys
     ]
     [revoked] = events(api, "key.revoked")

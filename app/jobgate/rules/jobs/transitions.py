@@ -23,7 +23,7 @@ from jobgate.wire.jobs import NewJob
 GIVEN_UP_AT_FINISH = ("due_at", "unique_lock", "group_position")
 ERASED_PAYLOAD = "null"  # what a sensitive job keeps once it has succeeded
 # The SQS adapter keeps a message's attributes as metadata that starts so. They are as private as the payload.
-SQS_ENVELOPE, ERASED_METADATA = '{"sqs":{', "{}"
+SQS_ENVELOPE = '{"sqs":{'
 
 
 class Error(NamedTuple):
@@ -306,7 +306,7 @@ def make_sensitive(job: Job) -> None:
 
 def without_envelope(metadata: str | None) -> str | None:
     """What a sensitive job shows of its metadata, and keeps once it has succeeded."""
-    return ERASED_METADATA if metadata and metadata.startswith(SQS_ENVELOPE) else metadata
+    return "{}" if metadata and metadata.startswith(SQS_ENVELOPE) else metadata
 
 
 def _is_repeat(job: Job, token: str, verb: str, after_lapse: bool = False) -> bool:

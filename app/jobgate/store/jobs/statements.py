@@ -6,7 +6,7 @@ The rarer transitions are functions of a loaded job, in rules/jobs/transitions.p
 from sqlalchemy import ColumnElement, case, func, literal, null
 
 from jobgate.rules.jobs.job import Acked
-from jobgate.rules.jobs.transitions import ERASED_METADATA, ERASED_PAYLOAD, GIVEN_UP_AT_FINISH, SQS_ENVELOPE
+from jobgate.rules.jobs.transitions import ERASED_PAYLOAD, GIVEN_UP_AT_FINISH, SQS_ENVELOPE
 from jobgate.store.dialects.base import JobUpdate
 from jobgate.store.schema.columns import among_sent, sent, state_is
 from jobgate.store.schema.tables import jobs
@@ -29,7 +29,8 @@ HAND_OUT = JobUpdate(
 
 # A type that has just been marked counts at once, though its stored jobs get their flag from a backfill.
 _IS_SENSITIVE = _job.sensitive | among_sent(_job.type, "sensitive_types")
-_HAS_ENVELOPE = func.substr(_job.metadata, 1, len(SQS_ENVELOPE)) == SQS_ENVELOPE
+# A statement is compiled to a format string, in which a brace is written twice.
+_HAS_ENVELOPE = func.substr(_job.metadata, 1, len(SQS_ENVELOPE)) == SQS_ENVELOPE.replace("{", "{{")
 
 
 def _ack(*guard: ColumnElement[bool]) -> JobUpdate:
@@ -40,7 +41,7 @@ def _ack(*guard: ColumnElement[bool]) -> JobUpdate:
         "result": sent(_job.result),
         "payload": case((_IS_SENSITIVE, ERASED_PAYLOAD), else_=_job.payload),
         "payload_size": case((_IS_SENSITIVE, len(ERASED_PAYLOAD)), else_=_job.payload_size),
-        "metadata": case((_IS_SENSITIVE & _HAS_ENVELOPE, ERASED_METADATA), else_=_job.metadata),
+        "metadata": case((_IS_SENSITIVE & _HAS_ENVELOPE, null()), else_=_job.metadata),
         **dict.fromkeys(GIVEN_UP_AT_FINISH, null()),
     }
     return JobUpdate(guard, assignments, returning=Acked.__struct_fields__)
