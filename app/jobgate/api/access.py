@@ -58,10 +58,9 @@ class Authenticator:
         if not self._db.catalog.site.closed:
             _check_open_mode(request)
             return Caller(tenant or "default", "open", root=True, open_mode=True)
-        scheme, _, secret = request.headers.get("authorization", "").encode("latin-1").partition(b" ")
-        if scheme.lower() != b"bearer" or not secret.strip():
+        if not (secret := sent_secret(request)):
             raise Problem("unauthenticated", "This call needs a key. Send it as `Authorization: Bearer <key>`.")
-        digest = secret_digest(secret.strip())
+        digest = secret_digest(secret)
         if digest == self._root or (for_metrics and digest == self._metrics):
             return Caller(tenant or "default", "root", root=True)
         if (found := await self.find_key(digest)) is None:
@@ -121,3 +120,9 @@ def _check_open_mode(request: Request) -> None:
     own = f"{request.scope['scheme']}://{host}"
     if request.headers.get("origin", own).lower() != own.lower():
         raise Problem("forbidden", f"Open mode does not serve pages from another origin. {_SET_A_KEY}")
+
+
+def sent_secret(request: Request) -> bytes:
+    """The key that a request carries, or nothing."""
+    scheme, _, secret = request.headers.get("authorization", "").encode("latin-1").partition(b" ")
+    return secret.strip() if scheme.lower() == b"bearer" else b""

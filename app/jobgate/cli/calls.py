@@ -1,5 +1,6 @@
 """Calling the gateway from a command. Payloads in replies stay as text, so that their digits survive."""
 
+import secrets
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -17,6 +18,12 @@ def transport() -> Transport:
 def call(method: str, path: str, body: object = None, repeatable: bool | None = None, **query: object) -> Any:
     repeatable = method != "POST" if repeatable is None else repeatable
     return transport().send(Call(method, path, body, given(query), repeatable=repeatable, parse=loads_verbatim))
+
+
+def post_once(path: str, body: object = None) -> Any:
+    """A call that makes something. Its idempotency key lets it be sent again when the answer is lost."""
+    headers = {"Idempotency-Key": secrets.token_hex(16)}
+    return transport().send(Call("POST", path, body, headers=headers, parse=loads_verbatim))
 
 
 def pages(name: str, query: Mapping[str, Any] | None = None, most: int | None = None) -> Iterator[dict[str, Any]]:

@@ -1,7 +1,6 @@
 """Who is calling, and what they may do and see."""
 
 import hmac
-import secrets
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from hashlib import sha256
@@ -95,8 +94,9 @@ def withdrawn() -> Problem:
     return Problem("unauthenticated", "Access was withdrawn during this call. Use a current key.")
 
 
-def new_secret() -> str:
-    return "jg_" + secrets.token_hex(24)
+def new_secret(makers_secret: bytes, seed: str) -> str:
+    """A key's secret, from a random seed. It can be worked out again only with the secret of the key that made it."""
+    return "jg_" + hmac.new(makers_secret, seed.encode(), sha256).hexdigest()[:48]
 
 
 def secret_digest(secret: bytes) -> str:

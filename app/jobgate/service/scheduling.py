@@ -215,10 +215,13 @@ def remove(tx: Tx, caller: Caller, name: str) -> None:
     audit.record(tx, caller, "schedule.deleted", queue, schedule=name)
 
 
-async def run_now(gateway: Gateway, caller: Caller, name: str) -> Receipt:
-    """Makes one job beside the ticks, paused or not."""
+async def run_now(gateway: Gateway, caller: Caller, name: str, once: str | None) -> Receipt:
+    """Makes one job beside the ticks, paused or not. `once` is an idempotency key."""
     schedule, queue = await gateway.db.refresh_with(lambda tx: _find(tx, caller, name))
-    [receipt] = await producing.enqueue(gateway, EnqueueCall(caller, [job_for(schedule, gateway.db.now())]))
+    key = once and f"run\n{name}\n{once}"  # no caller's key can hold a line break
+    [receipt] = await producing.enqueue(gateway, EnqueueCall(caller, [job_for(schedule, gateway.db.now())], key))
+    if receipt.duplicate and receipt.replaced is not True:
+        return receipt
 
     def write(tx: Tx) -> None:
         schedules.clear_error(tx, schedule)

@@ -46,8 +46,8 @@ export function queryString(query) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-export async function sendForText(method, route, body) {
-  const headers = {};
+export async function sendForText(method, route, body, moreHeaders = {}) {
+  const headers = { ...moreHeaders };
   if (session.key) headers.Authorization = `Bearer ${session.key}`;
   if (session.tenant) headers["Jobgate-Tenant"] = encodeURIComponent(session.tenant);
   if (body) headers["Content-Type"] = "application/json";
@@ -69,6 +69,22 @@ export async function sendForText(method, route, body) {
 
 export const send = async (method, route, body) => JSON.parse((await sendForText(method, route, body)) || "null");
 export const get = (route, query = {}) => send("GET", route + queryString(query));
+
+const unanswered = new Map();
+
+/** Posts a call that makes something. While its outcome is in doubt, another try carries the same idempotency key. */
+export async function postOnce(route, body) {
+  const call = stringify([route, body ?? null]);
+  if (!unanswered.has(call)) unanswered.set(call, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  try {
+    const text = await sendForText("POST", route, body, { "Idempotency-Key": unanswered.get(call) });
+    unanswered.delete(call);
+    return JSON.parse(text);
+  } catch (error) {
+    if (!error.inDoubt) unanswered.delete(call);
+    throw error;
+  }
+}
 
 /** The reply, or null for something that is not there. */
 export const orNull = (call) => call.catch((error) => (error.code === "not_found" ? null : Promise.reject(error)));

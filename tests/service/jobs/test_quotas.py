@@ -37,12 +37,12 @@ def test_a_full_queue_refuses_a_whole_call_and_takes_it_once_a_worker_has_made_r
     api.enqueue()
 
 
-def test_repeats_settlements_and_the_jobs_on_an_ack_are_never_refused(api):
+def test_repeats_settlements_and_the_jobs_on_an_ack_pass_max_waiting(api):
     api.enqueue_many(2)
     first, second = api.reserve(max_jobs=2)
     keyed = api.enqueue(idempotency_key="k", unique_key="u")
     api.configure(max_waiting=1)
-    limit_tenant(api, max_waiting=1, max_queues=1)
+    limit_tenant(api, max_waiting=1, max_queues=2)
     assert api.enqueue(idempotency_key="k") == api.enqueue(unique_key="u") == keyed
     api.settle("release", first)
     api.settle("ack", second, enqueue=[{"type": "t"}, {"type": "t", "queue": "new"}])

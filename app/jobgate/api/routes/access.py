@@ -2,9 +2,11 @@
 
 from fastapi import APIRouter, Response
 
+from jobgate.api.access import sent_secret
 from jobgate.api.dependencies import Body, Operation, Query
 from jobgate.api.permissions import AnyKey, IsAdmin, IsRoot
-from jobgate.api.replies import Json
+from jobgate.api.replies import Json, refusals
+from jobgate.api.routes.jobs import header_key, resendable
 from jobgate.rules.times import rfc3339_or_none
 from jobgate.service.catalog import access
 from jobgate.wire.access import CreatedKey, Identity, Keys, NewKey, TenantChange, TenantQuotas, Tenants
@@ -31,10 +33,17 @@ async def whoami(call: AnyKey) -> Response:
     )
 
 
-@router.post("/v1/keys", status_code=201, response_model=CreatedKey)
+@router.post(
+    "/v1/keys",
+    status_code=201,
+    response_model=CreatedKey,
+    responses=refusals("idempotency_key_reused"),
+    openapi_extra=resendable("For 24 hours, the same call from the same caller gets the same key again."),
+)
 async def create_key(call: IsAdmin, body: Body[NewKey]) -> Response:
     """Make a key. Its secret is shown only this once."""
-    return Json(await access.create_key(call.gateway, call.caller, body), 201)
+    made = await access.create_key(call.gateway, call.caller, body, sent_secret(call.request), header_key(call))
+    return Json(made, 201)
 
 
 @router.get("/v1/keys", response_model=Keys)

@@ -49,7 +49,13 @@ def enqueuing(reply: Any, *more_refusals: Code) -> dict[str, Any]:
     }
 
 
-def _header_key(call: Call) -> str | None:
+def resendable(description: str) -> dict[str, Any]:
+    """For the `openapi_extra` of a route that takes an Idempotency-Key, and no field in its place."""
+    header = {"name": "Idempotency-Key", "in": "header", "description": description, "schema": {"type": "string"}}
+    return {"parameters": [header]}
+
+
+def header_key(call: Call) -> str | None:
     sent = call.request.headers.get("idempotency-key", "").encode("latin-1")
     if len(sent) >= 2 and sent[0] == sent[-1] == ord('"'):
         sent = re.sub(rb'\\(["\\])', rb"\1", sent[1:-1])
@@ -69,11 +75,11 @@ def traceparent(call: Call) -> str | None:
 
 
 def batch_call(call: Call, body: NewJobs, dry_run: bool) -> EnqueueCall:
-    return EnqueueCall(call.caller, body.jobs, _header_key(call), "/jobs/{}", traceparent(call), dry_run)
+    return EnqueueCall(call.caller, body.jobs, header_key(call), "/jobs/{}", traceparent(call), dry_run)
 
 
 def with_header_key(call: Call, sent: NewJob | NewWorkflow | BulkMigrate) -> None:
-    if key := _header_key(call):
+    if key := header_key(call):
         if sent.idempotency_key not in (None, key):
             detail = "idempotency_key differs from the Idempotency-Key header. Send only one."
             raise invalid_field("/idempotency_key", detail)

@@ -3,7 +3,7 @@ from fastapi import APIRouter, Response
 from jobgate.api.dependencies import Body, Operation, Query
 from jobgate.api.permissions import CanOperate, CanRead, IsAdmin
 from jobgate.api.replies import Json, refusals
-from jobgate.api.routes.jobs import REFUSALS, receipt_response
+from jobgate.api.routes.jobs import REFUSALS, header_key, receipt_response, resendable
 from jobgate.service import scheduling
 from jobgate.wire.fields import Name, Paging
 from jobgate.wire.jobs import Enqueued, EnqueueQuery
@@ -53,8 +53,9 @@ async def resume_schedule(call: CanOperate, name: Name) -> Response:
     "/v1/schedules/{name}/run",
     status_code=201,
     response_model=Enqueued,
-    responses={200: {"model": Enqueued}, **refusals(*REFUSALS)},
+    responses={200: {"model": Enqueued}, **refusals(*REFUSALS, "idempotency_key_reused")},
+    openapi_extra=resendable("For 24 hours, a call with the same key makes no second job."),
 )
 async def run_schedule(call: IsAdmin, name: Name) -> Response:
     """Make a schedule's job now, beside its ticks."""
-    return receipt_response(await scheduling.run_now(call.gateway, call.caller, name))
+    return receipt_response(await scheduling.run_now(call.gateway, call.caller, name, header_key(call)))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jobgate.cli.calls import call, given, pages
+from jobgate.cli.calls import call, given, pages, post_once
 from jobgate.cli.output import Format, FormatOption, listing, record, report, safe, say
 from jobgate.transport.calls import path_of
 
@@ -35,7 +35,7 @@ def create(
     """Make a key, and print its secret alone on standard output."""
     scopes = [one.strip() for some in scope for one in some.split(",")]
     body = {"name": name, "scopes": scopes, "queues": queue, "sqs": sqs or None, "expires_at": expires_at}
-    made = call("POST", "/v1/keys", given(body))
+    made = post_once("/v1/keys", given(body))
     if sqs and format is Format.table:
         for variable, field in _VARIABLES.items():
             say(safe(f"{variable}={made[field]}"))

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from jobgate.cli.calls import call, given, pages
+from jobgate.cli.calls import call, given, pages, post_once
 from jobgate.cli.files import json_argument
 from jobgate.cli.output import Column, Format, FormatOption, listing, record, report
 from jobgate.transport.calls import path_of
@@ -80,7 +80,7 @@ def resume(name: str, format: FormatOption = Format.table) -> None:
 @schedules.command()
 def run(name: str, format: FormatOption = Format.table) -> None:
     """Make a schedule's job now, and print its id."""
-    made = call("POST", path_of("schedules", name, "run"))
+    made = post_once(path_of("schedules", name, "run"))
     report(format, made, made["id"])
 
 

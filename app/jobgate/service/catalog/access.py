@@ -31,26 +31,50 @@ def _key_view(key_id: str, key: AccessKey, last_used_at: int | None = None) -> v
     }
 
 
-async def create_key(gateway: Gateway, caller: Caller, request: NewKey) -> views.View:
-    """Makes a key and returns its secret. That takes an admin key for all queues, so no key can make a stronger one."""
+async def create_key(
+    gateway: Gateway, caller: Caller, request: NewKey, makers_secret: bytes, once: str | None
+) -> views.View:
+    """Makes a key and returns its secret. That takes an admin key for all queues, so no key can make a stronger one.
+
+    `once` is an idempotency key. Its record has the secret's seed, so that a resend gets the same answer.
+    """
     caller.check_unnarrowed()
     if caller.open_mode:
         raise Problem("forbidden", "No key can be made in open mode. Start the gateway with JOBGATE_ROOT_KEY set.")
     now, expires_at = gateway.db.now(), from_datetime(request.expires_at) if request.expires_at else None
     if expires_at is not None and expires_at <= now:
         raise invalid_field("/expires_at", f"expires_at must be in the future, and it is now {rfc3339(now)}.")
-    key_id, secret = "key_" + secrets.token_hex(8), new_secret()
     scopes = list(dict.fromkeys(request.scopes))
-    key = AccessKey(request.name, secret_digest(secret.encode()), scopes, request.queues, now, request.sqs, expires_at)
-    credentials = _sqs_credentials(gateway, key) if key.sqs else {}
+    record_id, content = (caller.tenant, digest("key", caller.key_digest, once)), digest(request.model_dump_json())
+    asked = Fingerprint(content, as_routed=content)
 
-    def write(tx: Tx) -> None:
+    def shown(key_id: str, key: AccessKey, secret: str) -> views.View:
+        return _key_view(key_id, key) | {"key": secret} | (_sqs_credentials(gateway, key) if key.sqs else {})
+
+    def write(tx: Tx) -> views.View:
+        record = idempotency.find(tx, [record_id]).get(record_id) if once else None
+        earlier = idempotency.made_before(record, asked, "a key with other settings", "Use a new one")
+        [(key_id, seed)] = made = earlier or [("key_" + secrets.token_hex(8), secrets.token_hex(24))]
+        secret = new_secret(makers_secret, f"{seed}{once}")
+        if earlier:
+            return shown(key_id, _made_earlier(tx, secret), secret)
+        if once:
+            idempotency.insert(tx, {record_id: Record(*asked, made)})
+        hashed = secret_digest(secret.encode())
+        key = AccessKey(request.name, hashed, scopes, request.queues, now, request.sqs, expires_at)
         catalog.put(tx, caller.tenant, key_id, key)
         allowed = {"scopes": scopes, "queues": key.queues, "expires_at": rfc3339_or_none(expires_at)}
         audit.record(tx, caller, "key.created", None, subject_key_id=key_id, name=key.name, **allowed)
+        return shown(key_id, key, secret)
 
-    await gateway.db.write(write, caller.tenant, exclusive=True)
-    return _key_view(key_id, key) | {"key": secret} | credentials
+    return await gateway.db.write(write, caller.tenant, exclusive=True)
+
+
+def _made_earlier(tx: Tx, secret: str) -> AccessKey:
+    if (found := tx.catalog.key(secret_digest(secret.encode()))) is None:
+        detail = "This idempotency key made a key that has been revoked, or under another root key. Use a new one."
+        raise Problem("idempotency_key_reused", detail)
+    return found[1]
 
 
 def _sqs_credentials(gateway: Gateway, key: AccessKey) -> views.View:

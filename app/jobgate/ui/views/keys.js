@@ -1,6 +1,6 @@
 // The tenant's keys: making them, with credentials for SQS clients, and revoking them.
 
-import { getAll, path, send } from "../api.js";
+import { getAll, path, postOnce, send } from "../api.js";
 import { confirming, openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
 import { secondsSince, when } from "../format.js";
@@ -31,7 +31,7 @@ function openKey() {
     const queues = values.queues.trim() ? values.queues.split(/[\s,]+/).filter(Boolean) : undefined;
     const expires_at = values.expires_at ? new Date(values.expires_at).toISOString() : undefined;
     const key = { name: values.name.trim(), scopes, queues, expires_at, sqs: "sqs" in values };
-    showSecrets(await send("POST", "keys", key));
+    showSecrets(await postOnce("keys", key));
   }
   const scope = ([name, meaning]) => tick([h("strong", name), quiet(` ${meaning}`)], name);
   const content = [

@@ -1,7 +1,7 @@
 // Jobs made by the clock.
 
 import { action } from "../actions.js";
-import { getAll, may, path, send } from "../api.js";
+import { getAll, may, path, postOnce, send } from "../api.js";
 import { confirming } from "../dialogs.js";
 import { h } from "../dom.js";
 import { enqueued } from "../enqueue.js";
@@ -31,7 +31,7 @@ const timing = ({ cron, timezone, missed }) => [
 
 function buttons({ name, paused }) {
   const route = path`schedules/${name}`;
-  const run = async () => enqueued(await send("POST", `${route}/run`));
+  const run = async () => enqueued(await postOnce(`${route}/run`));
   async function toggle() {
     const reply = await send("POST", `${route}/${paused ? "resume" : "pause"}`);
     return `${reply.paused ? "Paused" : "Resumed"} ${name}.`;
