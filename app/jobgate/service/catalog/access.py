@@ -9,9 +9,12 @@ from jobgate.rules.access import Caller, access_key_id, new_secret, secret_acces
 from jobgate.rules.catalog import AccessKey, patched
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem, invalid_field, no_such
+from jobgate.rules.jobs.job import digest
 from jobgate.rules.times import from_datetime, rfc3339, rfc3339_or_none
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
+from jobgate.store.jobs import idempotency
+from jobgate.store.jobs.idempotency import Fingerprint, Record
 from jobgate.store.records import catalog, counts, events, memos
 from jobgate.store.transaction import Tx
 from jobgate.wire.access import NewKey, TenantChange
