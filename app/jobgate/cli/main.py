@@ -2,8 +2,10 @@
 
 import sys
 from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from jobgate import __version__
 
@@ -41,6 +43,15 @@ def build(wanted: str | None = None) -> typer.Typer:
     return app
 
 
+def _show_flags_bare(command: Any) -> None:
+    """Typer's help would put `<bool>` beside each flag, as if it took a value."""
+    for parameter in command.get_params(typer.Context(command)):
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    for inner in command.commands.values() if isinstance(command, TyperGroup) else ():
+        _show_flags_bare(inner)
+
+
 def _version(asked: bool) -> None:
     if asked:
         typer.echo(f"jobgate {__version__}")
@@ -57,7 +68,9 @@ def main() -> None:
     # httpx loads its own command line if it can, and with it Rich and Pygments, which takes longer than all the rest.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
-        build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="jobgate")
+        command = typer.main.get_command(build(sys.argv[1] if len(sys.argv) > 1 else None))
+        _show_flags_bare(command)
+        command(prog_name="jobgate")
     except Exception as error:
         from jobgate.cli.output import complain
         from jobgate.transport.errors import JobgateError

@@ -1,6 +1,7 @@
 """`jobgate jobs`."""
 
-from typing import Annotated
+import uuid
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -21,8 +22,9 @@ from jobgate.cli.operating.selection import (
     list_jobs,
     run_bulk,
 )
-from jobgate.cli.output import Column, Format, FormatOption, record, safe, say
+from jobgate.cli.output import Column, Format, FormatOption, counted, record, safe, say, say_json
 from jobgate.transport.calls import path_of
+from jobgate.transport.raw_json import one_line
 
 jobs = typer.Typer(help="Find, count, cancel and migrate jobs.", no_args_is_help=True)
 
@@ -90,7 +92,8 @@ def migrate(
     to_type: str | None = None,
     to_version: int | None = None,
     patch: Annotated[str | None, Option(help="A JSON Patch for each payload, or @FILE.")] = None,
-    dry_run: DryRun = False,
+    idempotency_key: Annotated[str | None, Option(help="Makes running the command again safe for 24 hours.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Try it on up to 1,000 jobs and change nothing.")] = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Move the waiting and failed jobs of one --type and --version to another."""
@@ -98,4 +101,26 @@ def migrate(
         raise typer.BadParameter("Give the --type and the --version to migrate from.")
     change = {"to": given({"type": to_type, "version": to_version}), "patch": patch and json_argument(patch, "--patch")}
     body = bulk_body(chosen | given({"state": state}), ids, False) | given(change)
-    run_bulk("migrate", "Migrated", body, dry_run, format)
+    if dry_run:
+        _report_trial(format, call("POST", "/v1/jobs/migrate", body | {"dry_run": True}, repeatable=True))
+        return
+    key = idempotency_key or uuid.uuid4().hex
+    if patch and not idempotency_key:
+        say(f"To run this again and patch no job twice, add --idempotency-key {key}", err=True)
+    run_bulk("migrate", "Migrated", body | {"idempotency_key": key}, False, format)
+
+
+def _report_trial(format: Format, reply: dict[str, Any]) -> None:
+    """Exits with 1 if a job would be skipped, as the migration itself does."""
+    trial = reply["trial"]
+    lines = [f"{counted(reply['matched'])} matched, and {trial['fit']:,} of the {trial['tried']:,} tried would fit."]
+    for cause in trial["unfit"]:
+        lines.append(f"{counted(cause['count'])} would be skipped, such as {cause['sample_id']}. {cause['detail']}")
+    if example := trial["example"]:
+        lines += [f"Before: {one_line(example['before'])}", f"After:  {one_line(example['after'])}"]
+    if format is Format.json:
+        say_json({"matched": reply["matched"], "trial": trial})
+    else:
+        say("\n".join(map(safe, [*lines, *trial["warnings"], "Nothing was changed."])))
+    if trial["unfit"]:
+        raise typer.Exit(1)

@@ -101,7 +101,7 @@ def run_bulk(verb: str, done: str, body: dict[str, Any], dry_run: bool, format: 
     affected, running, skipped, cursor = 0, 0, [], None
     with progress(done, matched) as advance:
         while True:
-            reply = call("POST", f"/v1/jobs/{verb}", body | given({"cursor": cursor}))
+            reply = call("POST", f"/v1/jobs/{verb}", body | given({"cursor": cursor}), "idempotency_key" in body)
             affected += reply["affected"]
             running += reply.get("asked_to_stop", 0)
             skipped += reply["skipped"]

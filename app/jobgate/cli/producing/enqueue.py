@@ -11,31 +11,19 @@ from typer import Argument, Option
 
 from jobgate.cli.calls import call, given
 from jobgate.cli.files import json_argument, read_values
-from jobgate.cli.output import CommandError, Format, FormatOption, counted, progress, report
+from jobgate.cli.output import CommandError, Format, FormatOption, counted, progress, report, say
+from jobgate.cli.producing import exports
 from jobgate.transport.errors import ApiError, JobgateError
 from jobgate.transport.keys import with_keys_as_text
 from jobgate.transport.raw_json import RawJson, dumps
 
 _BATCH_JOBS, _BATCH_BYTES = 1000, 4 * 1024 * 1024
-# What makes an exported job the same job again. Its id, state, attempts and times belong to the old one.
-_RESTORED = (
-    "type",
-    "version",
-    "payload",
-    "metadata",
-    "queue",
-    "priority",
-    "max_attempts",
-    "timeout_seconds",
-    "unique_key",
-    "unique_while",
-    "group",
-)
 
 
 class Line(NamedTuple):
     number: int
     body: RawJson
+    expired: bool
 
 
 def enqueue(
@@ -59,6 +47,7 @@ def enqueue(
     ] = None,
     idempotency_key: Annotated[str | None, Option(help="Makes running the command again safe for 24 hours.")] = None,
     require_worker: Annotated[bool, Option("--require-worker", help="Fail if no worker is active.")] = False,
+    ignore_expiry: Annotated[bool, Option("--ignore-expiry", help="Run a file's jobs past expires_at too.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check everything and store nothing.")] = False,
     format: FormatOption = Format.table,
 ) -> None:
@@ -89,26 +78,30 @@ def enqueue(
     )
     key = idempotency_key or uuid.uuid4().hex
     if file:
-        _enqueue_file(file, _lines(file, fields, key), key, dry_run, format)
+        lines = _lines(file, fields, key, ignore_expiry)
+        _enqueue_file(file, lines, key, dry_run, format)
+        if expired := sum(line.expired for line in lines):
+            say(f"{counted(expired)} had expired, and will fail unless sent with --ignore-expiry.", err=True)
         return
     reply = call("POST", "/v1/jobs", fields | {"idempotency_key": key}, repeatable=True, dry_run=dry_run)
     report(format, reply, "The job is valid. Nothing was sent." if dry_run else reply["id"])
 
 
-def _lines(file: Path, overrides: dict[str, Any], key: str) -> list[Line]:
+def _lines(file: Path, overrides: dict[str, Any], key: str, ignore_expiry: bool) -> list[Line]:
     lines = []
     keyed: dict[str, tuple[int, list[Any]]] = {}
-    for index, (number, value) in enumerate(read_values(file, as_payloads="type" in overrides)):
+    values = exports.oldest_first(read_values(file, as_payloads="type" in overrides))
+    for index, (number, value) in enumerate(values):
         job = {"type": overrides["type"], "payload": value} if "type" in overrides else value
         if not isinstance(job, dict) or "type" not in job:
             cause = 'a job must be an object with a "type". If the file holds payloads, put their type before --file.'
             raise _bad_line(file, number, cause)
-        if "id" in job and "state" in job:
+        if exports.is_exported(job):
             if "payload" not in job:
                 raise _bad_line(file, number, "this job was saved without its payload.")
-            job = {name: job[name] for name in _RESTORED if name in job}
-            if overrides.get("on_duplicate") == "replace":
-                job.pop("unique_while", None)
+            job = exports.restored(job, overrides)
+        if ignore_expiry and exports.has_expired(job):
+            del job["expires_at"]
         job = with_keys_as_text(job | overrides)
         if own := job.get("idempotency_key"):  # a dry run sees one batch at a time, and would miss this clash
             identity = [job["type"], job.get("version") or 1, job.get("queue"), job.get("payload")]
@@ -116,9 +109,10 @@ def _lines(file: Path, overrides: dict[str, Any], key: str) -> list[Line]:
             if same != identity:
                 raise _bad_line(file, number, f"line {first} has the same idempotency_key for another job.")
         try:
-            lines.append(Line(number, RawJson(dumps(job | {"idempotency_key": own or f"{key}:{index}"}))))
+            body = RawJson(dumps(job | {"idempotency_key": own or f"{key}:{index}"}))
         except ValueError:
             raise _bad_line(file, number, "a number is out of range.") from None
+        lines.append(Line(number, body, exports.has_expired(job)))
     return lines
 
 
