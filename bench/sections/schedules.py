@@ -10,7 +10,7 @@ from bench.seeding import SERIES
 from bench.work import expect
 from tests.support.processes import eventually
 
-_COPIED = "cron, timezone, missed, job, revision, next_run_at, planned_at, paused"
+_COPIED = "cron, timezone, missed, job, revision, next_run_at, planned_at, paused, job_type, job_version, job_queue"
 _JOINED = {"postgresql": "'{}' || ({})", "sqlite": "'{}' || ({})", "mysql": "concat('{}', {})"}
 _LEAD_SECONDS = 4
 

@@ -24,6 +24,7 @@ def upgrade() -> None:
         op.rename_table("jobgate_marks", "jobgate_memos")
     _groups()
     _entries()
+    _schedules()
     if not _has_column("jobs", "on_duplicate"):
         op.add_column("jobgate_jobs", sa.Column("on_duplicate", _name(16)))
     _private_data()
@@ -266,3 +267,21 @@ def _revised_event(kind: str, details: dict[str, Any]) -> dict[str, Any]:
     if metadata := (details.get("filter") or {}).get("metadata"):
         return details | {"filter": details["filter"] | {"metadata": sorted(metadata)}}
     return details
+
+
+def _schedules() -> None:
+    """Each gets a time of change for its tag, and copies of the fields that say where its job goes."""
+    for column in (
+        sa.Column("changed_at", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("job_type", _name(200), nullable=False, server_default=""),
+        sa.Column("job_version", sa.Integer, nullable=False, server_default="1"),
+        sa.Column("job_queue", _name(128)),
+    ):
+        if not _has_column("schedules", column.name):
+            op.add_column("jobgate_schedules", column)
+    bind, this = op.get_bind(), "WHERE tenant = :tenant AND name = :name"
+    copy = f"UPDATE jobgate_schedules SET job_type = :type, job_version = :version, job_queue = :queue {this}"
+    for row in bind.execute(sa.text("SELECT tenant, name FROM jobgate_schedules WHERE job_type = ''")).all():
+        job = json.loads(bind.scalar(sa.text(f"SELECT job FROM jobgate_schedules {this}"), row._asdict()))
+        fields = {"type": job["type"], "version": job.get("version", 1), "queue": job.get("queue")}
+        bind.execute(sa.text(copy), row._asdict() | fields)

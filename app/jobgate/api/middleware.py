@@ -81,7 +81,7 @@ class Cors(CORSMiddleware):
     """Lets the pages of some origins call the API with a key. In open mode there is no key, so it does nothing."""
 
     def __init__(self, app: ASGIApp, origins: Sequence[str]) -> None:
-        shown = ("Location", "Retry-After", "X-Request-Id")
+        shown = ("ETag", "Location", "Retry-After", "X-Request-Id")
         super().__init__(app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=shown)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

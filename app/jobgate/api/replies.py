@@ -29,6 +29,7 @@ _CODES: dict[int, tuple[Code, ...]] = {
         "queue_not_empty",
         "no_active_worker",
     ),
+    412: ("changed_meanwhile",),
     413: ("too_large",),
     422: (
         "invalid_request",

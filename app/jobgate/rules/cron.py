@@ -36,6 +36,19 @@ class Schedule(Struct):
     paused: bool
     planned_at: int | None = None  # what the clock said when `next_run_at` was worked out
     last_error: str | None = None  # why its last tick was refused: a wire.schedules.TickError, as JSON
+    changed_at: int = 0  # rises with each change of its settings, and with no tick
+
+
+class Outline(NamedTuple):
+    """A schedule without the bulk of its job, for whoever needs to know only where that goes."""
+
+    tenant: str
+    name: str
+    job_type: str
+    job_version: int
+    job_queue: str | None
+    paused: bool
+    last_error: str | None
 
 
 class Timing(NamedTuple):

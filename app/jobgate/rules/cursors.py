@@ -29,9 +29,14 @@ def read_cursor(cursor: str, shape: Any) -> Any:
         ) from None
 
 
+def key_before(paging: Paging) -> str:
+    """The key after which a page starts."""
+    return str(read_cursor(paging.cursor, tuple[str])[0]) if paging.cursor else ""
+
+
 def page(items: Iterable[T], key: Callable[[T], str], paging: Paging) -> tuple[list[T], str | None]:
     """One page of a listing that is held in memory, in the order of `key`."""
-    after = read_cursor(paging.cursor, tuple[str])[0] if paging.cursor else ""
+    after = key_before(paging)
     rest = sorted((item for item in items if key(item) > after), key=key)
     shown = rest[: paging.limit]
     return shown, write_cursor([key(shown[-1])]) if len(rest) > len(shown) else None

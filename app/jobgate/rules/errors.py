@@ -20,6 +20,7 @@ Code = Literal[
     "schema_incompatible",
     "queue_not_empty",
     "no_active_worker",
+    "changed_meanwhile",
     "too_large",
     "invalid_request",
     "invalid_payload",

@@ -5,11 +5,13 @@ import msgspec
 from jobgate.rules import cron
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog
-from jobgate.rules.cron import Schedule
-from jobgate.rules.cursors import page
+from jobgate.rules.cron import Outline, Schedule
+from jobgate.rules.cursors import PAGE_BYTES, fitting, key_before, write_cursor
 from jobgate.rules.documents import with_metadata
-from jobgate.rules.errors import invalid_field, no_such
+from jobgate.rules.errors import no_such
 from jobgate.rules.jobs import admission
+from jobgate.rules.preconditions import ALWAYS, Precondition, Tagged, schedule_tag
+from jobgate.rules.schedule_edits import Edit, edit_of
 from jobgate.rules.times import rfc3339, rfc3339_or_none
 from jobgate.rules.topology.overview import Target
 from jobgate.service import audit, views
@@ -21,13 +23,9 @@ from jobgate.store.records import schedules
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 from jobgate.wire.jobs import NewJob
-from jobgate.wire.schedules import NewSchedule, TickError
+from jobgate.wire.schedules import NewSchedule, ScheduleChange, TickError
 
-_ONLY_ONCE = {
-    "run_at": "use delay_seconds",
-    "expires_at": "leave it out",
-    "idempotency_key": "each tick already makes exactly one job, and unique_key keeps runs from overlapping",
-}
+_OUTLINES_AT_ONCE = 1000
 
 
 def _template(schedule: Schedule) -> NewJob:
@@ -44,11 +42,12 @@ def job_for(schedule: Schedule, moment: int) -> NewJob:
     return job
 
 
-def target(catalog: Catalog, schedule: Schedule) -> Target:
+def target(catalog: Catalog, schedule: Outline | Schedule) -> Target:
     """Where a schedule's jobs go, as things stand."""
-    destination = admission.destination(catalog, schedule.tenant, job := _template(schedule))
+    schedule = schedules.outline(schedule) if isinstance(schedule, Schedule) else schedule
+    name, queue = admission.address(catalog, schedule.tenant, schedule.job_type, schedule.job_queue)
     error = TickError.model_validate_json(schedule.last_error).message if schedule.last_error else None
-    return Target(schedule.name, destination.queue, (destination.type, job.version), schedule.paused, error)
+    return Target(schedule.name, queue, (name, schedule.job_version), schedule.paused, error)
 
 
 def _view(gateway: Gateway, caller: Caller, schedule: Schedule) -> views.View:
@@ -78,15 +77,35 @@ def _find(tx: Tx, caller: Caller, name: str) -> tuple[Schedule, str]:
     return schedule, queue
 
 
-async def get(gateway: Gateway, caller: Caller, name: str) -> views.View:
-    return _view(gateway, caller, (await gateway.db.refresh_with(lambda tx: _find(tx, caller, name)))[0])
+def _tagged(gateway: Gateway, caller: Caller, schedule: Schedule) -> Tagged:
+    return Tagged(_view(gateway, caller, schedule), schedule_tag(schedule))
+
+
+async def get(gateway: Gateway, caller: Caller, name: str) -> Tagged:
+    return _tagged(gateway, caller, (await gateway.db.refresh_with(lambda tx: _find(tx, caller, name)))[0])
 
 
 async def list_schedules(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
-    every = await gateway.db.refresh_with(lambda tx: schedules.of_tenant(tx, caller.tenant))
-    visible = (s for s in every if caller.sees(_destination(gateway.db.catalog, s).queue))
-    shown, cursor = page(visible, lambda schedule: schedule.name, paging)
+    def read(tx: Tx) -> tuple[list[Schedule], str | None]:
+        names = _names_seen(tx, caller, key_before(paging), paging.limit + 1)
+        wanted = schedules.sized(tx, caller.tenant, names[: paging.limit])
+        wanted = wanted[: fitting((one.size for one in wanted), PAGE_BYTES)]
+        last = wanted[-1].name if wanted else next(iter(names), None)
+        return schedules.load(tx, wanted), write_cursor([last]) if names and last != names[-1] else None
+
+    loaded, cursor = await gateway.db.refresh_with(read)
+    # One may have been moved to another queue between the two reads.
+    shown = [schedule for schedule in loaded if caller.sees(_destination(gateway.db.catalog, schedule).queue)]
     return {"schedules": [_view(gateway, caller, schedule) for schedule in shown], "next_cursor": cursor}
+
+
+def _names_seen(tx: Tx, caller: Caller, after: str, most: int) -> list[str]:
+    names: list[str] = []
+    at_once = most if caller.queues is None else _OUTLINES_AT_ONCE
+    while len(names) < most and (some := schedules.of_tenant(tx, caller.tenant, after, at_once)):
+        names += [one.name for one in some if caller.sees(target(tx.catalog, one).queue)]
+        after = some[-1].name
+    return names[:most]
 
 
 def _trial(caller: Caller, job: NewJob) -> EnqueueCall:
@@ -94,21 +113,6 @@ def _trial(caller: Caller, job: NewJob) -> EnqueueCall:
     unique_key = job.unique_key if job.on_duplicate == "replace" else None
     trial = job.model_copy(update={"unique_key": unique_key, "require_worker": False})
     return EnqueueCall(caller, [trial], pointer="/job", dry_run=True, bounds_waiting=False)
-
-
-def _unsaved(tenant: str, name: str, request: NewSchedule) -> Schedule:
-    return Schedule(
-        tenant=tenant,
-        name=name,
-        cron=request.cron,
-        timezone=request.timezone,
-        missed=request.missed,
-        job=request.job.model_dump_json(exclude_defaults=True),
-        revision=0,
-        next_run_at=None,
-        last_run_at=None,
-        paused=request.paused,
-    )
 
 
 def _changes(old: Schedule | None, new: Schedule) -> views.View:
@@ -120,97 +124,63 @@ def _changes(old: Schedule | None, new: Schedule) -> views.View:
     return changes | {"job": fields} if fields else changes
 
 
-def _save(tx: Tx, caller: Caller, queue: str, old: Schedule | None, new: Schedule) -> None:
-    schedules.put(tx, new)
-    audit.record(tx, caller, "schedule.changed", queue, schedule=new.name, changes=_changes(old, new))
-    tx.effects.next_due = new.next_run_at or tx.effects.next_due
-
-
-async def put(gateway: Gateway, caller: Caller, name: str, request: NewSchedule, dry_run: bool = False) -> views.View:
-    write, trial = await prepare_put(gateway, caller, name, request)
+async def save(
+    gateway: Gateway,
+    caller: Caller,
+    name: str,
+    request: NewSchedule | ScheduleChange,
+    only_if: Precondition = ALWAYS,
+    dry_run: bool = False,
+) -> Tagged:
+    """Makes or replaces a schedule, or with a `ScheduleChange` changes part of one."""
+    write, trial, foreseen = await prepare_save(gateway, caller, name, request, only_if)
     if trial:
         await producing.enqueue(gateway, trial)
     if dry_run:
-        return _view(gateway, caller, _unsaved(caller.tenant, name, request))
+        return Tagged(_view(gateway, caller, foreseen), None)
     # Exclusive, so that neither a tick nor the retiring of its version can slip in between the check and the write.
-    return _view(gateway, caller, await gateway.db.write(write, caller.tenant, exclusive=True))
+    return _tagged(gateway, caller, await gateway.db.write(write, caller.tenant, exclusive=True))
 
 
-async def prepare_put(
-    gateway: Gateway, caller: Caller, name: str, request: NewSchedule
-) -> tuple[Work[Schedule], EnqueueCall | None]:
-    """Checks a schedule, and returns the write that saves it, with a dry run of its job that has to pass first."""
-    job, tenant = request.job, caller.tenant
-    before = await gateway.db.read(lambda tx: schedules.get(tx, tenant, name))
-    if before is None or before.cron != request.cron:
-        cron.check_meaning(request.cron)
-    cron.first_tick(request.cron, request.timezone, gateway.db.now())
-    for field, advice in _ONLY_ONCE.items():
-        if getattr(job, field) is not None:
-            raise invalid_field(
-                f"/job/{field}", f"A schedule's job cannot have {field}, which suits only one tick; {advice}."
-            )
-    unsaved = _unsaved(tenant, name, request)
-
-    def only_pauses(stored: Schedule | None) -> bool:
-        """A schedule can always be paused, above all when its job is no longer taken."""
-        return request.paused and stored is not None and stored.job == unsaved.job
+async def prepare_save(
+    gateway: Gateway, caller: Caller, name: str, request: NewSchedule | ScheduleChange, only_if: Precondition = ALWAYS
+) -> tuple[Work[Schedule], EnqueueCall | None, Schedule]:
+    """Returns the write, a dry run of the job that has to pass first, and the schedule as it would be now."""
+    edit = edit_of(caller.tenant, name, request)
+    before, foreseen = await gateway.db.refresh_with(lambda tx: _edited(tx, caller, edit, only_if))
 
     def write(tx: Tx) -> Schedule:
-        destination = admission.destination(tx.catalog, tenant, job)
-        caller.check_queue(destination.queue)
-        old = schedules.get(tx, tenant, name)
-        if destination.refusal and not only_pauses(old):
+        old, new = _edited(tx, caller, edit, only_if)
+        destination = _destination(tx.catalog, new)
+        if destination.refusal and edit.needs_its_job_taken(old, new):
             raise destination.refusal.under("/job")
-        if old:
-            caller.check_job_queue(_destination(tx.catalog, old).queue)
-        # With its timing unchanged, a tick that is due at this moment must not be passed over.
-        keeps_time = old and not old.paused and (old.cron, old.timezone) == (request.cron, request.timezone)
-        next_run = old.next_run_at if old and keeps_time else cron.first_tick(request.cron, request.timezone, tx.now())
-        schedule = msgspec.structs.replace(
-            unsaved,
-            revision=max(tx.now(), old.revision + 1 if old else 0),  # never one that a deleted namesake had
-            next_run_at=None if request.paused else next_run,
-            last_run_at=old.last_run_at if old else None,
-        )
-        if not schedule.paused:
-            schedule.planned_at = old.planned_at if old and keeps_time else tx.now()
-        if old and old.job == unsaved.job:
-            schedule.last_error = old.last_error
-        if old is None or msgspec.structs.replace(old, revision=schedule.revision) != schedule:
-            _save(tx, caller, destination.queue, old, schedule)
-        return schedule
-
-    return write, None if only_pauses(before) else _trial(caller, job)
-
-
-async def set_paused(gateway: Gateway, caller: Caller, name: str, paused: bool) -> views.View:
-    """Pauses or resumes a schedule. Unlike `put`, it needs no copy of the job, whose payload may be hidden."""
-    if not paused:
-        stored, _ = await gateway.db.refresh_with(lambda tx: _find(tx, caller, name))
-        await producing.enqueue(gateway, _trial(caller, _template(stored)))
-
-    def write(tx: Tx) -> Schedule:
-        old, queue = _find(tx, caller, name)
-        if old.paused == paused:
-            return old
-        if not paused and (refusal := _destination(tx.catalog, old).refusal):
-            raise refusal.under("/job")
-        next_run = None if paused else cron.first_tick(old.cron, old.timezone, tx.now())
-        new = msgspec.structs.replace(old, paused=paused, next_run_at=next_run, revision=old.revision + 1)
-        new.planned_at = None if paused else tx.now()
-        _save(tx, caller, queue, old, new)
+        if new != old:
+            schedules.put(tx, new)
+            audit.record(tx, caller, "schedule.changed", destination.queue, schedule=name, changes=_changes(old, new))
+            tx.effects.next_due = new.next_run_at or tx.effects.next_due
         return new
 
-    return _view(gateway, caller, await gateway.db.write(write, caller.tenant, exclusive=True))
+    trial = _trial(caller, _template(foreseen)) if edit.needs_its_job_taken(before, foreseen) else None
+    return write, trial, foreseen
 
 
-async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
-    await gateway.db.write(lambda tx: remove(tx, caller, name), caller.tenant)
+def _edited(tx: Tx, caller: Caller, edit: Edit, only_if: Precondition) -> tuple[Schedule | None, Schedule]:
+    """The schedule as it is stored, and as the edit would leave it."""
+    if old := schedules.get(tx, edit.tenant, edit.name):
+        caller.check_job_queue(_destination(tx.catalog, old).queue)
+    new = edit.applied_to(old, tx.now())
+    caller.check_queue(_destination(tx.catalog, new).queue)
+    only_if.check(f"The schedule {edit.name}", schedule_tag(old))
+    return old, new
 
 
-def remove(tx: Tx, caller: Caller, name: str) -> None:
-    _, queue = _find(tx, caller, name)
+async def delete(gateway: Gateway, caller: Caller, name: str, only_if: Precondition) -> None:
+    await gateway.db.write(lambda tx: remove(tx, caller, name, only_if), caller.tenant)
+
+
+def remove(tx: Tx, caller: Caller, name: str, only_if: Precondition = ALWAYS) -> None:
+    schedule, queue = _find(tx, caller, name)
+    only_if.check(f"The schedule {name}", schedule_tag(schedule))
     schedules.remove(tx, caller.tenant, name)
     audit.record(tx, caller, "schedule.deleted", queue, schedule=name)
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Producer
-from jobgate.rules.cron import Schedule
+from jobgate.rules.cron import Outline
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import no_such
 from jobgate.rules.jobs.job import QueueId
@@ -56,7 +56,7 @@ async def _gather(gateway: Gateway, tenant: str, fresh: bool) -> TenantTopology:
 
 
 def _arrange(
-    tenant: str, known: Catalog, stored: list[Schedule], workers: list[Worker], recent: RecentCounts
+    tenant: str, known: Catalog, stored: list[Outline], workers: list[Worker], recent: RecentCounts
 ) -> TenantTopology:
     targets = [scheduling.target(known, schedule) for schedule in stored]
     queues = queue_topologies(tenant, known, recent.tenant_counts, targets, workers)
@@ -70,7 +70,7 @@ async def of_all_tenants(gateway: Gateway) -> dict[str, TenantTopology]:
 
     def read(
         tx: Tx,
-    ) -> tuple[list[str], list[Schedule], Sequence[Any], dict[QueueId, int], dict[QueueId, LongRunning], int]:
+    ) -> tuple[list[str], list[Outline], Sequence[Any], dict[QueueId, int], dict[QueueId, LongRunning], int]:
         tenants = tx.catalog.tenants()
         since, hung = oldest.ready(tx, tenants), search.long_running(tx, tenants)
         return tenants, schedules.running(tx), counts.rows_of_all_tenants(tx), since, hung, tx.now()

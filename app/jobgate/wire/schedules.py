@@ -27,7 +27,19 @@ class NewSchedule(Request):
     timezone: Key = "UTC"
     job: NewJob
     missed: Missed = Field("latest", description="Which ticks to make up after a time with no gateway running.")
-    paused: bool = False
+    paused: bool | None = Field(None, description="Left out, it stays as it is, and a new schedule is not paused.")
+
+
+class ScheduleChange(Request):
+    """Only the fields given change. `null` restores the default of `timezone` or `missed`, and changes no other."""
+
+    model_config = example({"cron": "0 8 * * 1-5"})
+
+    cron: Cron | None = None
+    timezone: Key | None = None
+    job: NewJob | None = Field(None, description="Replaces the whole job.")
+    missed: Missed | None = None
+    paused: bool | None = None
 
 
 class TickError(Reply):

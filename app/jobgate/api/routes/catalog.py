@@ -4,8 +4,9 @@ from fastapi import APIRouter, Response
 
 from jobgate.api.dependencies import Body, Operation, Query
 from jobgate.api.permissions import CanOperate, CanRead, IsAdmin
+from jobgate.api.preconditions import OnlyIf, tagged
 from jobgate.api.replies import Json, refusals
-from jobgate.api.routes.schedules import JOB_REFUSED
+from jobgate.api.routes.schedules import CONFLICT, JOB_REFUSED
 from jobgate.service.catalog import config, queues, types
 from jobgate.wire.config import PlannedChanges
 from jobgate.wire.fields import Freshness, FreshPaging, Name, TypeName, Version
@@ -16,7 +17,7 @@ from jobgate.wire.types import JobType, JobTypes, TypeChange, TypeVersion, Versi
 queues_router = APIRouter(tags=["Queues"], route_class=Operation)
 types_router = APIRouter(tags=["Types"], route_class=Operation)
 config_router = APIRouter(tags=["Configuration"], route_class=Operation)
-_VERSION_REFUSED = refusals("version_in_use", "schema_incompatible")
+_VERSION_REFUSED = refusals("version_in_use", "schema_incompatible") | CONFLICT
 
 
 @queues_router.get("/v1/queues", response_model=Queues)
@@ -28,31 +29,31 @@ async def list_queues(call: CanRead, query: Query[FreshPaging]) -> Response:
 @queues_router.get("/v1/queues/{queue}", response_model=Queue)
 async def get_queue(call: CanRead, queue: Name, query: Query[Freshness]) -> Response:
     """Read a queue's settings and counts."""
-    return Json(await queues.get(call.gateway, call.caller, queue))
+    return tagged(await queues.get(call.gateway, call.caller, queue))
 
 
-@queues_router.patch("/v1/queues/{queue}", response_model=Queue, responses=refusals("quota_exceeded"))
-async def change_queue(call: IsAdmin, queue: Name, body: Body[QueueChange]) -> Response:
+@queues_router.patch("/v1/queues/{queue}", response_model=Queue, responses=refusals("quota_exceeded") | CONFLICT)
+async def change_queue(call: IsAdmin, queue: Name, body: Body[QueueChange], only_if: OnlyIf) -> Response:
     """Change a queue's settings, making the queue if need be."""
-    return Json(await queues.change(call.gateway, call.caller, queue, body))
+    return tagged(await queues.change(call.gateway, call.caller, queue, body, only_if))
 
 
-@queues_router.delete("/v1/queues/{queue}", status_code=204, responses=refusals("queue_not_empty"))
-async def delete_queue(call: IsAdmin, queue: Name) -> None:
+@queues_router.delete("/v1/queues/{queue}", status_code=204, responses=refusals("queue_not_empty") | CONFLICT)
+async def delete_queue(call: IsAdmin, queue: Name, only_if: OnlyIf) -> None:
     """Delete a queue that has no unfinished or failed job."""
-    await queues.delete(call.gateway, call.caller, queue)
+    await queues.delete(call.gateway, call.caller, queue, only_if)
 
 
-@queues_router.post("/v1/queues/{queue}/pause", response_model=Queue, responses=refusals("quota_exceeded"))
-async def pause_queue(call: CanOperate, queue: Name) -> Response:
+@queues_router.post("/v1/queues/{queue}/pause", response_model=Queue, responses=refusals("quota_exceeded") | CONFLICT)
+async def pause_queue(call: CanOperate, queue: Name, only_if: OnlyIf) -> Response:
     """Stop handing out a queue's jobs. It still takes new ones."""
-    return Json(await queues.set_paused(call.gateway, call.caller, queue, True))
+    return tagged(await queues.set_paused(call.gateway, call.caller, queue, True, only_if))
 
 
-@queues_router.post("/v1/queues/{queue}/resume", response_model=Queue)
-async def resume_queue(call: CanOperate, queue: Name) -> Response:
+@queues_router.post("/v1/queues/{queue}/resume", response_model=Queue, responses=CONFLICT)
+async def resume_queue(call: CanOperate, queue: Name, only_if: OnlyIf) -> Response:
     """Hand out a paused queue's jobs again."""
-    return Json(await queues.set_paused(call.gateway, call.caller, queue, False))
+    return tagged(await queues.set_paused(call.gateway, call.caller, queue, False, only_if))
 
 
 @queues_router.get("/v1/queues/{queue}/stats", response_model=QueueStats)
@@ -91,16 +92,26 @@ async def delete_type(call: IsAdmin, type: TypeName) -> None:
     await types.delete(call.gateway, call.caller, type)
 
 
+@types_router.get("/v1/types/{type}/versions/{version}", response_model=TypeVersion)
+async def get_version(call: CanRead, type: TypeName, version: Version) -> Response:
+    """Read one version of a type. It has an ETag if it is registered."""
+    return tagged(await types.get_version(call.gateway, call.caller, type, version))
+
+
 @types_router.put("/v1/types/{type}/versions/{version}", response_model=TypeVersion, responses=_VERSION_REFUSED)
-async def put_version(call: IsAdmin, type: TypeName, version: Version, body: Body[VersionChange]) -> Response:
+async def put_version(
+    call: IsAdmin, type: TypeName, version: Version, body: Body[VersionChange], only_if: OnlyIf
+) -> Response:
     """Register a version of a type, or replace its schema and status."""
-    return Json(await types.change_version(call.gateway, call.caller, type, version, body, whole=True))
+    return tagged(await types.change_version(call.gateway, call.caller, type, version, body, only_if, whole=True))
 
 
 @types_router.patch("/v1/types/{type}/versions/{version}", response_model=TypeVersion, responses=_VERSION_REFUSED)
-async def change_version(call: IsAdmin, type: TypeName, version: Version, body: Body[VersionChange]) -> Response:
+async def change_version(
+    call: IsAdmin, type: TypeName, version: Version, body: Body[VersionChange], only_if: OnlyIf
+) -> Response:
     """Change a version's schema or status."""
-    return Json(await types.change_version(call.gateway, call.caller, type, version, body, whole=False))
+    return tagged(await types.change_version(call.gateway, call.caller, type, version, body, only_if, whole=False))
 
 
 @config_router.post(

@@ -2,15 +2,18 @@ from fastapi import APIRouter, Response
 
 from jobgate.api.dependencies import Body, Operation, Query
 from jobgate.api.permissions import CanOperate, CanRead, IsAdmin
+from jobgate.api.preconditions import OnlyIf, tagged
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import REFUSALS, header_key, receipt_response, resendable
 from jobgate.service import scheduling
 from jobgate.wire.fields import Name, Paging
 from jobgate.wire.jobs import Enqueued, EnqueueQuery
-from jobgate.wire.schedules import NewSchedule, Schedule, Schedules
+from jobgate.wire.schedules import NewSchedule, Schedule, ScheduleChange, Schedules
 
 router = APIRouter(tags=["Schedules"], route_class=Operation)
 JOB_REFUSED = [code for code in REFUSALS if code != "no_active_worker"]
+CONFLICT = refusals("changed_meanwhile")
+_SAVE_REFUSED = refusals(*JOB_REFUSED, "changed_meanwhile")
 
 
 @router.get("/v1/schedules", response_model=Schedules)
@@ -22,31 +25,41 @@ async def list_schedules(call: CanRead, query: Query[Paging]) -> Response:
 @router.get("/v1/schedules/{name}", response_model=Schedule)
 async def get_schedule(call: CanRead, name: Name) -> Response:
     """Read a schedule and its next five runs."""
-    return Json(await scheduling.get(call.gateway, call.caller, name))
+    return tagged(await scheduling.get(call.gateway, call.caller, name))
 
 
-@router.put("/v1/schedules/{name}", response_model=Schedule, responses=refusals(*JOB_REFUSED))
-async def put_schedule(call: IsAdmin, name: Name, body: Body[NewSchedule], query: Query[EnqueueQuery]) -> Response:
-    """Make or replace a schedule."""
-    return Json(await scheduling.put(call.gateway, call.caller, name, body, query.dry_run))
+@router.put("/v1/schedules/{name}", response_model=Schedule, responses=_SAVE_REFUSED)
+async def put_schedule(
+    call: IsAdmin, name: Name, body: Body[NewSchedule], query: Query[EnqueueQuery], only_if: OnlyIf
+) -> Response:
+    """Make or replace a schedule. One that is paused stays so, unless `paused` is given."""
+    return tagged(await scheduling.save(call.gateway, call.caller, name, body, only_if, query.dry_run))
 
 
-@router.delete("/v1/schedules/{name}", status_code=204)
-async def delete_schedule(call: IsAdmin, name: Name) -> None:
+@router.patch("/v1/schedules/{name}", response_model=Schedule, responses=_SAVE_REFUSED)
+async def change_schedule(
+    call: IsAdmin, name: Name, body: Body[ScheduleChange], query: Query[EnqueueQuery], only_if: OnlyIf
+) -> Response:
+    """Change part of a schedule."""
+    return tagged(await scheduling.save(call.gateway, call.caller, name, body, only_if, query.dry_run))
+
+
+@router.delete("/v1/schedules/{name}", status_code=204, responses=CONFLICT)
+async def delete_schedule(call: IsAdmin, name: Name, only_if: OnlyIf) -> None:
     """Delete a schedule. The jobs that it made stay."""
-    await scheduling.delete(call.gateway, call.caller, name)
+    await scheduling.delete(call.gateway, call.caller, name, only_if)
 
 
-@router.post("/v1/schedules/{name}/pause", response_model=Schedule)
-async def pause_schedule(call: CanOperate, name: Name) -> Response:
+@router.post("/v1/schedules/{name}/pause", response_model=Schedule, responses=CONFLICT)
+async def pause_schedule(call: CanOperate, name: Name, only_if: OnlyIf) -> Response:
     """Stop a schedule's ticks."""
-    return Json(await scheduling.set_paused(call.gateway, call.caller, name, True))
+    return tagged(await scheduling.save(call.gateway, call.caller, name, ScheduleChange(paused=True), only_if))
 
 
-@router.post("/v1/schedules/{name}/resume", response_model=Schedule, responses=refusals(*JOB_REFUSED))
-async def resume_schedule(call: CanOperate, name: Name) -> Response:
+@router.post("/v1/schedules/{name}/resume", response_model=Schedule, responses=_SAVE_REFUSED)
+async def resume_schedule(call: CanOperate, name: Name, only_if: OnlyIf) -> Response:
     """Start a paused schedule's ticks again, from now."""
-    return Json(await scheduling.set_paused(call.gateway, call.caller, name, False))
+    return tagged(await scheduling.save(call.gateway, call.caller, name, ScheduleChange(paused=False), only_if))
 
 
 @router.post(

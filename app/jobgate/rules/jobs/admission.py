@@ -37,6 +37,13 @@ def resolve_alias(catalog: Catalog, tenant: str, name: str) -> str:
     return _alias_chain(catalog, tenant, name)[-1]
 
 
+def address(catalog: Catalog, tenant: str, sent_type: str, sent_queue: str | None) -> tuple[str, str]:
+    """The type and the queue that a job is stored under."""
+    names = _alias_chain(catalog, tenant, sent_type)
+    routes = (entry.queue for name in reversed(names) if (entry := catalog.job_type(tenant, name)) and entry.queue)
+    return names[-1], sent_queue or next(routes, "default")
+
+
 def destination(catalog: Catalog, tenant: str, job: NewJob) -> Destination:
     """A destination with no refusal is remembered for as long as the catalog lasts."""
     key = tenant, job.type, job.version, job.queue, job.group is not None
@@ -51,13 +58,11 @@ def destination(catalog: Catalog, tenant: str, job: NewJob) -> Destination:
 def destination_of(
     catalog: Catalog, tenant: str, sent_type: str, version: int, sent_queue: str | None, grouped: bool
 ) -> Destination:
-    name, *earlier = reversed(_alias_chain(catalog, tenant, sent_type))
+    name, queue = address(catalog, tenant, sent_type, sent_queue)
     entry = catalog.job_type(tenant, name)
-    known = [found for one in (name, *earlier) if (found := catalog.job_type(tenant, one))]
-    queue = sent_queue or next((found.queue for found in known if found.queue), "default")
     refusal = version_refusal(name, entry, version) or queue_refusal(catalog, tenant, queue, name, grouped)
     registered = catalog.version(tenant, name, version)
-    sensitive = any(found.sensitive for found in known)
+    sensitive = any(catalog.is_sensitive(tenant, one) for one in _alias_chain(catalog, tenant, sent_type))
     return Destination(name, queue, sensitive, registered.schema if registered else None, refusal)
 
 

@@ -40,7 +40,7 @@ async def check(gateway: Gateway, caller: Caller, changes: PlannedChanges) -> No
     trials: list[tuple[str, EnqueueCall]] = []
     for index, schedule in enumerate(changes.schedules):
         with _at(pointer := f"/schedules/{index}/body"):
-            write, trial = await scheduling.prepare_put(gateway, caller, schedule.name, schedule.body)
+            write, trial, _ = await scheduling.prepare_save(gateway, caller, schedule.name, schedule.body)
         writes.append((pointer, write))
         trials += [(pointer, trial)] if trial else []
     catalog = await _roll_back(gateway, caller, writes)

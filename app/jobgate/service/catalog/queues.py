@@ -12,6 +12,7 @@ from jobgate.rules.counts import count_in
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem, invalid_field, no_such
 from jobgate.rules.jobs.job import OUTSTANDING
+from jobgate.rules.preconditions import ALWAYS, Precondition, Tagged, queue_tag
 from jobgate.rules.times import MINUTE, NEVER, SECOND, rfc3339
 from jobgate.service import audit, count_cache, views
 from jobgate.service.gateway import Gateway
@@ -32,9 +33,14 @@ def existing(known: Catalog, caller: Caller, name: str) -> Queue:
     return known.queue(caller.tenant, name)
 
 
-async def get(gateway: Gateway, caller: Caller, name: str) -> views.View:
+def _check(only_if: Precondition, tx: Tx, tenant: str, name: str) -> None:
+    only_if.check(f"The queue {name}", queue_tag(tx.catalog.all(tenant, Queue).get(name)))
+
+
+async def get(gateway: Gateway, caller: Caller, name: str) -> Tagged:
     recent = await gateway.db.refresh_with(lambda tx: count_cache.count(tx, caller.tenant, [name]))
-    return views.queue(name, existing(gateway.db.catalog, caller, name), recent)
+    settings = existing(gateway.db.catalog, caller, name)
+    return Tagged(views.queue(name, settings, recent), queue_tag(settings))
 
 
 async def list_queues(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
@@ -48,13 +54,14 @@ def _rate(limit: RateLimit | None) -> Rate | None:
     return Rate(limit.jobs, limit.per_seconds) if limit else None
 
 
-async def change(gateway: Gateway, caller: Caller, name: str, request: QueueChange) -> views.View:
-    await _commit(gateway, caller, name, prepare_change(caller, name, request))
+async def change(gateway: Gateway, caller: Caller, name: str, request: QueueChange, only_if: Precondition) -> Tagged:
+    await _commit(gateway, caller, name, prepare_change(caller, name, request, only_if))
     return await get(gateway, caller, name)
 
 
-def prepare_change(caller: Caller, name: str, request: QueueChange) -> Work[bool]:
+def prepare_change(caller: Caller, name: str, request: QueueChange, only_if: Precondition = ALWAYS) -> Work[bool]:
     def revise(tx: Tx) -> Queue:
+        _check(only_if, tx, caller.tenant, name)
         old = tx.catalog.queue(caller.tenant, name)
         rates = {"rate_limit": _rate(request.rate_limit), "group_rate_limit": _rate(request.group_rate_limit)}
         return patched(old, request, retry=request.retry and patched(old.retry, request.retry), **rates)
@@ -106,12 +113,15 @@ def dead_letter_sources(known: Catalog, tenant: str, name: str) -> dict[str, Que
     return {source: queue for source, queue in known.all(tenant, Queue).items() if queue.dead_letter_queue == name}
 
 
-async def set_paused(gateway: Gateway, caller: Caller, name: str, paused: bool) -> views.View:
+async def set_paused(
+    gateway: Gateway, caller: Caller, name: str, paused: bool, only_if: Precondition = ALWAYS
+) -> Tagged:
     """Pausing makes the queue if need be, so that it can be held before its first job."""
     caller.check_queue(name)
 
     def write(tx: Tx) -> None:
         old = tx.catalog.queue(caller.tenant, name) if paused else existing(tx.catalog, caller, name)
+        _check(only_if, tx, caller.tenant, name)
         if old.paused != paused:
             catalog.put(tx, caller.tenant, name, replace(old, paused=paused))
             audit.record(tx, caller, "queue.paused" if paused else "queue.resumed", name)
@@ -120,7 +130,7 @@ async def set_paused(gateway: Gateway, caller: Caller, name: str, paused: bool) 
     return await get(gateway, caller, name)
 
 
-async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
+async def delete(gateway: Gateway, caller: Caller, name: str, only_if: Precondition = ALWAYS) -> None:
     """Its succeeded and cancelled jobs go with it, a batch at a time before the catalog is locked."""
     queue = caller.tenant, name
 
@@ -128,6 +138,7 @@ async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
         existing(tx.catalog, caller, name)
         if not all(map(caller.sees, dead_letter_sources(tx.catalog, caller.tenant, name))):
             raise caller.forbidden(f"{name} takes the dead letters of a queue that this key may not change.")
+        _check(only_if, tx, caller.tenant, name)
         held = counts.of_tenant(tx, caller.tenant, [name]).of_queue(name)
         if outstanding := count_in(held, OUTSTANDING):
             raise Problem(

@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, JobType, Schema, Version, patched
-from jobgate.rules.counts import TenantCounts, count_in
+from jobgate.rules.counts import count_in
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem, invalid_field, no_such
 from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import OUTSTANDING, JobKind
-from jobgate.rules.topology.inventory import Inventory
+from jobgate.rules.preconditions import ALWAYS, Precondition, Tagged, version_tag
+from jobgate.rules.topology.inventory import Inventory, Uses
 from jobgate.service import audit, scheduling, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.long_tasks import backfill_for_a_while
@@ -21,6 +22,7 @@ from jobgate.store.jobs import rows, search
 from jobgate.store.maintenance import backfills
 from jobgate.store.records import catalog, counts, schedules
 from jobgate.store.transaction import Tx
+from jobgate.store.workflows import skipped
 from jobgate.wire.fields import Paging
 from jobgate.wire.operations import Conditions
 from jobgate.wire.types import TypeChange, VersionChange
@@ -28,16 +30,16 @@ from jobgate.wire.types import TypeChange, VersionChange
 _JOBS_TRIED, _READ_AT_ONCE = 10_000, 50
 
 
-def _in_use(tx: Tx, tenant: str) -> tuple[TenantCounts, dict[JobKind, str]]:
-    """The stored jobs, and a schedule for each kind that has one."""
-    tenant_counts, stored = counts.of_tenant(tx, tenant), schedules.of_tenant(tx, tenant)
-    return tenant_counts, {scheduling.target(tx.catalog, schedule).kind: schedule.name for schedule in stored}
+def _in_use(tx: Tx, tenant: str) -> Uses:
+    tenant_counts = counts.of_tenant(tx, tenant)
+    scheduled = [scheduling.target(tx.catalog, schedule) for schedule in schedules.of_tenant(tx, tenant)]
+    return Uses(tenant_counts, scheduled, skipped.revivable(tx, tenant))
 
 
 async def _inventory(gateway: Gateway, caller: Caller) -> Inventory:
-    tenant_counts, scheduled = await gateway.db.refresh_with(partial(_in_use, tenant=caller.tenant))
+    uses = await gateway.db.refresh_with(partial(_in_use, tenant=caller.tenant))
     workers = await gateway.presence.workers(caller.tenant)
-    return await asyncio.to_thread(Inventory, caller, gateway.db.catalog, tenant_counts, workers, scheduled)
+    return await asyncio.to_thread(Inventory, caller, gateway.db.catalog, uses, workers)
 
 
 async def list_types(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:
@@ -93,16 +95,29 @@ def _check_no_loop(known: Catalog, tenant: str, name: str, target: str | None) -
         target = entry.alias_of if entry else None
 
 
+async def get_version(gateway: Gateway, caller: Caller, name: str, number: int) -> Tagged:
+    inventory = await _inventory(gateway, caller)
+    if name not in inventory.names() or number not in inventory.versions(name):
+        raise no_such(f"version {number} of the job type", name)
+    return inventory.tagged_version(name, number)
+
+
 async def change_version(
-    gateway: Gateway, caller: Caller, name: str, number: int, request: VersionChange, whole: bool
-) -> views.View:
-    write = await prepare_version(gateway, caller, name, number, request, whole)
+    gateway: Gateway, caller: Caller, name: str, number: int, request: VersionChange, only_if: Precondition, whole: bool
+) -> Tagged:
+    write = await prepare_version(gateway, caller, name, number, request, whole, only_if)
     await gateway.db.write(write, caller.tenant, exclusive=True)
-    return (await _inventory(gateway, caller)).describe_version(name, number)
+    return (await _inventory(gateway, caller)).tagged_version(name, number)
 
 
 async def prepare_version(
-    gateway: Gateway, caller: Caller, name: str, number: int, request: VersionChange, whole: bool
+    gateway: Gateway,
+    caller: Caller,
+    name: str,
+    number: int,
+    request: VersionChange,
+    whole: bool,
+    only_if: Precondition = ALWAYS,
 ) -> Work[None]:
     caller.check_unnarrowed()
     tenant, given = caller.tenant, request.model_fields_set
@@ -113,9 +128,11 @@ async def prepare_version(
 
     def write(tx: Tx) -> None:
         entry = tx.catalog.job_type(tenant, name) or JobType()
-        tenant_counts, scheduled = _in_use(tx, tenant)
+        only_if.check(f"Version {number} of {name}", version_tag(entry.versions.get(number)))
+        uses = _in_use(tx, tenant)
         # Stored jobs and schedules were written under no registry, and their versions must stay open.
-        in_use = {*scheduled, *(kind for _, kind, held in tenant_counts.entries() if any(held.values()))}
+        in_use = {kind for _, kind, held in uses.counts.entries() if any(held.values())}
+        in_use |= {target.kind for target in uses.scheduled}
         versions = entry.versions or {version: Version() for type_name, version in in_use if type_name == name}
         old = Version() if whole else versions.get(number, Version())
         new = Version(
@@ -123,7 +140,7 @@ async def prepare_version(
             schema if "json_schema" in given else old.schema,
         )
         if new.status == "retired":
-            _check_unused(tenant_counts, scheduled, name, number)
+            _check_unused(uses, name, number)
         if new != entry.versions.get(number):
             catalog.put(tx, tenant, name, replace(entry, versions=versions | {number: new}))
             audit.record(tx, caller, "type.changed", None, type=name, version=number, status=new.status)
@@ -146,28 +163,30 @@ async def _check_stored_jobs(gateway: Gateway, tenant: str, kind: JobKind, schem
             raise invalid_field("/schema", detail, "schema_incompatible")
 
 
-def _check_unused(tenant_counts: TenantCounts, scheduled: dict[JobKind, str], name: str, version: int | None) -> None:
-    subject = name if version is None else f"Version {version} of {name}"
-    if jobs := count_in(tenant_counts.total(name, version), OUTSTANDING):
-        raise Problem(
-            "version_in_use", f"{subject} has {jobs} unfinished or failed jobs. Drain, migrate or purge them."
-        )
-    for (type_name, number), schedule in scheduled.items():
-        if type_name == name and version in (None, number):
-            raise Problem(
-                "version_in_use", f"{subject} is made by the schedule {schedule}. Change or delete that first."
-            )
+def _check_unused(uses: Uses, name: str, version: int | None) -> None:
+    def meant(kind: JobKind) -> bool:
+        return kind[0] == name and version in (None, kind[1])
+
+    if jobs := count_in(uses.counts.total(name, version), OUTSTANDING):
+        use = f"has {jobs} unfinished or failed jobs. Drain, migrate or purge them."
+    elif schedule := next((target.name for target in uses.scheduled if meant(target.kind)), None):
+        use = f"is made by the schedule {schedule}. Change or delete that first."
+    elif workflow := next((workflow for kind, workflow in uses.revivable.items() if meant(kind)), None):
+        use = f"has skipped jobs that a retry of the workflow {workflow} would bring back. Retry or delete that first."
+    else:
+        return
+    raise Problem("version_in_use", f"{name} {use}" if version is None else f"Version {version} of {name} {use}")
 
 
 async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
     caller.check_unnarrowed()
 
     def write(tx: Tx) -> None:
-        tenant_counts, scheduled = _in_use(tx, caller.tenant)
-        counted = any(type_name == name for _, (type_name, _), _ in tenant_counts.entries())
+        uses = _in_use(tx, caller.tenant)
+        counted = any(type_name == name for _, (type_name, _), _ in uses.counts.entries())
         if tx.catalog.job_type(caller.tenant, name) is None and not counted:
             raise no_such("job type", name)
-        _check_unused(tenant_counts, scheduled, name, None)
+        _check_unused(uses, name, None)
         catalog.remove(tx, caller.tenant, JobType, name)
         counts.forget_type(tx, caller.tenant, name)
         audit.record(tx, caller, "type.deleted", None, type=name)

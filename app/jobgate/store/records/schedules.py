@@ -1,18 +1,20 @@
 """Schedules. A tick is taken under a lock on its row, so that of any number of gateways one makes its job."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import bindparam, delete, func, select, union_all, update
 
-from jobgate.rules.cron import STEP_WAITED_OUT, Schedule
+from jobgate.rules.cron import STEP_WAITED_OUT, Outline, Schedule
 from jobgate.store.dialects.base import Merge
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import schedules
 from jobgate.store.transaction import Tx
 
-_COLUMNS = tuple(name for name in Schedule.__struct_fields__ if name not in ("tenant", "name"))
+_COLUMNS = tuple(column.name for column in schedules.c if not column.primary_key)
+_WHOLE = select(*schedules.c[Schedule.__struct_fields__])
+_OUTLINES = select(*schedules.c[Outline._fields])
 _PROGRESS = ("revision", "next_run_at", "last_run_at", "planned_at", "last_error")
 _KEYS = select(
     schedules.c.tenant, schedules.c.name, func.length(schedules.c.job).label("size"), schedules.c.next_run_at
@@ -28,7 +30,7 @@ _IN_TURN = (
     .order_by(_PLACE_IN_TENANT, _WAITING.c.next_run_at)
     .limit(bindparam("limit"))
 )
-_NAMED = select(schedules).where(
+_NAMED = _WHOLE.where(
     among(schedules.c.tenant, "tenants"),
     among(schedules.c.name, "names"),
     among(schedules.c.tenant + "/" + schedules.c.name, "paths"),
@@ -40,33 +42,56 @@ _LOCK = (
 )
 
 
-class Waiting(NamedTuple):
+class Sized(NamedTuple):
     tenant: str
     name: str
     size: int  # of its job
 
 
-def of_tenant(tx: Tx, tenant: str) -> list[Schedule]:
-    return [Schedule(**row._asdict()) for row in tx.rows(select(schedules).where(schedules.c.tenant == tenant))]
+class _Address(msgspec.Struct, rename=lambda name: name.removeprefix("job_")):
+    job_type: str
+    job_version: int = 1
+    job_queue: str | None = None
+
+
+def _as_row(schedule: Schedule) -> dict[str, Any]:
+    return msgspec.structs.asdict(schedule) | msgspec.structs.asdict(msgspec.json.decode(schedule.job, type=_Address))
+
+
+def outline(schedule: Schedule) -> Outline:
+    row = _as_row(schedule)
+    return Outline(*(row[name] for name in Outline._fields))
+
+
+def of_tenant(tx: Tx, tenant: str, after: str = "", limit: int | None = None) -> list[Outline]:
+    """In the order of their names."""
+    query = _OUTLINES.where(schedules.c.tenant == tenant, schedules.c.name > after)
+    return [Outline(*row) for row in tx.rows(query.order_by(schedules.c.name).limit(limit))]
+
+
+def sized(tx: Tx, tenant: str, names: Collection[str]) -> list[Sized]:
+    """In the order of their names."""
+    query = _KEYS.where(schedules.c.tenant == tenant, among(schedules.c.name, "names")).order_by(schedules.c.name)
+    return [Sized(row.tenant, row.name, row.size) for row in tx.rows(query, names=names)] if names else []
 
 
 def get(tx: Tx, tenant: str, name: str) -> Schedule | None:
-    row = tx.run(select(schedules).where(schedules.c.tenant == tenant, schedules.c.name == name)).first()
+    row = tx.run(_WHOLE.where(schedules.c.tenant == tenant, schedules.c.name == name)).first()
     return None if row is None else Schedule(**row._asdict())
 
 
-def running(tx: Tx) -> list[Schedule]:
+def running(tx: Tx) -> list[Outline]:
     """Of every tenant."""
-    return [Schedule(**row._asdict()) for row in tx.rows(select(schedules).where(schedules.c.next_run_at.is_not(None)))]
+    return [Outline(*row) for row in tx.rows(_OUTLINES.where(schedules.c.next_run_at.is_not(None)))]
 
 
-def waiting(tx: Tx, limit: int) -> list[Waiting]:
+def waiting(tx: Tx, limit: int) -> list[Sized]:
     """Those that are due, or were planned by a clock that has since been set back. Tenants come in turn."""
     now = tx.now()
-    return [Waiting(*row) for row in tx.rows(_IN_TURN, now=now, ahead=now + STEP_WAITED_OUT, limit=limit)]
+    return [Sized(*row) for row in tx.rows(_IN_TURN, now=now, ahead=now + STEP_WAITED_OUT, limit=limit)]
 
 
-def load(tx: Tx, wanted: Sequence[Waiting]) -> list[Schedule]:
+def load(tx: Tx, wanted: Sequence[Sized]) -> list[Schedule]:
     """In the order given, without those that have been deleted."""
     if not wanted:
         return []
@@ -77,7 +102,7 @@ def load(tx: Tx, wanted: Sequence[Waiting]) -> list[Schedule]:
 
 
 def put(tx: Tx, schedule: Schedule) -> None:
-    tx.upsert(schedules, [msgspec.structs.asdict(schedule)], Merge(put=_COLUMNS))
+    tx.upsert(schedules, [_as_row(schedule)], Merge(put=_COLUMNS))
 
 
 def remove(tx: Tx, tenant: str, name: str) -> None:
@@ -98,4 +123,4 @@ def lock(tx: Tx, tenant: str, names: Collection[str]) -> dict[str, int]:
 
 def advance(tx: Tx, locked: Sequence[Schedule]) -> None:
     """An upsert, because that is the one write of many different rows that every driver sends at once."""
-    tx.upsert(schedules, [msgspec.structs.asdict(one) for one in locked], Merge(put=_PROGRESS))
+    tx.upsert(schedules, list(map(_as_row, locked)), Merge(put=_PROGRESS))

@@ -280,6 +280,11 @@ schedules = _table(
     _required("paused", Boolean),
     Column("planned_at", Micros),
     Column("last_error", document_type()),
+    _required("changed_at", Micros),
+    # Copied from `job`, so that an overview need not read that.
+    _required("job_type", TYPE),
+    _required("job_version", Integer),
+    Column("job_queue", NAME),
     Index("jobgate_schedules_by_time", "next_run_at"),
     Index("jobgate_schedules_by_planning", "planned_at"),
 )
