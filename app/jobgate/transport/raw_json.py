@@ -101,6 +101,8 @@ def loads_verbatim(text: str, depth: int = 0) -> Any:
 def _member(name: str, text: str, depth: int) -> Any:
     if name == "steps":  # its keys are users' words, and one may be "result"
         return loads(text)
+    if name == "example" and text.startswith("{"):  # a payload before and after a migration
+        return {part: RawJson(value) for part, value in members(text).items()}
     return RawJson(text) if name in _VERBATIM else loads_verbatim(text, depth + 1)
 
 

@@ -1,12 +1,13 @@
 // Retrying, cancelling, purging and migrating many jobs: count them, ask, then go through them with progress.
 
 import { toast } from "./actions.js";
-import { get, may, send } from "./api.js";
+import { get, may, send, sendForText } from "./api.js";
 import { openDialog } from "./dialogs.js";
 import { h, update } from "./dom.js";
 import { number, some, sum } from "./format.js";
 import { asJson, asText, choice, field, group, jsonField, numberField, tick } from "./forms.js";
 import { Verbatim } from "./json.js";
+import { migrationKeys, trialOutcome } from "./migration.js";
 import { badge, button, capital } from "./parts.js";
 
 const FINISHED = ["failed", "succeeded", "cancelled"];
@@ -146,17 +147,20 @@ async function openBulk(verb, filter, after) {
     badge(name === "ids" ? `${value.length} chosen` : `${name}: ${value}`),
   );
   const tally = { affected: 0, asked: 0, skipped: [], lost: false };
+  const keyOf = migrationKeys();
   let passes = [];
   let matched = 0;
   let interrupted = false;
 
   async function count(request) {
     passes = typedFilters(await pinned(filter)).map((one) => ({ filter: one }));
-    const replies = await Promise.all(passes.map((pass) => call({ ...request, ...pass, dry_run: true })));
-    matched = sum(replies, (reply) => reply.matched);
+    const ask = (pass) => sendForText("POST", `jobs/${verb}`, { all: true, ...request, ...pass, dry_run: true });
+    const replies = await Promise.all(passes.map(ask));
+    const trial = verb === "migrate" ? trialOutcome(replies) : null;
+    matched = sum(replies, (reply) => JSON.parse(reply).matched);
     dialog.accept.textContent = `${capital(verb)} ${some(matched, "job")}`;
-    dialog.set({ ready: matched > 0 });
-    return h("strong", `${some(matched, "job")} ${matched === 1 ? "matches" : "match"}. `);
+    dialog.set({ ready: matched > 0 && !trial?.hopeless });
+    return [h("strong", `${some(matched, "job")} ${matched === 1 ? "matches" : "match"}. `), trial?.content];
   }
 
   async function next(request) {
@@ -174,15 +178,13 @@ async function openBulk(verb, filter, after) {
   // After an error, confirming again goes on from each pass's cursor.
   async function submit(values) {
     const request = body(values);
+    if (verb === "migrate") request.idempotency_key = keyOf(request);
     interrupted = false;
     try {
       while (passes.length && dialog.element.open) await next(request);
     } catch (error) {
       tally.lost ||= error.inDoubt;
       interrupted = tally.lost || tally.affected > 0;
-      if (interrupted && request.to?.type === filter.type && request.to?.version === filter.version && request.patch) {
-        dialog.element.close(); // going on could patch a job twice
-      }
       if (interrupted && !dialog.element.open) error.message += ` ${outcome(verb, tally, false).text}`;
       interrupted &&= dialog.element.open;
       throw error;
@@ -191,10 +193,7 @@ async function openBulk(verb, filter, after) {
     return outcome(verb, tally, !passes.length);
   }
 
-  const dryRun = async (values) => [
-    await count(body(values)),
-    "The target and the patch are well formed. A job whose payload does not fit will be skipped, and left as it is.",
-  ];
+  const dryRun = (values) => count(body(values));
   const dialog = openDialog({
     title: `${capital(verb)} jobs`,
     content: [h("p.badges", terms), status, fields(filter)],
