@@ -77,7 +77,7 @@ def _made_earlier(tx: Tx, secret: str) -> AccessKey:
     if (found := tx.catalog.key(secret_digest(secret.encode()))) is None:
         detail = "This idempotency key made a key that has been revoked, or under another root key. Use a new one."
         raise Problem("idempotency_key_reused", detail)
-    return found[1]
+    return found.key
 
 
 def _sqs_credentials(gateway: Gateway, key: AccessKey) -> views.View:
