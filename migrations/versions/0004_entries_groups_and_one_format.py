@@ -24,6 +24,8 @@ def upgrade() -> None:
         op.rename_table("jobgate_marks", "jobgate_memos")
     _groups()
     _entries()
+    if not _has_column("jobs", "first_expires_at"):
+        op.add_column("jobgate_jobs", sa.Column("first_expires_at", sa.BigInteger))
     _schedules()
     if not _has_column("jobs", "on_duplicate"):
         op.add_column("jobgate_jobs", sa.Column("on_duplicate", _name(16)))

@@ -82,6 +82,7 @@ ROUTES = {
     "GET /v1/events": Expected(READ, 200, 200),
     "POST /v1/jobs/{id}/retry": Expected(OPERATE, 403, 404),
     "POST /v1/jobs/retry": Expected(OPERATE, 200, 200, EVERYTHING),
+    "POST /v1/jobs/move": Expected(OPERATE, 200, 200, EVERYTHING),
     "POST /v1/jobs/cancel": Expected(OPERATE, 200, 200, EVERYTHING),
     "POST /v1/jobs/purge": Expected(ADMIN, 200, 200, EVERYTHING | {"reason": "test"}),
     "POST /v1/jobs/migrate": Expected(ADMIN, 200, 200, MIGRATION),

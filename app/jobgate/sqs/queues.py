@@ -127,6 +127,7 @@ async def purge(call: SqsCall, request: requests.OnQueue) -> View:
 
 async def delete(call: SqsCall, request: requests.OnQueue) -> View:
     name, _ = await call.queue(request.queue_url, fresh=True)
+    await queues.check_no_members(call.gateway, call.caller, name)
     for tries_left in reversed(range(_DELETE_TRIES)):
         await bulk.purge_queue(call.gateway, call.caller, name, OUTSTANDING, "DeleteQueue")
         try:

@@ -98,6 +98,13 @@ class BulkRetry(BulkRequest):
     spread_seconds: fields.Delay = Field(0, description="Each job becomes ready at a random moment within this long.")
 
 
+class BulkMove(BulkRequest):
+    model_config = example({"filter": {"queue": "default"}, "to_queue": "slow"})
+
+    to_queue: fields.Name | None = Field(None, description="By default each dead letter goes back to where it failed.")
+    ignore_expiry: bool = Field(False, description="Also move jobs that are past `expires_at`, and clear that.")
+
+
 class BulkPurge(BulkRequest):
     model_config = example({"filter": {"error_code": "bad_address"}, "reason": "The addresses were test data"})
 
@@ -128,6 +135,7 @@ class BulkMigrate(BulkRequest):
 class Skipped(Reply):
     id: str
     code: str
+    advice: str | None = Field(None, description="The way forward, where the code does not say it.")
 
 
 class BulkOutcome(Reply):

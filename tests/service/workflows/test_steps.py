@@ -88,7 +88,7 @@ def test_a_retry_reaches_every_job_of_large_steps(api):
     assert api.counts() == {"ready": 410, "blocked": 1}
 
 
-@pytest.mark.parametrize("how", ["cancelled", "purged", "expired", "lapsed"])
+@pytest.mark.parametrize("how", ["cancelled", "expired", "lapsed"])
 def test_a_member_counts_however_it_ends(api, how):
     api.configure("dead")
     api.configure(keep_succeeded_seconds=0, dead_letter_queue="dead")
@@ -96,8 +96,6 @@ def test_a_member_counts_however_it_ends(api, how):
     flow = submit(api, a={"jobs": [job]}, next={"after": ["a"]}, last={"after": ["a"], "when": "finished"})
     if how == "cancelled":
         api.post(f"/v1/jobs/{flow.ids['a'][0]}/cancel")
-    elif how == "purged":
-        api.post("/v1/jobs/purge", {"filter": {"ids": flow.ids["a"], "state": "ready"}, "reason": "test"})
     elif how == "lapsed":
         held = flow.take("a", lease_seconds=0.1)
         api.wait_for(held["id"], "failed")

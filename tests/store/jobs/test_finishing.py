@@ -51,7 +51,7 @@ def test_it_is_counted_once_admits_its_groups_next_job_and_is_kept_as_its_queue_
     first, _, _ = store.enqueue(ending, {"type": "next", "group": "g"}, {"type": "last", "group": "g"})
     with store.commits() as commits:
         finish(store, first.id)
-    kept = way != "purge" and (state == "failed" or keep_seconds > 0)
+    kept = way != "purge" and (state != "succeeded" or keep_seconds > 0)
     assert store.counts() == {("next", "ready"): 1, ("last", "blocked"): 1} | ({("t", state): 1} if kept else {})
     assert [job.state for job in store.jobs([first.id])] == [state] * kept
     activities = [effects.activity[store.tenant, "default"] for effects in commits]

@@ -10,7 +10,7 @@ from jobgate.api.permissions import CanOperate, CanRead, IsAdmin
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import with_header_key
 from jobgate.service import events
-from jobgate.service.jobs import bulk, migration, operating
+from jobgate.service.jobs import bulk, migration, moving, operating
 from jobgate.wire import operations as wire
 from jobgate.wire.jobs import Job, Jobs
 
@@ -55,6 +55,12 @@ async def _bulk_reply(call: Call, dry_run: bool, operation: Coroutine[Any, Any, 
 async def retry_jobs(call: CanOperate, body: Body[wire.BulkRetry]) -> Response:
     """Retry the jobs that match a filter; by default the failed ones."""
     return await _bulk_reply(call, body.dry_run, bulk.retry(call.gateway, call.caller, body))
+
+
+@router.post("/v1/jobs/move", response_model=wire.BulkOutcome, responses=refusals("quota_exceeded"))
+async def move_jobs(call: CanOperate, body: Body[wire.BulkMove]) -> Response:
+    """Move the waiting jobs that match a filter to another queue, or send dead letters back."""
+    return await _bulk_reply(call, body.dry_run, moving.move(call.gateway, call.caller, body))
 
 
 @router.post("/v1/jobs/purge", response_model=wire.BulkOutcome)

@@ -26,7 +26,7 @@ from jobgate.cli.output import Column, Format, FormatOption, counted, record, sa
 from jobgate.transport.calls import path_of
 from jobgate.transport.raw_json import one_line
 
-jobs = typer.Typer(help="Find, count, cancel and migrate jobs.", no_args_is_help=True)
+jobs = typer.Typer(help="Find, count, cancel, move and migrate jobs.", no_args_is_help=True)
 
 
 @jobs.command("list")
@@ -81,6 +81,23 @@ def cancel(
     """Cancel unfinished jobs. A running one is asked to stop."""
     body = bulk_body(chosen | given({"state": state}), ids, all) | given({"force": force or None})
     run_bulk("cancel", "Cancelled", body, dry_run, format)
+
+
+@jobs.command()
+@filtered
+def move(
+    chosen: Filter,
+    ids: Ids = None,
+    state: States = None,
+    all: All = False,
+    to_queue: Annotated[str | None, Option(help="Without it, dead letters go back to where they failed.")] = None,
+    ignore_expiry: Annotated[bool, Option("--ignore-expiry", help="Also move jobs that have expired.")] = False,
+    dry_run: DryRun = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """Move waiting jobs to another queue, or send dead letters back."""
+    how = given({"to_queue": to_queue, "ignore_expiry": ignore_expiry or None})
+    run_bulk("move", "Moved", bulk_body(chosen | given({"state": state}), ids, all) | how, dry_run, format)
 
 
 @jobs.command()

@@ -127,3 +127,5 @@ def report_skipped(format: Format, skipped: list[dict[str, str]]) -> None:
     if format is Format.table:
         for job in skipped:
             say(safe(f"Skipped {job['id']}: {job['code']}"), err=True)
+        for advice in sorted({job["advice"] for job in skipped if "advice" in job}):
+            say(safe(advice), err=True)

@@ -26,7 +26,7 @@ class JobFilter:
     cutoff: int | None = None
 
     def still_matches(self, job: Job) -> bool:
-        """Checks again what can change between finding a job and acting on it."""
+        """Checks again the conditions that need none of the job's documents."""
         wanted = self.conditions
         return (
             (self.states is None or job.state in self.states)

@@ -119,6 +119,8 @@ class Job(JobStatus, gc=False):
     on_duplicate: str | None = None
     # Set until the job has started with its step: how long after that it is to run.
     step_delay: int | None = None
+    # The `expires_at` that a dead letter had, and gets back when it leaves the dead-letter queue.
+    first_expires_at: int | None = None
     # Not a column: what has been done to the job since it was last written.
     reports: tuple[Report, ...] = ()
 

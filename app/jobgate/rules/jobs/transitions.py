@@ -250,11 +250,21 @@ def cancel(job: Job, now: int, force: bool = False) -> None:
         raise Problem("wrong_state", f"The job has already {job.state}; only an unfinished job can be cancelled.")
 
 
-def check_retry(job: Job, ignore_expiry: bool, now: int) -> None:
+def expiry_in(job: Job, queue: str) -> int | None:
+    """A dead letter does not expire where it is, but gets its first expires_at back when it leaves."""
+    return job.expires_at or (job.first_expires_at if queue != job.queue else None)
+
+
+def check_unexpired(job: Job, queue: str, now: int) -> None:
+    if (expires_at := expiry_in(job, queue)) is not None and expires_at <= now:
+        raise Problem("wrong_state", f"The job expired at {rfc3339(expires_at)}; send ignore_expiry to run it.")
+
+
+def check_retry(job: Job, queue: str, ignore_expiry: bool, now: int) -> None:
     if job.state not in ("failed", "cancelled", "delayed"):
         raise Problem("wrong_state", f"The job is {job.state}; only a failed, cancelled or delayed job can be retried.")
-    if job.expires_at is not None and job.expires_at <= now and not ignore_expiry:
-        raise Problem("wrong_state", f"The job expired at {rfc3339(job.expires_at)}; send ignore_expiry to run it.")
+    if not ignore_expiry:
+        check_unexpired(job, queue, now)
 
 
 def lock_on_retry(job: Job, queue: str) -> str | None:
@@ -270,7 +280,7 @@ def retry(job: Job, queue: str, priority: int | None, ignore_expiry: bool, run_a
     if job.state in FINISHED:
         job.attempt, job.cancel_requested, job.finished_at = 0, False, None
     if queue != job.queue:
-        job.queue, job.group_position, job.dead_letter_source = queue, None, None
+        _change_queue(job, queue)
     if priority is not None:
         job.neg_priority = -priority
     if ignore_expiry:
@@ -281,11 +291,35 @@ def retry(job: Job, queue: str, priority: int | None, ignore_expiry: bool, run_a
         block(job)
 
 
-def redrive(job: Job, queue: str, now: int) -> None:
-    """Moves a waiting job out of a dead-letter queue, and its attempts start again."""
-    retry(job, queue, None, False, now, now)
+def move(job: Job, queue: str, lock: str | None, ignore_expiry: bool, now: int) -> None:
+    """Moves a waiting job, which keeps its `run_at` and so its turn. `lock` is its unique lock there, and is free."""
+    _forget_lapsed_lease(job)
+    if job.dead_letter_source:
+        _start_attempts_again(job)
+    _change_queue(job, queue)
+    job.unique_lock, run_at = lock, job.run_at
+    if ignore_expiry and (job.expires_at or NEVER) <= now:
+        job.expires_at = None
+    wait_until(job, run_at, now)
+    job.run_at = run_at
+    if job.step_delay is not None:
+        block(job)
+
+
+def renew(job: Job, expires_at: int | None, now: int) -> None:
+    """Before a move, makes a job as good as one that has just been sent."""
+    _start_attempts_again(job)
+    job.run_at, job.expires_at, job.first_expires_at = now, expires_at, None
+
+
+def _start_attempts_again(job: Job) -> None:
     job.attempt = 0
-    job.leased_at = job.first_leased_at = job.unique_lock = None
+    job.leased_at = job.first_leased_at = job.lease_token = job.lease_ended_by = None
+
+
+def _change_queue(job: Job, queue: str) -> None:
+    job.expires_at, job.queue = expiry_in(job, queue), queue
+    job.group_position = job.dead_letter_source = job.first_expires_at = None
 
 
 def migrate(job: Job, type_name: str, version: int, payload: str | None) -> None:
@@ -348,6 +382,7 @@ def _fail_for_good(job: Job, queue: Queue, now: int) -> None:
         finish(job, "failed", now)
         return
     job.report("dead_lettered")
+    job.first_expires_at = expiry_in(job, queue.dead_letter_queue)
     job.dead_letter_source, job.queue, job.attempt = job.queue, queue.dead_letter_queue, 0
     job.expires_at = job.unique_lock = job.group_position = None
     wait_until(job, now, now)

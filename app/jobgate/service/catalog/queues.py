@@ -162,16 +162,23 @@ async def delete(gateway: Gateway, caller: Caller, name: str, only_if: Precondit
         return False
 
     caller.check_queue(name)
-    if workflow_id := await gateway.db.scan(lambda tx: members.workflow_in_queue(tx, *queue), caller.tenant):
-        raise _has_members(name, f"the workflow {workflow_id}")
+    await check_no_members(gateway, caller, name)
     await gateway.stats.flush()
     for last in (False, True):
         while await gateway.db.write(partial(clear_some, finally_too=last), caller.tenant, exclusive=last):
             pass
 
 
+async def check_no_members(gateway: Gateway, caller: Caller, name: str) -> None:
+    workflow_id = await gateway.db.scan(lambda tx: members.workflow_in_queue(tx, caller.tenant, name), caller.tenant)
+    if workflow_id:
+        raise _has_members(name, f"the workflow {workflow_id}")
+
+
 def _has_members(queue: str, workflow: str) -> Problem:
-    return Problem("queue_not_empty", f"{queue} has jobs of {workflow}. Delete that first, or purge the jobs.")
+    return Problem(
+        "queue_not_empty", f"{queue} has jobs of {workflow}. Delete that, or end it and purge the jobs."
+    )
 
 
 async def statistics(gateway: Gateway, caller: Caller, name: str, minutes: int) -> views.View:

@@ -5,17 +5,18 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from jobgate.rules import cursors, quotas
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, invalid_field
-from jobgate.rules.jobs.filters import bulk_filter
+from jobgate.rules.jobs.filters import JobFilter, bulk_filter
 from jobgate.rules.jobs.job import FINISHED, UNFINISHED, WAITING, Job, digest
 from jobgate.service import views
 from jobgate.service.audit import BulkAudit
 from jobgate.service.gateway import Gateway
-from jobgate.store.calls import operations
+from jobgate.store.calls import operations, purging
 from jobgate.store.calls.operations import Skipped
 from jobgate.store.jobs import search
 from jobgate.store.jobs.rows import load
@@ -38,9 +39,12 @@ class Operation:
     plan: Callable[[list[str]], Awaitable[Act]]
     details: views.View = field(default_factory=dict)  # for the audit event
     lock: bool = False
+    # Puts a page of jobs in the order in which to take them, if that is not the order of their ids.
+    order: Callable[[Tx, JobFilter, Sequence[Any]], Sequence[Any]] | None = None
+    advice: dict[str, str] = field(default_factory=dict)  # for skipped jobs, by code
 
 
-def _always(act: Act) -> Callable[[list[str]], Awaitable[Act]]:
+def always(act: Act) -> Callable[[list[str]], Awaitable[Act]]:
     async def plan(ids: list[str]) -> Act:
         return act
 
@@ -53,10 +57,13 @@ async def check_destination(gateway: Gateway, caller: Caller, queue: str) -> Non
     quotas.check_queues(await gateway.db.refresh(), caller.tenant, [queue])
 
 
+_PURGE = always(purging.purge_unless_needed)
+
+
 async def retry(gateway: Gateway, caller: Caller, request: BulkRetry) -> views.View:
     if request.to_queue:
         await check_destination(gateway, caller, request.to_queue)
-    plan = _always(partial(operations.retry, how=request))
+    plan = always(partial(operations.retry, how=request))
     details = request.model_dump(include={"to_queue", "priority"}, exclude_none=True)
     operation = Operation("jobs.retried", FAILED, FAILED | {"cancelled", "delayed"}, plan, details)
     return await run(gateway, caller, request, operation)
@@ -65,15 +72,14 @@ async def retry(gateway: Gateway, caller: Caller, request: BulkRetry) -> views.V
 async def purge(gateway: Gateway, caller: Caller, request: BulkPurge) -> views.View:
     if not request.reason.strip():
         raise invalid_field("/reason", "reason must say why these jobs are deleted; it is kept in the audit trail.")
-    operation = Operation(
-        "jobs.purged", FAILED, WAITING | FINISHED, _always(operations.purge), {"reason": request.reason}, lock=True
-    )
+    details, advice = {"reason": request.reason}, {"wrong_state": purging.STILL_NEEDED}
+    operation = Operation("jobs.purged", FAILED, WAITING | FINISHED, _PURGE, details, lock=True, advice=advice)
     return await run(gateway, caller, request, operation)
 
 
 async def purge_queue(gateway: Gateway, caller: Caller, queue: str, states: frozenset[State], reason: str) -> None:
     """Deletes all of a queue's jobs in these states. Unlike an operator's purge, it may take reserved jobs."""
-    operation = Operation("jobs.purged", states, states, _always(operations.purge), {"reason": reason}, lock=True)
+    operation = Operation("jobs.purged", states, states, _PURGE, {"reason": reason}, lock=True)
     request = Bulk(filter=Filter(queue=queue), limit=10_000)
     while cursor := (await run(gateway, caller, request, operation))["next_cursor"]:
         if gateway.closing:
@@ -90,7 +96,7 @@ async def cancel(gateway: Gateway, caller: Caller, request: Bulk) -> views.View:
         return skipped
 
     details = {"force": True} if request.force else {}
-    operation = Operation("jobs.cancelled", UNFINISHED, UNFINISHED, _always(act), details, lock=True)
+    operation = Operation("jobs.cancelled", UNFINISHED, UNFINISHED, always(act), details, lock=True)
     reply = await run(gateway, caller, request, operation)
     return reply if request.dry_run else reply | {"asked_to_stop": sum(running.values())}
 
@@ -118,7 +124,7 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
 
     def do_chunk(tx: Tx, ids: list[str], act: Act, last: bool) -> tuple[int, Skipped]:
         found = load(tx, caller.tenant, ids, lock=operation.lock).values()
-        jobs = sorted(filter(matching.still_matches, found), key=lambda job: job.id)
+        jobs = search.still_matching(tx, matching, found)
         found_in = {job.id: job.queue for job in jobs}
         refused = operations.beyond_key(tx, caller, jobs)
         refused |= act(tx, [job for job in jobs if job.id not in refused])
@@ -126,24 +132,32 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
         trail.add(tx, done, last)
         return len(done), refused
 
-    chunks = list(in_chunks(rows[: request.limit], _BUSY_CHUNK_JOBS if gateway.is_busy() else _CHUNK_JOBS))
+    page, order = rows[: request.limit], operation.order
+    ordered = await db.scan(lambda tx: order(tx, matching, page), caller.tenant) if order else page
+    undone = {row.id for row in page}
+    chunks = list(in_chunks(ordered, _BUSY_CHUNK_JOBS if gateway.is_busy() else _CHUNK_JOBS))
     for ids in chunks:
         started, act = time.monotonic(), await operation.plan(ids)
         last = gateway.closing or ids is chunks[-1]
         count, refused = await db.write(partial(do_chunk, ids=ids, act=act, last=last), caller.tenant)
         affected += count
         skipped |= refused
-        after = ids[-1]
+        undone -= set(ids)
         if last:
             more |= ids is not chunks[-1]
             break
         if gateway.is_busy():  # producers and workers get half of the time
             await asyncio.sleep(time.monotonic() - started)
+    after = max((row.id for row in takewhile(lambda row: row.id not in undone, page)), default=after)
     return {
         "affected": affected,
-        "skipped": [{"id": job_id, "code": problem.skip_code} for job_id, problem in skipped.items()],
+        "skipped": [_skip(operation, job_id, problem.skip_code) for job_id, problem in skipped.items()],
         "next_cursor": cursors.write_cursor([call, after, matching.cutoff]) if more else None,
     }
+
+
+def _skip(operation: Operation, job_id: str, code: str) -> views.View:
+    return {"id": job_id, "code": code} | ({"advice": operation.advice[code]} if code in operation.advice else {})
 
 
 def in_chunks(rows: Sequence[Any], most: int = _CHUNK_JOBS) -> Iterator[list[str]]:

@@ -54,7 +54,7 @@ def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry, resume_handled: bool = 
     for job in chosen:
         queue = how.to_queue or job.queue
         try:
-            transitions.check_retry(job, how.ignore_expiry, now)
+            transitions.check_retry(job, queue, how.ignore_expiry, now)
             _check_may_wait(tx, job, queue)
             if job.workflow_id:
                 members.check_retry(job, workflows.get(job.workflow_id))

@@ -51,7 +51,7 @@ def purge(tx: Tx, tenant: str, doomed: Collection[Job]) -> None:
         if job.state in UNFINISHED:
             transitions.finish(job, "cancelled", tx.now())
     save(tx, doomed)
-    consequences.delete(tx, tenant, [job for job in doomed if job.id in tx.stored])  # the others were not kept
+    consequences.delete(tx, tenant, list(doomed))
 
 
 def hand_out(tx: Tx, queue: QueueId, jobs: Mapping[State, Sequence[Handout]], leases: Columns, now: int) -> None:

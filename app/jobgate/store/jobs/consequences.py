@@ -75,8 +75,6 @@ def _follow_reports(tx: Tx, tenant: str, jobs: Sequence[Job]) -> None:
     entries.forget(tx, tenant, [job.id for job in reported["unskipped"]])
     entries.erase_content(tx, tenant, [job.id for job in reported["concealed"]])
     entries.add(tx, tenant, new_entries)
-    for name in {job.queue for job in reported["cancelled"]}:
-        _delete_unless_kept(tx, (tenant, name), [job for job in reported["cancelled"] if job.queue == name])
 
 
 def _count(tx: Tx, job: Job, report: Report) -> None:
@@ -116,7 +114,7 @@ def _announce_failure(tx: Tx, job: Job, report: Report) -> None:
     )
 
 
-def _delete_unless_kept(tx: Tx, queue: QueueId, jobs: Sequence[Job | Acked]) -> None:
+def _delete_unless_kept(tx: Tx, queue: QueueId, jobs: Sequence[Acked]) -> None:
     """A workflow's members are kept for as long as the workflow is."""
     tenant, _ = queue
     if not tx.catalog.queue(*queue).keep_succeeded_seconds:

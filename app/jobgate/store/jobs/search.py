@@ -8,11 +8,11 @@ from sqlalchemy import ColumnElement, asc, bindparam, desc, func, or_, select
 
 from jobgate.rules.counts import Counts, no_jobs
 from jobgate.rules.jobs.filters import JobFilter
-from jobgate.rules.jobs.job import FINISHED, STATES, QueueId
+from jobgate.rules.jobs.job import FINISHED, STATES, Job, QueueId
 from jobgate.rules.times import HOUR, from_datetime
 from jobgate.rules.topology.overview import LongRunning
 from jobgate.store.records import counts
-from jobgate.store.schema.columns import among, state_is
+from jobgate.store.schema.columns import Query, among, by_ids, state_is
 from jobgate.store.schema.tables import by_index, jobs, tallies
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
@@ -33,7 +33,7 @@ _FINISHED = by_index(select(jobs.c.id, jobs.c.state), "PRIMARY").where(
 )
 
 
-def _conditions(tx: Tx, matching: JobFilter) -> list[ColumnElement[bool]]:
+def _conditions(tx: Tx, matching: JobFilter, but_ids: bool = False) -> list[ColumnElement[bool]]:
     """All but the tenant and the state."""
     given, dialect = matching.conditions, tx.dialect
     found = [jobs.c[column] == value for name, column in _EQUAL.items() if (value := getattr(given, name)) is not None]
@@ -45,13 +45,27 @@ def _conditions(tx: Tx, matching: JobFilter) -> list[ColumnElement[bool]]:
     found += [or_(*(dialect.has_metadata(key, value) for value in values)) for key, values in matching.metadata.items()]
     if given.tag is not None:
         found.append(dialect.has_tag(given.tag))
-    if given.ids is not None:
+    if given.ids is not None and not but_ids:
         found.append(among(jobs.c.id, "ids", given.ids))
     if matching.queues is not None:
         found.append(among(jobs.c.queue, "queues", matching.queues))
     if matching.cutoff is not None:
         found += [jobs.c.created_at <= matching.cutoff, func.coalesce(jobs.c.finished_at, 0) <= matching.cutoff]
     return found
+
+
+def narrowed(tx: Tx, query: Query, matching: JobFilter, states: Collection[State]) -> Query:
+    return query.where(jobs.c.tenant == matching.tenant, state_is(jobs.c.state, *states), *_conditions(tx, matching))
+
+
+def still_matching(tx: Tx, matching: JobFilter, loaded: Collection[Job]) -> list[Job]:
+    """Checks the whole filter again, on jobs that are locked or whose save will fail if they have changed."""
+    fit = {job.id: job for job in loaded if matching.still_matches(job)}
+    if not fit:
+        return []
+    query = select(jobs.c.id).where(*by_ids(jobs), *_conditions(tx, matching, but_ids=True))
+    found = tx.rows(by_index(query, "PRIMARY"), of_tenant=matching.tenant, ids=list(fit))
+    return [fit[job_id] for job_id in sorted(row.id for row in found)]
 
 
 def _counted(tx: Tx, matching: JobFilter) -> Counts:

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from jobgate.rules.access import Caller
 from jobgate.rules.counts import count_in
-from jobgate.rules.jobs import admission, transitions
 from jobgate.rules.jobs.filters import JobFilter
-from jobgate.rules.jobs.job import Job, QueueId
+from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import SECOND
-from jobgate.store.jobs import changes, search
+from jobgate.store.calls import moving
+from jobgate.store.jobs import search
 from jobgate.store.jobs.rows import load
 from jobgate.store.records import counts, memos
 from jobgate.store.records.locks import DutyLock, lock_duty
@@ -89,13 +89,10 @@ def move(tx: Tx, source: QueueId, redrive: Redrive, ids: Sequence[str]) -> None:
     lock_duty(tx, tenant, DutyLock.MEMO)
     if _running(tx, source) != redrive:  # it was cancelled, or another gateway has moved this batch
         return
-    found = filter(_filter(source, redrive).still_matches, load(tx, tenant, ids, lock=True).values())
-    jobs, now = sorted(found, key=lambda job: job.id), tx.now()
-    moves = [(job, queue) for job in jobs if (queue := _destination(tx, job, redrive))]
-    for job, queue in moves:
-        transitions.redrive(job, queue, now)
-    changes.save(tx, jobs)
-    redrive = replace(redrive, moved=redrive.moved + len(moves), skipped=redrive.skipped + len(jobs) - len(moves))
+    jobs = search.still_matching(tx, _filter(source, redrive), load(tx, tenant, ids, lock=True).values())
+    how = moving.Move(Caller(tenant, "", queues=redrive.allowed_queues), redrive.destination, as_messages=True)
+    left, now = len(moving.move(tx, jobs, how)), tx.now()
+    redrive = replace(redrive, moved=redrive.moved + len(jobs) - left, skipped=redrive.skipped + left)
     if len(ids) < redrive.batch_size:
         _end(tx, source, replace(redrive, status="failed" if redrive.skipped else "completed"))
     else:
@@ -110,16 +107,6 @@ def forget_queue(tx: Tx, tenant: str, queue: str) -> None:
 def _filter(source: QueueId, redrive: Redrive) -> JobFilter:
     tenant, name = source
     return JobFilter(tenant, Conditions(queue=name), _MOVABLE, cutoff=redrive.started_at)
-
-
-def _destination(tx: Tx, job: Job, redrive: Redrive) -> str | None:
-    queue = redrive.destination or job.dead_letter_source
-    if job.workflow_id:  # it is no dead letter, and its workflow has to know its queue
-        return None
-    if queue is None or not tx.catalog.has_queue(job.tenant, queue):
-        return None
-    refusal = admission.queue_refusal(tx.catalog, job.tenant, queue, job.type, grouped=False)
-    return queue if not refusal and Caller(job.tenant, "", queues=redrive.allowed_queues).sees(queue) else None
 
 
 def _running(tx: Tx, source: QueueId) -> Redrive | None:

@@ -88,6 +88,7 @@ jobs = _table(
     Column("step", NAME),
     Column("step_delay", Micros),
     Column("last_entry", Integer),
+    Column("first_expires_at", Micros),
     CheckConstraint(
         "CASE WHEN state IN ('succeeded', 'failed', 'cancelled') "
         "THEN finished_at IS NOT NULL AND due_at IS NULL AND unique_lock IS NULL AND group_position IS NULL "

@@ -1,0 +1,27 @@
+"""The bulk call that moves waiting jobs to another queue, or sends dead letters back."""
+
+from functools import partial
+
+from jobgate.rules.access import Caller
+from jobgate.rules.jobs.job import WAITING
+from jobgate.service import views
+from jobgate.service.gateway import Gateway
+from jobgate.service.jobs import bulk
+from jobgate.store.calls import moving
+from jobgate.wire.operations import BulkMove
+
+_ADVICE = {
+    "wrong_state": "The job has expired, is in that queue already, or is no dead letter. "
+    "Send ignore_expiry for the first, and to_queue for the last."
+}
+
+
+async def move(gateway: Gateway, caller: Caller, request: BulkMove) -> views.View:
+    if request.to_queue:
+        await bulk.check_destination(gateway, caller, request.to_queue)
+    plan = bulk.always(partial(moving.move, how=moving.Move(caller, request.to_queue, request.ignore_expiry)))
+    details = request.model_dump(include={"to_queue", "ignore_expiry"}, exclude_defaults=True)
+    operation = bulk.Operation(
+        "jobs.moved", WAITING, WAITING, plan, details, lock=True, order=moving.in_order_of_lines, advice=_ADVICE
+    )
+    return await bulk.run(gateway, caller, request, operation)
