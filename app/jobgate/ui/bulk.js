@@ -1,4 +1,4 @@
-// Retrying, cancelling, purging and migrating many jobs: count them, ask, then go through them with progress.
+// Retrying, moving, cancelling, purging and migrating many jobs: count them, ask, then go through them with progress.
 
 import { toast } from "./actions.js";
 import { get, may, send, sendForText } from "./api.js";
@@ -36,6 +36,17 @@ const VERBS = {
       to_queue: asText(values.to_queue) ?? undefined,
       ignore_expiry: "ignore_expiry" in values,
     }),
+  },
+  move: {
+    scope: "operate",
+    states: WAITING,
+    done: "Moved",
+    effect: () => "They keep their ids, delays and order. With no queue named, dead letters go back to where they failed.",
+    fields: () => [
+      field("To queue", { name: "to_queue", placeholder: "Where each dead letter failed" }),
+      tick("Also move expired jobs", "ignore_expiry"),
+    ],
+    body: (values) => ({ to_queue: asText(values.to_queue) ?? undefined, ignore_expiry: "ignore_expiry" in values }),
   },
   cancel: {
     scope: "operate",
@@ -75,6 +86,10 @@ const WHY_SKIPPED = {
   "retry wrong_state": "past their expiry (tick “Also retry expired jobs”), or in a workflow that cannot run them",
   failure_handled: "a later step of their workflow has dealt with the failure",
   "retry cancelled": "someone cancelled them (tick “Also retry cancelled jobs”)",
+  "move wrong_state": "they have expired (tick “Also move expired jobs”), are there already, or need a queue named",
+  "move invalid_request": "they have a group, and that queue has no limits for groups",
+  "move forbidden": "this key may not use the queue that they would go to, or all the queues of their workflow",
+  "purge wrong_state": "they belong to a running workflow, which has to be cancelled first",
   unique_conflict: "another job holds their unique key",
   version_closed: "their version is retired",
   unknown_type: "the queue takes only registered types",
@@ -90,7 +105,7 @@ export function skippedWords(verb, skipped) {
 }
 
 /** A button for each verb that the key may use on jobs in these states. `filter` is as in an address. */
-export function bulkButtons(filter, states, { suffix = "", small, only = ["retry", "cancel", "purge"], after } = {}) {
+export function bulkButtons(filter, states, { suffix = "", small, only = ["retry", "move", "cancel", "purge"], after } = {}) {
   const ids = typeof filter.ids === "string" && { ids: filter.ids.split(",").map((id) => id.trim()) };
   return only.map((verb) => {
     const state = states.filter((one) => VERBS[verb].states.includes(one));

@@ -55,7 +55,7 @@ const ALERTS = {
 };
 
 const CHANGES = Object.entries({
-  jobs: "retried purged cancelled migrated",
+  jobs: "retried moved purged cancelled migrated",
   workflow: "cancelled retried deleted",
   queue: "changed paused resumed deleted",
   type: "changed deleted",

@@ -78,6 +78,7 @@ function actions(shown) {
       button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
     may("operate", "produce") && !shown.finished_at && !shown.cancel_requested && button("Cancel", action(cancel)),
     may("operate") && state === "reserved" && button("Force cancel", force, "danger"),
+    bulkButtons({ ids: [id] }, [state], { only: ["move"], suffix: shown.dead_letter_source ? " back" : "" }),
     bulkButtons({ ids: [id] }, [state], { only: ["purge"], after: leave }),
   ];
 }
