@@ -242,13 +242,9 @@ def _as_entry(error: dict[str, Any]) -> dict[str, Any]:
 
 def _private_data() -> None:
     """Erases what is no longer kept: values of metadata in the audit trail, and sensitive messages' attributes."""
-    sensitive = op.get_bind().dialect.identifier_preparer.quote("sensitive")
-    op.get_bind().execute(
-        sa.text(
-            f"UPDATE jobgate_jobs SET metadata = NULL WHERE {sensitive} AND state = 'succeeded' AND metadata LIKE :sqs"
-        ),
-        {"sqs": '{"sqs":{%'},
-    )
+    jobs = sa.table("jobgate_jobs", sa.column("metadata"), sa.column("sensitive", sa.Boolean), sa.column("state"))
+    from_sqs = jobs.c.metadata.cast(sa.Text).like('{"sqs":{%')
+    op.execute(jobs.update().where(jobs.c.sensitive, jobs.c.state == "succeeded", from_sqs).values(metadata=sa.null()))
     _revise_events("events", "details", "position", "kind LIKE 'key.%' OR details LIKE '%\"metadata\"%'")
     _revise_events("memos", "value", "name", "kind = 'bulk'")
 

@@ -3,7 +3,7 @@
 The rarer transitions are functions of a loaded job, in rules/jobs/transitions.py.
 """
 
-from sqlalchemy import ColumnElement, case, func, literal, null
+from sqlalchemy import ColumnElement, Text, case, func, literal, null
 
 from jobgate.rules.jobs.job import Acked
 from jobgate.rules.jobs.transitions import ERASED_PAYLOAD, GIVEN_UP_AT_FINISH, SQS_ENVELOPE
@@ -30,7 +30,7 @@ HAND_OUT = JobUpdate(
 # A type that has just been marked counts at once, though its stored jobs get their flag from a backfill.
 _IS_SENSITIVE = _job.sensitive | among_sent(_job.type, "sensitive_types")
 # A statement is compiled to a format string, in which a brace is written twice.
-_HAS_ENVELOPE = func.substr(_job.metadata, 1, len(SQS_ENVELOPE)) == SQS_ENVELOPE.replace("{", "{{")
+_HAS_ENVELOPE = func.substr(_job.metadata.cast(Text), 1, len(SQS_ENVELOPE)) == SQS_ENVELOPE.replace("{", "{{")
 
 
 def _ack(*guard: ColumnElement[bool]) -> JobUpdate:
