@@ -110,3 +110,11 @@ def test_an_origin_is_allowed_only_outside_open_mode(start_gateway, sqlite_url, 
     for method, headers in (("GET", api.headers), ("OPTIONS", {"Access-Control-Request-Method": "GET"})):
         reply = api.http.request(method, "/v1/topology", headers=headers | {"Origin": "https://ops.example"})
         assert (reply.is_success, reply.headers.get("access-control-allow-origin")) == (bool(allowed), allowed)
+
+
+def test_a_page_of_another_origin_can_read_a_tag_and_send_it_back(start_gateway, sqlite_url):
+    api = start_gateway(sqlite_url, root_key=ROOT_KEY, cors_origins="https://ops.example").api()
+    origin = {"Origin": "https://ops.example"}
+    asked = {"Access-Control-Request-Method": "PATCH", "Access-Control-Request-Headers": "if-match,if-none-match"}
+    assert api.http.options("/v1/queues/q", headers=origin | asked).is_success
+    assert "ETag" in api.send("PATCH", "/v1/queues/q", {}, origin).headers["access-control-expose-headers"]

@@ -94,6 +94,8 @@ def test_every_setting_of_a_queue_and_the_tenants_quotas_can_be_changed(api, pag
     fill(page, {"Rate limit: jobs": "100", "Rate limit: per seconds": "210", "Dead-letter queue": "dead"})
     api.configure(lease_seconds=7, retry={"jitter": 0})  # by someone else, meanwhile
     button(page, "Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("Someone else changed this")
+    button(page, "Save").click()
     expect(card(page, "Settings")).to_contain_text("100 jobs in 3 min 30 s")
     after = api.get("/v1/queues/default")
     assert {name: value for name, value in after.items() if value != before[name] and name != "as_of"} == {
@@ -130,6 +132,8 @@ def test_a_schedule_is_previewed_in_its_zone_and_an_edit_keeps_the_rest_of_its_j
     button(row(page, "old"), "Edit").click()
     fill(page, {"Cron": "0 4 29 2 *"})
     api.post("/v1/schedules/old/pause")  # by someone else, meanwhile
+    button(page, "Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("Someone else changed this")
     button(page, "Save").click()
     told(page, "Saved old. It is paused.")
     assert api.get("/v1/schedules/old")["job"] == job

@@ -187,6 +187,21 @@ class Client:
         """Makes or replaces a schedule, and returns it. Without `paused`, one that is paused stays so."""
         return self._run(operations.schedule(name, cron, job, timezone, missed, paused))
 
+    def change_schedule(
+        self,
+        name: str,
+        *,
+        cron: str | None = None,
+        job: object = None,
+        timezone: str | None = None,
+        missed: Missed | None = None,
+        paused: bool | None = None,
+    ) -> Any:
+        """Changes only what is given, and returns the schedule."""
+        return self._run(
+            operations.change_schedule(name, job, cron=cron, timezone=timezone, missed=missed, paused=paused)
+        )
+
     def unschedule(self, name: str) -> None:
         self._run(operations.request("DELETE", path_of("schedules", name)))
 
@@ -311,6 +326,20 @@ class AsyncClient:
         paused: bool | None = None,
     ) -> Any:
         return await self._run(operations.schedule(name, cron, job, timezone, missed, paused))
+
+    async def change_schedule(
+        self,
+        name: str,
+        *,
+        cron: str | None = None,
+        job: object = None,
+        timezone: str | None = None,
+        missed: Missed | None = None,
+        paused: bool | None = None,
+    ) -> Any:
+        return await self._run(
+            operations.change_schedule(name, job, cron=cron, timezone=timezone, missed=missed, paused=paused)
+        )
 
     async def unschedule(self, name: str) -> None:
         await self._run(operations.request("DELETE", path_of("schedules", name)))

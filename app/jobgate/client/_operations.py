@@ -175,10 +175,10 @@ def tenant(method: str, name: str, change: object = None) -> Operation[TenantQuo
 def schedule(name: str, cron: str, job: object, timezone: str, missed: str, paused: bool | None) -> Operation[Any]:
     path = path_of("schedules", name)
     body = {"cron": cron, "job": fields_of(job, None, {}), "timezone": timezone, "missed": missed}
-    if paused is None:  # a deploy must not undo an operator's pause
-        try:
-            paused = (yield Call("GET", path))["paused"]
-        except ApiError as error:
-            if error.code != "not_found":
-                raise
-    return (yield Call("PUT", path, body | {"paused": bool(paused)}))
+    return (yield Call("PUT", path, body if paused is None else body | {"paused": paused}))
+
+
+def change_schedule(name: str, job: object, **settings: object) -> Operation[Any]:
+    given = settings | {"job": None if job is None else fields_of(job, None, {})}
+    body = {field: value for field, value in given.items() if value is not None}
+    return (yield Call("PATCH", path_of("schedules", name), body))

@@ -46,7 +46,8 @@ export function queryString(query) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-export async function sendForText(method, route, body, moreHeaders = {}) {
+/** The text of the reply, and its ETag. */
+export async function exchange(method, route, body, moreHeaders = {}) {
   const headers = { ...moreHeaders };
   if (session.key) headers.Authorization = `Bearer ${session.key}`;
   if (session.tenant) headers["Jobgate-Tenant"] = encodeURIComponent(session.tenant);
@@ -62,12 +63,13 @@ export async function sendForText(method, route, body, moreHeaders = {}) {
   } catch {
     throw new Problem({ code: "unreachable", detail: `The gateway does not answer.${doubt}` });
   }
-  if (reply.ok) return text;
+  if (reply.ok) return { text, tag: reply.headers.get("etag") };
   if (reply.headers.get("content-type")?.startsWith("application/problem+json")) throw new Problem(JSON.parse(text));
   throw new Problem({ code: "unreachable", detail: `A proxy in front of the gateway answered ${reply.status}.${doubt}` });
 }
 
-export const send = async (method, route, body) => JSON.parse((await sendForText(method, route, body)) || "null");
+export const sendForText = async (...request) => (await exchange(...request)).text;
+export const send = async (...request) => JSON.parse((await sendForText(...request)) || "null");
 export const get = (route, query = {}) => send("GET", route + queryString(query));
 
 const unanswered = new Map();
@@ -88,7 +90,6 @@ export async function postOnce(route, body) {
 
 /** The reply, or null for something that is not there. */
 export const orNull = (call) => call.catch((error) => (error.code === "not_found" ? null : Promise.reject(error)));
-export const exists = async (route) => (await orNull(get(route))) !== null;
 
 /** Every page of a listing. */
 export async function getAll(things, query = {}) {

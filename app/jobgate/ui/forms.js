@@ -36,9 +36,9 @@ export function changed(before, after) {
   return Object.fromEntries(Object.entries(after).filter(differs));
 }
 
-/** Calls `save` with the changes, if there are any, and returns the outcome. */
+/** Calls `save` with the changes, if there are any, and returns the outcome: `done`, or what it makes of the reply. */
 export async function saveChanges(changes, save, done) {
   if (!Object.keys(changes).length) return { text: "Nothing was changed.", tone: "warn" };
-  await save(changes);
-  return done;
+  const reply = await save(changes);
+  return typeof done === "function" ? done(reply) : done;
 }

@@ -88,10 +88,9 @@ def _changes(manifest: list["Wanted"], prune: bool, only_what_shows: bool) -> It
     for wanted in manifest:
         current = _current(wanted, existing[wanted.section].get(wanted.name))
         body = _REPLACED.get(wanted.section, {}) | wanted.body
-        if wanted.section == "schedules" and current:
-            body.setdefault("paused", current["paused"])  # a deploy must not undo an operator's pause
-            if only_what_shows:  # the gateway hides a sensitive payload, and one that cannot be seen is no drift
-                current["job"].setdefault("payload", body["job"].get("payload"))
+        if wanted.section == "schedules" and current and only_what_shows:
+            # The gateway hides a sensitive payload, and one that cannot be seen is no drift.
+            current["job"].setdefault("payload", body["job"].get("payload"))
         meant = _with_queue_defaults(body) if wanted.section == "queues" else body
         fields = [name for name, value in meant.items() if current and _differs(name, value, current.get(name))]
         if fields or not current:

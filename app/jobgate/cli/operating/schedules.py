@@ -9,7 +9,6 @@ from jobgate.cli.calls import call, given, pages, post_once
 from jobgate.cli.files import json_argument
 from jobgate.cli.output import Column, Format, FormatOption, listing, record, report
 from jobgate.transport.calls import path_of
-from jobgate.transport.errors import ApiError
 
 schedules = typer.Typer(help="Make jobs by the clock.", no_args_is_help=True)
 
@@ -53,16 +52,20 @@ def set_(
     job = {"type": type, "payload": document, "timeout_seconds": timeout}
     options = {"version": version, "queue": queue, "group": group, "priority": priority, "unique_key": unique_key}
     body = {"cron": cron, "timezone": timezone, "missed": missed, "job": given(job | options)}
-    record(format, call("PUT", path_of("schedules", name), body | {"paused": _is_paused(name)}))
+    record(format, call("PUT", path_of("schedules", name), body))
 
 
-def _is_paused(name: str) -> bool:
-    try:
-        return bool(call("GET", path_of("schedules", name))["paused"])
-    except ApiError as error:
-        if error.code != "not_found":
-            raise
-        return False
+@schedules.command()
+def change(
+    name: str,
+    cron: Annotated[str | None, Option(help="Five fields, or six with seconds first. Quote it.")] = None,
+    timezone: str | None = None,
+    missed: Annotated[str | None, Option(help="Which ticks to make up: latest, skip or all.")] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Change when a schedule ticks, and leave its job as it is."""
+    body = given({"cron": cron, "timezone": timezone, "missed": missed})
+    record(format, call("PATCH", path_of("schedules", name), body))
 
 
 @schedules.command()

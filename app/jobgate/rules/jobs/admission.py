@@ -81,6 +81,10 @@ def version_refusal(name: str, entry: JobType | None, version: int) -> Problem |
     return invalid_field("/version", detail, "version_closed")
 
 
+def is_retired(catalog: Catalog, tenant: str, name: str, version: int) -> bool:
+    return (registered := catalog.version(tenant, name, version)) is not None and registered.status == "retired"
+
+
 def queue_refusal(catalog: Catalog, tenant: str, queue: str, type_name: str, grouped: bool) -> Problem | None:
     settings = catalog.queue(tenant, queue)
     if settings.strict_types and catalog.job_type(tenant, type_name) is None:

@@ -71,6 +71,12 @@ def _skip(job: Job, code: str, now: int) -> None:
     transitions.finish(job, "cancelled", now)
 
 
+def keep_retired(job: Job, now: int) -> None:
+    """Leaves a skipped job cancelled for good, because no worker reads its version any more."""
+    message = f"Version {job.version} of {job.type} is retired, so the job did not come back with its step."
+    transitions.record_error(job, "skipped", transitions.Error("version_closed", message), now)
+
+
 def _unskip(job: Job) -> None:
     job.finished_at = job.error_code = job.last_entry = None
     job.report("unskipped")

@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 
 from jobgate.rules.events import touching
+from jobgate.rules.jobs import admission
 from jobgate.rules.workflows import decisions
-from jobgate.rules.workflows.members import follow
+from jobgate.rules.workflows.members import follow, is_skipped, keep_retired
 from jobgate.rules.workflows.workflow import Workflow
 from jobgate.store.jobs import changes, consequences
 from jobgate.store.jobs.rows import load
@@ -85,6 +86,8 @@ def _catch_up(tx: Tx, tenant: str, locked: Iterable[Workflow], room: int) -> int
     jobs = load(tx, tenant, [job_id for ids in found.values() for job_id in ids])
     in_order, now = [jobs[job_id] for job_id in sorted(jobs)], tx.now()
     for job in in_order:
+        if is_skipped(job) and admission.is_retired(tx.catalog, tenant, job.type, job.version):
+            keep_retired(job, now)
         follow(job, steps[job.workflow_id or "", job.step or ""], now)
     changes.save(tx, in_order)
     for key, step in steps.items():

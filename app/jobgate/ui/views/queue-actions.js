@@ -4,6 +4,7 @@ import { action } from "../actions.js";
 import { may, path, send } from "../api.js";
 import { confirming, openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
+import { edit } from "../editing.js";
 import { asNumber, asText, changed, field, group, numberField, saveChanges, tick } from "../forms.js";
 import { button, quiet } from "../parts.js";
 import { to } from "../route.js";
@@ -54,7 +55,8 @@ function rate({ jobs, per_seconds }) {
   return jobs === null ? null : { jobs, per_seconds };
 }
 
-function changesOf(queue, values) {
+/** `queue` is what the form showed. A rate is saved whole, so the half that was not typed is taken from `latest`. */
+function changesOf(queue, latest, values) {
   const typed = { dead_letter_queue: asText(values.dead_letter_queue), strict_types: "strict_types" in values };
   for (const name of Object.values(NUMBERS).flatMap(Object.keys)) {
     const [outer, inner] = name.split(".");
@@ -62,15 +64,22 @@ function changesOf(queue, values) {
   }
   const { retry, rate_limit, group_rate_limit, ...rest } = typed;
   const backoff = changed(queue.retry, retry);
+  const rates = Object.entries(changed(queue, { rate_limit: rate(rate_limit), group_rate_limit: rate(group_rate_limit) }));
+  const merged = ([name, limit]) => [name, limit && { ...limit, ...latest[name], ...changed(queue[name] ?? {}, limit) }];
   return {
-    ...changed(queue, { ...rest, rate_limit: rate(rate_limit), group_rate_limit: rate(group_rate_limit) }),
+    ...changed(queue, rest),
+    ...Object.fromEntries(rates.map(merged)),
     ...(Object.keys(backoff).length > 0 && { retry: backoff }),
   };
 }
 
-export function settingsButton(queue) {
-  const save = (changes) => send("PATCH", path`queues/${queue.name}`, changes);
-  const submit = (values) => saveChanges(changesOf(queue, values), save, `Saved the settings of ${queue.name}.`);
+export const settingsButton = ({ name }) => may("admin") && button("Change", action(() => openSettings(name)), "small");
+
+async function openSettings(name) {
+  const editing = await edit(path`queues/${name}`);
+  const queue = JSON.parse(editing.opened);
+  const changes = (values) => changesOf(queue, JSON.parse(editing.latest), values);
+  const submit = (values) => saveChanges(changes(values), editing.save, `Saved the settings of ${queue.name}.`);
   const stored = (name) => name.split(".").reduce((value, part) => value?.[part], queue);
   const input = ([name, label]) => numberField(label, name, stored(name));
   const content = () => [
@@ -79,8 +88,7 @@ export function settingsButton(queue) {
     field("Dead-letter queue", { name: "dead_letter_queue", value: queue.dead_letter_queue }),
     tick("Refuse types that are not registered", "strict_types", queue.strict_types),
   ];
-  const open = () => openDialog({ title: `Settings of ${queue.name}`, content: content(), confirm: "Save", submit });
-  return may("admin") && button("Change", open, "small");
+  openDialog({ title: `Settings of ${queue.name}`, content: content(), confirm: "Save", submit });
 }
 
 export function deleteButton({ name }) {

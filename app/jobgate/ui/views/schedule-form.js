@@ -1,53 +1,74 @@
 // Making and changing a schedule.
 
-import { exists, get, path, send, sendForText } from "../api.js";
+import { path, send } from "../api.js";
 import { openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
+import { create, edit } from "../editing.js";
 import { inZone } from "../format.js";
-import { asJson, asText, choice, field, group, jsonField, numberField, tick } from "../forms.js";
+import { asJson, asText, changed, choice, field, group, jsonField, numberField, saveChanges, tick } from "../forms.js";
 import { Verbatim, members } from "../json.js";
 
 export const MISSED = { latest: "run the latest", skip: "skip them", all: "run them all" };
 const NEW = { timezone: "UTC", missed: "latest", job: { version: 1 } };
 
-export const editSchedule = (name) => async () => {
-  const text = await sendForText("GET", path`schedules/${name}`);
-  openSchedule(JSON.parse(text), members(members(text).get("job")));
+// How each field of the job is read from the form.
+const JOB_FIELDS = {
+  type: asText,
+  version: Number,
+  queue: (text) => asText(text) ?? undefined,
+  payload: (text) => asJson(text, "The payload"),
+  metadata: (text) => asJson(text, "The metadata"),
 };
 
-/** `stored` has the text of each field of the job. Those that the form lacks are sent back as they are. */
-export function openSchedule(old = NEW, stored = new Map()) {
-  const hidden = old !== NEW && !stored.has("payload");
-  const shown = (name, blank) => (stored.get(name) === blank ? "" : stored.get(name));
+/** The text of each field of a schedule's job. */
+const jobOf = (text) => (text ? members(members(text).get("job")) : new Map());
+
+export const editSchedule = (name) => async () => openSchedule(await edit(path`schedules/${name}`));
+
+/** Without `editing`, the schedule is a new one. */
+export function openSchedule(editing) {
+  const old = editing ? JSON.parse(editing.opened) : NEW;
+  const stored = jobOf(editing?.opened);
+  const hidden = editing && !stored.has("payload");
+  const shown = (name, blank) => (stored.get(name) === blank ? "" : (stored.get(name) ?? ""));
+  const opened = {
+    type: old.job.type ?? "",
+    version: String(old.job.version),
+    queue: old.job.queue ?? "",
+    payload: shown("payload", "null"),
+    metadata: shown("metadata", "{}"),
+  };
   const route = (values) => path`schedules/${old.name ?? values.name.trim()}`;
-  const body = (values) => ({
-    cron: values.cron.trim(),
-    timezone: values.timezone.trim(),
-    missed: values.missed,
-    paused: "paused" in values,
-    job: {
-      ...Object.fromEntries([...stored].map(([name, text]) => [name, new Verbatim(text)])),
-      type: values.type.trim(),
-      version: Number(values.version),
-      queue: asText(values.queue) ?? undefined,
-      payload: asJson(values.payload, "The payload"),
-      metadata: asJson(values.metadata, "The metadata"),
-    },
-  });
+
+  /** A job is saved whole, so what was typed is laid over the fields that it now has. */
+  function changedJob(values) {
+    const typed = Object.keys(JOB_FIELDS).filter((name) => values[name] !== opened[name]);
+    if (!typed.length) return {};
+    const latest = jobOf(editing?.latest);
+    if (editing && !latest.has("payload") && !typed.includes("payload")) {
+      throw new Error("Enter the payload again. It is hidden, and a job is saved whole.");
+    }
+    const kept = [...latest].map(([name, text]) => [name, new Verbatim(text)]);
+    return { job: Object.fromEntries([...kept, ...typed.map((name) => [name, JOB_FIELDS[name](values[name])])]) };
+  }
+
+  function body(values) {
+    const { cron, timezone, missed } = values;
+    const settings = { cron: cron.trim(), timezone: timezone.trim(), missed, paused: "paused" in values };
+    return { ...changed(old, settings), ...changedJob(values) };
+  }
 
   async function run(values) {
-    const { next_runs, timezone } = await send("PUT", `${route(values)}?dry_run=true`, body(values));
+    const { next_runs, timezone } = await send(editing ? "PATCH" : "PUT", `${route(values)}?dry_run=true`, body(values));
     const line = (time) => h("li", inZone(time, timezone));
     return [h("strong", `The next runs in ${timezone}`), h("ul", next_runs.map(line))];
   }
 
-  async function submit(values) {
-    if (old === NEW && (await exists(route(values)))) throw new Error("A schedule already has that name.");
-    const wanted = body(values);
-    // Someone else may have paused it while the form was open.
-    if (wanted.paused === old.paused) wanted.paused = (await get(route(values))).paused;
-    const { name, paused, next_runs, timezone } = await send("PUT", route(values), wanted);
-    return `Saved ${name}. ${paused ? "It is paused." : `It runs next on ${inZone(next_runs[0], timezone)}.`}`;
+  function submit(values) {
+    const save = editing?.save ?? ((whole) => create(route(values), whole, "A schedule already has that name."));
+    const done = ({ name, paused, next_runs, timezone }) =>
+      `Saved ${name}. ${paused ? "It is paused." : `It runs next on ${inZone(next_runs[0], timezone)}.`}`;
+    return saveChanges(body(values), save, done);
   }
 
   const zones = ["UTC", ...Intl.supportedValuesOf("timeZone")].map((value) => h("option", { value }));
@@ -66,9 +87,9 @@ export function openSchedule(old = NEW, stored = new Map()) {
       numberField("Version", "version", old.job.version, { required: true, min: 1, step: 1 }),
       field("Queue", { name: "queue", value: old.job.queue, placeholder: "The type's own" }),
     ),
-    hidden && h("p.notice.warn", "The type is sensitive, so the stored payload is hidden. Enter it again to save."),
-    jsonField("Payload", "payload", shown("payload", "null"), { rows: 3, required: hidden }),
-    jsonField("Metadata", "metadata", shown("metadata", "{}"), { rows: 1 }),
+    hidden && h("p.notice.warn", "The type is sensitive, so the stored payload is hidden. Enter it again to change the job."),
+    jsonField("Payload", "payload", opened.payload, { rows: 3 }),
+    jsonField("Metadata", "metadata", opened.metadata, { rows: 1 }),
     h("datalist", { id: "zones" }, zones),
   ];
   const title = old === NEW ? "New schedule" : `Edit ${old.name}`;

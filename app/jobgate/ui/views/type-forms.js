@@ -1,9 +1,12 @@
 // Registering and changing a type and its versions.
 
+import { action } from "../actions.js";
 import { get, mayAdminAllQueues, orNull, path, send } from "../api.js";
 import { openDialog } from "../dialogs.js";
+import { create, edit } from "../editing.js";
 import { asJson, asNumber, asText, changed, choice, field, group, jsonField } from "../forms.js";
 import { numberField, saveChanges, tick } from "../forms.js";
+import { members } from "../json.js";
 import { button } from "../parts.js";
 import { to } from "../route.js";
 
@@ -41,17 +44,17 @@ function openType(old) {
   openDialog({ title: old.registered ? `Edit ${old.type}` : "Register a type", content, confirm: "Save", submit });
 }
 
-/** `schema` is the stored text. Without `old`, the version is a new one. */
-function openVersion(one, old, schema = "") {
-  const registered = (version) => version && version.status !== "unregistered";
+/** Without `listed`, the version is a new one. */
+async function openVersion(one, listed) {
+  const route = (number) => path`types/${one.type}/versions/${number}`;
+  const editing = listed && listed.status !== "unregistered" ? await edit(route(listed.version)) : null;
+  const old = editing ? JSON.parse(editing.opened) : listed;
+  const schema = editing && old.schema !== null ? members(editing.opened).get("schema") : "";
   async function submit(values) {
     const number = old?.version ?? Number(values.version);
-    if (!old && registered(one.versions.find(({ version }) => version === number))) {
-      throw new Error(`Version ${number} is already registered.`);
-    }
     const changes = changed({ status: old?.status, schema }, { status: values.status, schema: values.schema });
     if ("schema" in changes) changes.schema = asJson(changes.schema, "The schema") ?? null;
-    const save = () => send(registered(old) ? "PATCH" : "PUT", path`types/${one.type}/versions/${number}`, changes);
+    const save = editing?.save ?? ((whole) => create(route(number), whole, `Version ${number} is already registered.`));
     return saveChanges(changes, save, `Saved version ${number} of ${one.type}.`);
   }
   const next = (one.versions.at(-1)?.version ?? 0) + 1;
@@ -67,6 +70,6 @@ function openVersion(one, old, schema = "") {
 export const typeButton = (one = {}) =>
   mayAdminAllQueues() && button(one.registered ? "Edit" : one.type ? "Register" : "New type", () => openType(one));
 
-export const versionButton = (one, version, schema) =>
+export const versionButton = (one, version) =>
   mayAdminAllQueues() &&
-  button(version ? "Change" : "New version", () => openVersion(one, version, schema), version && "small");
+  button(version ? "Change" : "New version", action(() => openVersion(one, version)), version && "small");

@@ -106,7 +106,7 @@ function versionCard(one, version, schema) {
     badge(version.status),
     readiness(version),
     stored && bulkButtons({ type: one.type, version: version.version }, STATES, migrate),
-    versionButton(one, version, schema === "null" ? "" : schema),
+    versionButton(one, version),
   ];
   return card(`Version ${version.version}`, actions, known, shape);
 }

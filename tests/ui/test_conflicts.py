@@ -1,0 +1,77 @@
+"""A form that was left open undoes nothing that someone else did meanwhile."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.ui.pages import LEAP_DAY, button, card, fill, told
+
+pytestmark = pytest.mark.engines("sqlite")
+
+
+def refused(page, text):
+    button(page, "Save").click()
+    expect(page.get_by_role("alert")).to_contain_text(text)
+
+
+def test_a_schedules_form_keeps_their_change_to_the_job_and_makes_no_deleted_one_again(api, page, sign_in):
+    api.put("/v1/schedules/s", LEAP_DAY)
+    sign_in(api, "schedules")
+    button(page, "Edit").click()
+    fill(page, {"Queue": "mine"})
+    api.patch("/v1/schedules/s", {"missed": "all", "job": {"type": "t", "payload": 7}})
+    refused(page, "Someone else changed this")
+    button(page, "Save").click()
+    told(page, "Saved s.")
+    saved = api.get("/v1/schedules/s")
+    assert (saved["missed"], saved["job"]["payload"], saved["job"]["queue"]) == ("all", 7, "mine")
+    button(page, "Edit").click()
+    fill(page, {"Cron": "@yearly"})
+    api.delete("/v1/schedules/s")
+    refused(page, "Someone else deleted this")
+    assert api.get("/v1/schedules")["schedules"] == []
+
+
+def test_a_hidden_payload_is_needed_only_to_change_the_job(api, page, sign_in):
+    api.put("/v1/types/t", {"sensitive": True})
+    api.put("/v1/schedules/s", LEAP_DAY | {"job": {"type": "t", "payload": 7}})
+    sign_in(api, "schedules")
+    button(page, "Edit").click()
+    fill(page, {"Cron": "@yearly", "Queue": "other"})
+    refused(page, "Enter the payload again")
+    fill(page, {"Queue": ""})
+    button(page, "Save").click()
+    told(page, "Saved s.")
+    api.post("/v1/schedules/s/run")
+    assert api.reserve_one()["payload"] == 7
+
+
+def test_a_queues_form_keeps_their_half_of_a_rate_and_makes_no_deleted_one_again(api, page, sign_in):
+    api.configure("q", rate_limit={"jobs": 10, "per_seconds": 60})
+    sign_in(api, "queues/q")
+    button(page, "Change").click()
+    fill(page, {"Rate limit: jobs": "20"})
+    api.configure("q", rate_limit={"jobs": 10, "per_seconds": 3600})
+    refused(page, "Someone else changed this")
+    button(page, "Save").click()
+    told(page, "Saved the settings of q.")
+    assert api.get("/v1/queues/q")["rate_limit"] == {"jobs": 20, "per_seconds": 3600}
+    button(page, "Change").click()
+    fill(page, {"Concurrency": "2"})
+    api.delete("/v1/queues/q")
+    refused(page, "Someone else deleted this")
+    api.refused("not_found", "GET", "/v1/queues/q")
+
+
+def test_a_versions_form_erases_no_schema(api, page, sign_in):
+    api.put("/v1/types/t/versions/1", {})
+    sign_in(api, "types/t")
+    button(card(page, "Version 1"), "Change").click()
+    page.get_by_label("Status").select_option("draining")
+    api.patch("/v1/types/t/versions/1", {"schema": {"type": "object"}})
+    refused(page, "Someone else changed this")
+    button(page, "Save").click()
+    told(page, "Saved version 1")
+    button(page, "New version").click()
+    api.put("/v1/types/t/versions/2", {"schema": {"type": "object"}})
+    refused(page, "Version 2 is already registered")
+    assert [one["schema"] for one in api.get("/v1/types/t")["versions"]] == [{"type": "object"}] * 2
