@@ -80,7 +80,7 @@ final class NewJob
         return array_map($each, iterator_to_array($jobs, false));
     }
 
-    /** Keys are sent as strings, because the gateway reads the number 0 as no key at all. */
+    /** Keys are sent as strings, because the gateway refuses the number 0, which may also mean no key. */
     private static function keyText(string|int|null $key): ?string
     {
         return $key === null ? null : (string) $key;

@@ -73,7 +73,7 @@ export async function toWire({ kind, payload, options }: NewJob): Promise<Wire["
   return { queue: kind.queue, ...fields, type: kind.type, version: kind.version };
 }
 
-/** Keys are sent as strings, because the gateway reads the number 0 as no key at all. */
+/** Keys are sent as strings, because the gateway refuses the number 0, which may also mean no key. */
 export function keyText(key: Key | undefined): string | undefined {
   return typeof key === "number" || typeof key === "bigint" ? String(copy(key)) : key;
 }
