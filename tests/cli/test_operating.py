@@ -71,6 +71,12 @@ def test_a_key_is_printed_alone_and_works_until_it_is_revoked(jobgate, api, monk
     assert "JOBGATE_KEY" in jobgate("queues", code=1).err
 
 
+def test_a_key_is_given_an_expiry_and_listed_with_it(jobgate):
+    jobgate("keys", "create", "shop", "--scope", "produce", "--expires-at", "2999-01-01T00:00:00Z")
+    [key] = jobgate("keys", "list", *JSON).json["keys"]
+    assert (key["expires_at"], key["last_used_at"]) == ("2999-01-01T00:00:00.000Z", None)
+
+
 def test_a_schedule_keeps_its_job_through_a_pause_even_when_its_payload_is_hidden(jobgate, api):
     assert "cron" in jobgate("schedules", "set", "daily", "61 * * * *", "t", code=1).err
     jobgate("schedules", "set", "daily", "0 7 1 1 *", "t", AWKWARD, "--timezone", "Europe/Paris", "--queue", "q")

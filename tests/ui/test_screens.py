@@ -224,11 +224,13 @@ def test_a_key_is_made_with_sqs_credentials_and_revoked(api, page, sign_in):
     fill(page, {"Name": "checkout", "Only these queues": "orders.*, mail"})
     page.get_by_label("produce").check()
     page.get_by_label("credentials for SQS").check()
+    page.get_by_label("Expires").fill("2999-06-15T12:00")
     button(page, "Make the key").click()
     expect(page.get_by_label("SQS secret access key")).not_to_have_value("")
     made = Api(api.http, page.get_by_label("Key", exact=True).input_value(), api.tenant)
     assert made.get("/v1/whoami").items() >= {"scopes": ["produce"], "key_name": "checkout"}.items()
     assert set(made.get("/v1/whoami")["queues"]) == {"orders.*", "mail"}
+    assert made.get("/v1/whoami")["expires_at"].startswith("2999-06-1")
     button(page, "Close").click()
     button(page, "Revoke").click()
     button(page, "Revoke the key").click()
