@@ -76,8 +76,7 @@ def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry, resume_handled: bool = 
 
 
 def _check_may_wait(tx: Tx, job: Job, queue: str) -> None:
-    registered = tx.catalog.version(job.tenant, job.type, job.version)
-    if registered and registered.status == "retired":
+    if admission.is_retired(tx.catalog, job.tenant, job.type, job.version):
         raise Problem("version_closed", f"Version {job.version} of {job.type} is retired, so no worker reads it.")
     grouped = job.group_key is not None
     if queue != job.queue and (refusal := admission.queue_refusal(tx.catalog, job.tenant, queue, job.type, grouped)):
