@@ -53,6 +53,13 @@ class Caller(Struct, frozen=True):
         if self.queues is not None and not self.sees(queue):
             raise Problem("forbidden", f"This key may not use the queue {quoted(queue)}. {self._limits()}")
 
+    def check_destination(self, named: str | None, queue: str) -> None:
+        """`named` is the queue that a new job asked for. The refusal does not tell where a type is routed."""
+        if named == queue:
+            self.check_queue(queue)
+        elif not self.sees(queue):
+            raise self.forbidden("Jobs of this type go to a queue that this key may not use.")
+
     def check_job_queue(self, queue: str) -> None:
         if self.queues is not None and not self.sees(queue):
             raise Problem("forbidden", f"That belongs to a queue that this key may not use. {self._limits()}")

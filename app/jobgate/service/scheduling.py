@@ -169,7 +169,7 @@ def _edited(tx: Tx, caller: Caller, edit: Edit, only_if: Precondition) -> tuple[
     if old := schedules.get(tx, edit.tenant, edit.name):
         caller.check_job_queue(_destination(tx.catalog, old).queue)
     new = edit.applied_to(old, tx.now())
-    caller.check_queue(_destination(tx.catalog, new).queue)
+    caller.check_destination(_template(new).queue, _destination(tx.catalog, new).queue)
     only_if.check(f"The schedule {edit.name}", schedule_tag(old))
     return old, new
 

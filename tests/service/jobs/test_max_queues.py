@@ -11,6 +11,7 @@ WAYS = {
     "workflow": ("POST", "/v1/workflows", {"steps": {"s": {"jobs": [NEW]}}}),
     "retry": ("POST", "/v1/jobs/retry", RETRY),
     "dry run of a retry": ("POST", "/v1/jobs/retry", RETRY | {"dry_run": True}),
+    "move": ("POST", "/v1/jobs/move", RETRY),
     "settings": ("PATCH", "/v1/queues/new", {}),
     "dead letters": ("PATCH", "/v1/queues/default", {"dead_letter_queue": "new"}),
     "pause": ("POST", "/v1/queues/new/pause", None),

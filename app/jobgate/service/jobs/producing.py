@@ -51,8 +51,9 @@ async def check(gateway: Gateway, call: EnqueueCall, catalog: Catalog | None = N
     catalog, caller, jobs = catalog or gateway.db.catalog, call.caller, call.jobs
     destinations = [admission.destination(catalog, caller.tenant, job) for job in jobs]
     if caller.queues is not None:
-        for queue in dict.fromkeys(destination.queue for destination in destinations):
-            caller.check_queue(queue)
+        routes = ((job.queue, destination.queue) for job, destination in zip(jobs, destinations, strict=True))
+        for named, queue in dict.fromkeys(routes):
+            caller.check_destination(named, queue)
     needs_workers = any(job.require_worker for job in jobs)
     refusals = await _without_workers(gateway, caller.tenant, jobs, destinations) if needs_workers else {}
     for schema, indexes in _by_schema(destinations).items():
