@@ -29,7 +29,7 @@ _read_notice = msgspec.msgpack.Decoder(Notice).decode
 
 
 class RedisConnection:
-    def __init__(self, url: str | None, now: Callable[[], int]) -> None:
+    def __init__(self, url: str | None, now: Callable[[], int], scope: Callable[[], str] = str) -> None:
         self.configured = url is not None
         self.degraded_since: int | None = None
         self.prefix = ""
@@ -39,6 +39,7 @@ class RedisConnection:
         self.tried = asyncio.Event()
         self._connect = connector(url, _PROBE_SECONDS) if url else None
         self._now = now
+        self._scope = scope  # tells a database from its copies, which have the same prefix
         self._client: Redis | None = None
         self._outbox = Notice(self.id)
         self._has_mail = asyncio.Event()
@@ -48,6 +49,10 @@ class RedisConnection:
     @property
     def active(self) -> bool:
         return self._client is not None
+
+    def key(self, name: str) -> str:
+        """For what the gateways of one database share."""
+        return f"{self.prefix}:{self._scope()}:{name}"
 
     def announce(self, notice: Notice) -> None:
         if self._client is not None and notice:
@@ -136,7 +141,11 @@ class RedisConnection:
                 self._echo.set()
                 continue
             with contextlib.suppress(msgspec.DecodeError):  # from a later version; the safety look covers it
-                if (notice := _read_notice(message["data"])).sender != self.id:
+                notice = _read_notice(message["data"])
+                # A change of the catalog may be that of the scope itself, so it is heard from any scope.
+                if notice.scope != self._scope():
+                    notice = Notice(notice.sender, topics=notice.topics & {"catalog"})
+                if notice and notice.sender != self.id:
                     for listener in self.on_notice:
                         listener(notice)
 
@@ -144,6 +153,7 @@ class RedisConnection:
         while await self._has_mail.wait():
             self._has_mail.clear()
             notice, self._outbox = self._outbox, Notice(self.id)
+            notice.scope = self._scope()
             await client.publish(f"{self.prefix}:notices", msgspec.msgpack.encode(notice))
             await asyncio.sleep(_COALESCE_SECONDS)
 

@@ -22,7 +22,7 @@ class SharedHeartbeats:
         self._lifetime_ms = round(lifetime_seconds * 1000)
 
     def _key(self, tenant: str, period: int) -> str:
-        return f"{self._redis.prefix}:workers:{tenant}:{period}"
+        return self._redis.key(f"workers:{tenant}:{period}")
 
     def _period(self, now: int) -> int:
         """Each hash takes writes for one lifetime and then expires, so that nothing has to tidy up."""

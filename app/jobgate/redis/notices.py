@@ -17,6 +17,7 @@ class Notice(Struct):
     sender: str = ""
     ready: list[tuple[ReadyKind, int]] = field(default_factory=list)
     topics: set[Topic] = field(default_factory=set)
+    scope: str = ""
 
     def __bool__(self) -> bool:
         return bool(self.ready or self.topics)

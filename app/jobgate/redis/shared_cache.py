@@ -27,7 +27,7 @@ class SharedCache(Generic[T]):
             oldest = self._now() - self._lifetime
             self._kept = {name: entry for name, entry in self._kept.items() if entry[0] > oldest}
             if (entry := self._kept.get(key)) is None:
-                entry = await self._fetch(f"{self._redis.prefix}:{self._name}:{key}", compute, oldest)
+                entry = await self._fetch(self._redis.key(f"{self._name}:{key}"), compute, oldest)
                 self._kept[key] = entry
             return entry
 

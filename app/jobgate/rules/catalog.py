@@ -133,6 +133,8 @@ class Site(Struct, frozen=True):
 
     id: str = ""
     closed: bool = False
+    pruned_through: int = 0  # the entries that were deleted up to this revision have left no row
+    redis_scope: str = ""  # see `_renew_redis_scope` in service/lifecycle.py
 
 
 Entry = Queue | JobType | Producer | AccessKey | Quotas | Site
@@ -224,7 +226,7 @@ class Catalog:
                 copied[tenant, kind].pop(name, None)
             else:
                 copied[tenant, kind][name] = entry
-        return Catalog(revision, self._entries | copied)
+        return Catalog(revision, {key: named for key, named in (self._entries | copied).items() if named})
 
 
 def patched(current: S, change: BaseModel, **instead: Any) -> S:

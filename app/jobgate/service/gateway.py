@@ -73,7 +73,9 @@ class Gateway:
         self.closing = False
         self.db = db = database_for(settings)
         self.redis = redis = RedisConnection(
-            settings.redis_url.get_secret_value() if settings.redis_url else None, db.now
+            settings.redis_url.get_secret_value() if settings.redis_url else None,
+            db.now,
+            lambda: db.catalog.site.redis_scope,
         )
         self.wakeups = Wakeups(db, redis)
         self.presence = Presence(db, redis, settings.worker_timeout_seconds)

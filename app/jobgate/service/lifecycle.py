@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
+from jobgate.redis.notices import Notice
 from jobgate.rules.errors import StartupError, Unavailable
 from jobgate.service.duty import Duty
 from jobgate.service.gateway import Gateway, database_for
 from jobgate.service.maintenance.alerts import Alerts
-from jobgate.service.maintenance.long_tasks import advance_redrives, finish_backfills
+from jobgate.service.maintenance.long_tasks import LongTasks
 from jobgate.service.maintenance.missing_workers import MissingWorkers
 from jobgate.service.maintenance.resolving import Resolving
 from jobgate.service.maintenance.retention import Retention
@@ -36,10 +38,13 @@ async def running(settings: Settings, migrate: bool = True) -> AsyncIterator[Gat
             await open_database(gateway.db, migrate, settings.max_payload_bytes)
             if settings.root_key and not gateway.db.catalog.site.closed:
                 await gateway.db.write(_end_open_mode, "", exclusive=True)
+            if gateway.redis.configured:
+                await gateway.db.write(_renew_redis_scope, "", exclusive=True)
         gateway.redis.prefix = settings.redis_prefix or f"jobgate:{gateway.db.catalog.site.id}"
         tasks = [asyncio.create_task(work) for work in (gateway.redis.run(), *(t.run() for t in _duties(gateway)))]
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(gateway.redis.tried.wait(), _REDIS_HEAD_START_SECONDS)
+        gateway.redis.announce(Notice(topics={"catalog"}))
         yield gateway
     finally:
         for task in tasks:
@@ -50,6 +55,7 @@ async def running(settings: Settings, migrate: bool = True) -> AsyncIterator[Gat
 
 
 def _duties(gateway: Gateway) -> list[Duty]:
+    long_tasks = LongTasks(gateway.db)
     duties = [
         *gateway.wakeups.duties.values(),
         *Timers(gateway).duties,
@@ -60,8 +66,8 @@ def _duties(gateway: Gateway) -> list[Duty]:
         gateway.presence.sharing,
         Duty("write statistics", gateway.stats.flush),
         Duty("prune", Retention(gateway.db).prune, least_gap=0.005),
-        Duty("finish backfills", lambda: finish_backfills(gateway.db), least_gap=0.005),
-        Duty("redrive", lambda: advance_redrives(gateway.db), least_gap=0.005),
+        Duty("finish backfills", long_tasks.finish_backfills, least_gap=0.005),
+        Duty("redrive", long_tasks.advance_redrives, least_gap=0.005),
         Duty("free stuck groups", StuckGroups(gateway.db).check),
         Duty("find missing workers", MissingWorkers(gateway).check),
     ]
@@ -80,6 +86,14 @@ def outage_stops(database: Database) -> Iterator[None]:
 
 def _end_open_mode(tx: Tx) -> None:
     catalog.put(tx, "", "", replace(tx.catalog.site, closed=True))
+
+
+def _renew_redis_scope(tx: Tx) -> None:
+    """Nothing in a copy of a database tells it from the original, so each gateway that starts draws a new scope.
+
+    The other gateways of its database follow it through the catalog, and those of any copy keep their own.
+    """
+    catalog.put(tx, "", "", replace(tx.catalog.site, redis_scope=secrets.token_hex(6)))
 
 
 @contextlib.asynccontextmanager

@@ -1,12 +1,20 @@
 """The duties that move workflows on."""
 
 import asyncio
+import itertools
+from types import SimpleNamespace
 
 import pytest
 
+from jobgate.service.maintenance import held_up
 from jobgate.service.maintenance.resolving import Resolving
 from tests.store.workflows.support import StoredWorkflow
 from tests.support.store import Store
+
+
+@pytest.fixture(autouse=True)
+def turns_come_at_once(monkeypatch):
+    monkeypatch.setattr(held_up, "time", SimpleNamespace(monotonic=itertools.count(step=31).__next__))
 
 
 @pytest.mark.engines("postgresql", "mysql")  # SQLite has no lock on a row

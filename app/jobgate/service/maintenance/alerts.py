@@ -14,6 +14,7 @@ from jobgate.rules.jobs.job import digest
 from jobgate.rules.times import DAY, MINUTE, SECOND
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
+from jobgate.service.maintenance.held_up import HeldUp
 from jobgate.settings import signing_key
 from jobgate.store.records import events, memos
 from jobgate.store.transaction import Tx
@@ -38,6 +39,7 @@ class Alerts:
         settings = gateway.settings
         assert settings.alert_webhook_url
         self._db = gateway.db
+        self._held_up: HeldUp[str] = HeldUp()
         self._url = settings.alert_webhook_url.get_secret_value()
         self._key = signing_key(settings.alert_webhook_secret) if settings.alert_webhook_secret else None
         self._http_options = http_options(httpx.URL(self._url))
@@ -48,10 +50,12 @@ class Alerts:
         latest, saved = await self._db.read(lambda tx: (events.latest(tx), memos.every(tx, "alerted")))
         for tenant, position in latest.items():
             memo = saved.get((tenant, ""))
-            if memo is None or (memo.until <= self._db.now() and position > _progress(memo).sent):
-                progress = await self._db.write(partial(_take_turn, tenant=tenant, latest=position), ())
-                if progress is not None:
-                    await self._send_stretch(tenant, progress)
+            is_due = memo is None or (memo.until <= self._db.now() and position > _progress(memo).sent)
+            if is_due and not self._held_up.passes_over(tenant):
+                with self._held_up.trying(tenant):
+                    take_turn = partial(_take_turn, tenant=tenant, latest=position)
+                    if (progress := await self._db.write(take_turn, (), waits_for_locks=False)) is not None:
+                        await self._send_stretch(tenant, progress)
         return _EVERY_SECONDS
 
     async def _send_stretch(self, tenant: str, progress: _Progress) -> None:

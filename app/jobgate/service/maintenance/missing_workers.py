@@ -14,6 +14,8 @@ from jobgate.rules.topology.presence import Worker
 from jobgate.service import scheduling
 from jobgate.service.duty import tenant_batches
 from jobgate.service.gateway import Gateway
+from jobgate.service.maintenance.held_up import HeldUp
+from jobgate.store.db.database import Work
 from jobgate.store.maintenance import shortages
 from jobgate.store.records import counts, schedules
 from jobgate.store.transaction import Tx
@@ -26,6 +28,7 @@ class MissingWorkers:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._short_before: set[QueueId] = set()
+        self._held_up: HeldUp[str] = HeldUp()
 
     async def check(self) -> float:
         """Reports the queues that lack workers, and forgets those that have recovered.
@@ -38,13 +41,20 @@ class MissingWorkers:
         workers = await self._gateway.presence.workers_by_tenant(list(needy)) if needy else {}
         short = await asyncio.to_thread(_short, needy, workers)
         for tenant, names in tenant_batches((short.keys() & self._short_before) - raised, _BATCH):
-            await db.write(partial(_raise, tenant=tenant, queues={name: short[tenant, name] for name in names}), ())
+            await self._write(
+                partial(_raise, tenant=tenant, queues={name: short[tenant, name] for name in names}), tenant
+            )
         for tenant, names in tenant_batches(raised - short.keys(), _BATCH):
-            await db.write(partial(shortages.clear, tenant=tenant, queues=names), ())
+            await self._write(partial(shortages.clear, tenant=tenant, queues=names), tenant)
         self._short_before = set(short)
         return max(
             self._gateway.settings.worker_timeout_seconds / 3, (len(unfinished) + len(running)) / _ROWS_PER_SECOND
         )
+
+    async def _write(self, work: Work[None], tenant: str) -> None:
+        if not self._held_up.passes_over(tenant):
+            with self._held_up.trying(tenant):
+                await self._gateway.db.write(work, (), waits_for_locks=False)
 
 
 def _read(tx: Tx) -> tuple[set[QueueId], Sequence[Any], list[Schedule]]:

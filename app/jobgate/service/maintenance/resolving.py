@@ -12,7 +12,8 @@ from jobgate.rules.jobs.effects import Effects, StepId
 from jobgate.rules.times import SECOND
 from jobgate.rules.workflows.workflow import WorkflowId
 from jobgate.service.duty import Duty, tenant_batches
-from jobgate.store.db.database import Database, Locked
+from jobgate.service.maintenance.held_up import HeldUp
+from jobgate.store.db.database import Database
 from jobgate.store.records import step_counts
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import resolver, rows
@@ -28,6 +29,7 @@ class Resolving:
         self._db = database
         self._to_decide: set[StepId] = set()
         self._suspects: set[WorkflowId] = set()  # those of a transaction that met a lock, as on one of their jobs
+        self._held_up: HeldUp[str] = HeldUp()
         self._deciding = Duty("decide steps", self._decide, least_gap=0.01)
         self._sweeping = Duty("sweep workflows", self._sweep, least_gap=0.005)
         self.duties = [self._deciding, self._sweeping]
@@ -74,15 +76,19 @@ class Resolving:
         troubled: set[str] = set()
         had_all = True
         for tenant, ids in self._batches(set(workflows)):
-            if tenant in troubled:
+            if tenant in troubled or ((tenant, ids[0]) in self._suspects and self._held_up.passes_over(tenant)):
+                had_all = False
                 continue
             try:
                 work = partial(resolver.resolve_free, tenant=tenant, ids=ids)
-                had_all &= await self._db.write(work, tenant, waits_for_locks=False)
-                self._suspects -= {(tenant, each) for each in ids}
-            except Problem as problem:  # a lock or an outage; the finishes stay unseen, so a later sweep tries again
-                if isinstance(problem, Locked):
+                with self._held_up.trying(tenant):
+                    had_all &= await self._db.write(work, tenant, waits_for_locks=False)
+                if tenant in self._held_up:  # the finishes stay unseen, so a later sweep tries again
                     self._suspects |= {(tenant, each) for each in ids}
+                    troubled.add(tenant)
+                else:
+                    self._suspects -= {(tenant, each) for each in ids}
+            except Problem:  # an outage
                 troubled.add(tenant)
             except Exception:
                 log.exception("Workflows could not be moved on", tenant=tenant)

@@ -1,17 +1,17 @@
 """Deleting finished jobs, and other records, once they have been kept long enough."""
 
 import asyncio
-import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Collection
 from functools import partial
 from typing import TypeVar
 
 from jobgate.rules.times import micros
-from jobgate.store.db.database import Database, Locked, Work
+from jobgate.service.maintenance.held_up import HeldUp
+from jobgate.store.db.database import Database, Work
 from jobgate.store.jobs import oldest
 from jobgate.store.maintenance import retention
+from jobgate.store.records import catalog
 from jobgate.wire.fields import State
 
 T = TypeVar("T")
@@ -24,6 +24,8 @@ class Retention:
         self._db = database
         self._due: dict[str, list[tuple[str, State]]] = {}  # by tenant, the queues and states with jobs to delete
         self._next_look = self._next_records = self._next_leftovers = 0.0
+        self._held_up: HeldUp[str] = HeldUp()
+        self._earlier_revision = 0  # the catalog's, at the last look for leftovers
 
     async def prune(self) -> float:
         """One round, in which each tenant with anything to delete gets one batch."""
@@ -45,16 +47,17 @@ class Retention:
         next_round = min(self._next_look, self._next_records, self._next_leftovers)
         return 0 if self._due else max(0, next_round - time.monotonic())
 
-    async def _write(self, work: Work[T], tenants: str | Collection[str], exclusive: bool = False) -> T | None:
-        """A tenant whose rows are locked is left for the next look, and holds up no other."""
-        with contextlib.suppress(Locked):
-            return await self._db.write(work, tenants, exclusive, waits_for_locks=False)
+    async def _write(self, work: Work[T], tenant: str, uses_catalog: bool = True, exclusive: bool = False) -> T | None:
+        """A tenant whose rows are locked is left for a later look, and holds up no other."""
+        if not self._held_up.passes_over(tenant):
+            with self._held_up.trying(tenant):
+                return await self._db.write(work, tenant if uses_catalog else (), exclusive, waits_for_locks=False)
         return None
 
     def _choose(self, found: list[tuple[str, str, State, int]]) -> dict[str, list[tuple[str, State]]]:
-        catalog, now, due = self._db.catalog, self._db.now(), defaultdict(list)
+        known, now, due = self._db.catalog, self._db.now(), defaultdict(list)
         for tenant, queue, state, first in found:
-            keep = catalog.queue(tenant, queue).keeps(state)
+            keep = known.queue(tenant, queue).keeps(state)
             if keep is not None and first + micros(keep) <= now:
                 due[tenant].append((queue, state))
         return dict(due)
@@ -65,16 +68,24 @@ class Retention:
         for column in retention.SIDE_TABLES:
             tenants = await self._db.read(partial(retention.tenants_with_old_rows, time=column))
             for tenant in tenants:
-                await self._write(partial(retention.prune_side_table, tenant=tenant, time=column), ())
-            more |= tenants.total() == retention.BATCH
+                prune = partial(retention.prune_side_table, tenant=tenant, time=column)
+                await self._write(prune, tenant, uses_catalog=False)
+            more |= tenants.total() == retention.BATCH and any(tenant not in self._held_up for tenant in tenants)
         return more
 
     async def _prune_leftovers(self) -> bool:
         """Returns whether there may be more."""
         db = self._db
         for tenant in await db.read(retention.tenants_with_lapsed_memos):
-            await self._write(partial(retention.forget_lapsed_memos, tenant=tenant), ())
+            await self._write(partial(retention.forget_lapsed_memos, tenant=tenant), tenant, uses_catalog=False)
+        await self._prune_catalog()
         crowded = await db.read(retention.queues_with_many_empty_kinds)
         for tenant, queue in crowded.items():
             await self._write(partial(retention.forget_empty_kinds, tenant=tenant, queue=queue), tenant, exclusive=True)
-        return bool(crowded)
+        return any(tenant not in self._held_up for tenant in crowded)
+
+    async def _prune_catalog(self) -> None:
+        """Takes only what was deleted before the last look, which running gateways have read by now."""
+        through, self._earlier_revision = self._earlier_revision, self._db.catalog.revision
+        if await self._db.read(partial(catalog.has_deleted, through=through)):
+            await self._write(partial(catalog.forget_deleted, through=through), "", exclusive=True)

@@ -4,6 +4,7 @@ from functools import partial
 
 import structlog
 
+from jobgate.service.maintenance.held_up import HeldUp
 from jobgate.store.db.database import Database
 from jobgate.store.maintenance import stuck_groups
 
@@ -17,6 +18,7 @@ class StuckGroups:
         self._db = database
         self._tenants: list[str] = []  # those still to come in this round, the current one last
         self._after = ""
+        self._held_up: HeldUp[str] = HeldUp()
 
     async def check(self) -> float:
         self._tenants = self._tenants or await self._db.scan(stuck_groups.tenants_with_blocked_jobs, "")
@@ -26,6 +28,9 @@ class StuckGroups:
             self._after = reached or ""
             if reached is None:
                 self._tenants.pop()
-            if stuck and (freed := await self._db.write(partial(stuck_groups.free, tenant=tenant, ids=stuck), tenant)):
-                log.warning("Freed groups that were stuck", tenant=tenant, groups=freed)
+            if stuck and not self._held_up.passes_over(tenant):
+                with self._held_up.trying(tenant):
+                    free = partial(stuck_groups.free, tenant=tenant, ids=stuck)
+                    if freed := await self._db.write(free, tenant, waits_for_locks=False):
+                        log.warning("Freed groups that were stuck", tenant=tenant, groups=freed)
         return _BETWEEN_BATCHES_SECONDS if self._tenants else BETWEEN_ROUNDS_SECONDS

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from jobgate.rules.times import SECOND, rfc3339
 from jobgate.service import scheduling
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
+from jobgate.service.maintenance.held_up import HeldUp
 from jobgate.store.db.database import Locked
 from jobgate.store.jobs import enqueue
 from jobgate.store.records import schedules
@@ -30,7 +32,8 @@ from jobgate.wire.jobs import NewJob
 
 log = structlog.get_logger()
 _BATCH, _BATCH_JOBS, _BATCH_BYTES = 500, 2000, 4 * MIB
-_AFTER_NO_PROGRESS_SECONDS, _AFTER_A_LOCK_SECONDS, _SET_ASIDE_SECONDS = 0.1, 1, 10
+_AFTER_NO_PROGRESS_SECONDS, _WHILE_HELD_UP_SECONDS, _SET_ASIDE_SECONDS = 0.1, 0.25, 10
+_WRITES_AT_ONCE = 3
 _LOOK_EVERY_SECONDS = cron.MISSED_AFTER / SECOND  # so that an outage long enough to miss a tick is noticed
 _LONGEST_BATCH = 30 * SECOND  # a longer time between looks means that the process was stopped, or the clock stepped
 
@@ -53,6 +56,8 @@ class Ticks:
         self._looked_at = self._watched_since = 0
         # Schedules that this gateway failed to run, and until when. They stay due, and must not hold up the others.
         self._set_aside: dict[tuple[str, str], float] = {}
+        self._held_up: HeldUp[str] = HeldUp()
+        self._writes = asyncio.Semaphore(_WRITES_AT_ONCE)
 
     async def run(self) -> float:
         """The timers also wake this duty when a schedule falls due."""
@@ -61,16 +66,18 @@ class Ticks:
         batch, now = await self._gateway.db.refresh_with(lambda tx: (self._read(tx), tx.now()))
         if abs(now - looked_at) > _LONGEST_BATCH:
             self._watched_since = now
-        rest = _LOOK_EVERY_SECONDS
+        # A schedule that stays due hides from the timers when the next one falls due.
+        rest = _WHILE_HELD_UP_SECONDS if self._held_up.passed_over() else _LOOK_EVERY_SECONDS
         if batch:
             plans = await asyncio.to_thread(self._plan, batch, now)
-            rest = 0 if await self._carry_out(plans, now) else _AFTER_NO_PROGRESS_SECONDS
+            rest = 0 if await self._carry_out_in_turn(plans, now) else _AFTER_NO_PROGRESS_SECONDS
         self._looked_at = now
         return rest
 
     def _read(self, tx: Tx) -> list[Schedule]:
         waiting = schedules.waiting(tx, _BATCH + len(self._set_aside))
         waiting = [one for one in waiting if (one.tenant, one.name) not in self._set_aside]
+        waiting = [one for one in waiting if not self._held_up.passes_over(one.tenant)]
         return schedules.load(tx, waiting[: fitting((one.size for one in waiting), _BATCH_BYTES)])
 
     def _plan(self, batch: list[Schedule], now: int) -> list[_Plan]:
@@ -95,22 +102,28 @@ class Ticks:
                 self._put_aside(schedule)
         return plans
 
+    async def _carry_out_in_turn(self, plans: list[_Plan], now: int) -> int:
+        """A tenant that was locked at its last try comes after the others, and by itself."""
+        by_tenant = _by_tenant(plans)
+        apart = [by_tenant.pop(tenant) for tenant in list(by_tenant) if tenant in self._held_up]
+        return sum([await self._carry_out(part, now) for part in (list(chain(*by_tenant.values())), *apart) if part])
+
     async def _carry_out(self, plans: list[_Plan], now: int) -> int:
         """Returns how many schedules have moved on."""
-        by_tenant: dict[str, list[_Plan]] = defaultdict(list)
-        for plan in plans:
-            by_tenant[plan.schedule.tenant].append(plan)
+        by_tenant = _by_tenant(plans)
         try:
             checked = {tenant: await _check(self._gateway, tenant, its) for tenant, its in sorted(by_tenant.items())}
             work = partial(_tick, by_tenant=checked, now=now)
-            return await self._gateway.db.write(work, checked.keys(), waits_for_locks=False)
-        except Locked:  # one tenant's lock must not hold up the others
-            if (half := len(by_tenant) // 2) > 0:
-                parts = list(by_tenant.values())
-                return sum([await self._carry_out(list(chain(*part)), now) for part in (parts[:half], parts[half:])])
-            until = time.monotonic() + _AFTER_A_LOCK_SECONDS
-            self._set_aside |= {(plan.schedule.tenant, plan.schedule.name): until for plan in plans}
+            async with self._writes:
+                with self._held_up.trying(*checked) if len(checked) == 1 else nullcontext():
+                    return await self._gateway.db.write(work, checked.keys(), waits_for_locks=False)
             return 0
+        except Locked:  # the halves try side by side, so that their waits do not add up
+            if (half := len(by_tenant) // 2) == 0:
+                return 0
+            parts = list(by_tenant.values())
+            halves = (self._carry_out(list(chain(*part)), now) for part in (parts[:half], parts[half:]))
+            return sum(await asyncio.gather(*halves))
         except Unavailable:
             raise
         except Exception:  # rolled back, so the halves can try apart
@@ -123,6 +136,13 @@ class Ticks:
     def _put_aside(self, schedule: Schedule) -> None:
         log.exception("A schedule could not tick", tenant=schedule.tenant, schedule=schedule.name)
         self._set_aside[schedule.tenant, schedule.name] = time.monotonic() + _SET_ASIDE_SECONDS
+
+
+def _by_tenant(plans: list[_Plan]) -> dict[str, list[_Plan]]:
+    by_tenant = defaultdict(list)
+    for plan in plans:
+        by_tenant[plan.schedule.tenant].append(plan)
+    return by_tenant
 
 
 async def _check(gateway: Gateway, tenant: str, plans: Sequence[_Plan]) -> list[_Checked]:

@@ -11,15 +11,15 @@ from jobgate.rules.jobs.effects import Effects
 from jobgate.rules.times import NEVER, SECOND
 from jobgate.service.duty import Duty
 from jobgate.service.gateway import Gateway
+from jobgate.service.maintenance.held_up import HeldUp
 from jobgate.service.maintenance.ticks import Ticks
-from jobgate.store.db.database import Database, Locked
+from jobgate.store.db.database import Database
 from jobgate.store.maintenance import timers
 from jobgate.wire.fields import State
 
 _HEAVY = timers.BATCH // 10  # a tenant with so many jobs in a batch is likely to fill the next one too
 _MOST_BATCHES = 8
 _LOOK_BEHIND_SECONDS = 0.2
-_PUT_OFF_SECONDS = 1
 # Under a second, the time in which a lease granted by a gateway that has since died must be reclaimed.
 _CHECK_SECONDS = 0.8
 _NOTE_SECONDS = 0.5
@@ -31,7 +31,7 @@ class DueJobs:
 
     def __init__(self, database: Database) -> None:
         self._db = database
-        self.held_up: dict[tuple[str, State], float] = {}  # those that met a lock, with when they are next tried
+        self.held_up: HeldUp[tuple[str, State]] = HeldUp()
         self._next_look_behind: dict[State, float] = {}
 
     async def advance(self, state: State) -> bool:
@@ -39,9 +39,7 @@ class DueJobs:
 
         Returns whether there were any.
         """
-        now = time.monotonic()
-        self.held_up = {key: until for key, until in self.held_up.items() if now < until + 10 * _PUT_OFF_SECONDS}
-        besides = {tenant for (tenant, its_state), until in self.held_up.items() if its_state == state and until > now}
+        besides = {tenant for tenant, its_state in self.held_up.passed_over() if its_state == state}
         batch = await self._db.read(partial(timers.due, state=state, besides=besides))
         await self._serve(state, batch)
         if time.monotonic() >= self._next_look_behind.get(state, 0):
@@ -64,17 +62,15 @@ class DueJobs:
 
     async def _serve(self, state: State, batch: dict[str, list[str]]) -> None:
         for tenant, ids in batch.items():
-            free = ids
-            try:
-                if self.held_up.pop((tenant, state), None):
+            free, met_a_lock = ids, (tenant, state) in self.held_up
+            with self.held_up.trying((tenant, state)):
+                if met_a_lock:
                     find_free = partial(timers.unlocked, tenant=tenant, ids=ids)
                     free = await self._db.write(find_free, tenant, waits_for_locks=False)
                 advance = partial(timers.advance, tenant=tenant, state=state, ids=free)
                 await self._db.write(advance, tenant, waits_for_locks=False)
-            except Locked:
-                free = []
-            if len(free) < len(ids):
-                self.held_up[tenant, state] = time.monotonic() + _PUT_OFF_SECONDS
+                if len(free) < len(ids):
+                    self.held_up.put_off((tenant, state))
 
 
 class Timers:
@@ -110,6 +106,6 @@ class Timers:
         if (seconds := self._until(next_tick)) < _CHECK_SECONDS:
             self._schedules.wake(seconds)
         served = [await self._due_jobs.advance(state) for state, moment in due.items() if moment <= self._db.now()]
-        if served and not any(served) and self._due_jobs.held_up:
+        if served and not any(served) and self._due_jobs.held_up.passed_over():
             return _HELD_UP_SECONDS  # what is due first cannot be moved, and hides what falls due next
         return self._until(min(due.values()))

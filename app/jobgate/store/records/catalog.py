@@ -5,11 +5,14 @@ and a change holds its tenant's lock alone. So no write ever acts on an outdated
 cached. The revision is one for all tenants, and changes take turns at it only for their last few statements.
 """
 
+from collections.abc import Iterator
+
 import msgspec
-from sqlalchemy import bindparam, select, update
+from msgspec.structs import replace
+from sqlalchemy import bindparam, delete, select, update
 
 from jobgate.rules import quotas
-from jobgate.rules.catalog import DEFAULT_QUEUE, KINDS, Catalog, Entry, Queue
+from jobgate.rules.catalog import DEFAULT_QUEUE, KINDS, Catalog, Change, Entry, Queue
 from jobgate.store.dialects.base import Beginning, Merge
 from jobgate.store.schema.tables import catalog
 from jobgate.store.schema.tables import revision as revision_table
@@ -19,6 +22,8 @@ _KIND_NAMES = {kind: name for name, kind in KINDS.items()}
 _NEWER = select(catalog.c.tenant, catalog.c.kind, catalog.c.name, catalog.c.document).where(
     catalog.c.revision > bindparam("known")
 )
+_DELETED = catalog.c.document.is_(None), catalog.c.revision <= bindparam("through")
+_TENANTS_WITH_DELETED = select(catalog.c.tenant).distinct().where(*_DELETED)
 
 
 def clock_and_revision(tx: Tx) -> Beginning:
@@ -29,13 +34,28 @@ def catch_up(tx: Tx, revision: int) -> None:
     if revision == tx.catalog.revision:
         return
     known = tx.catalog if revision > tx.catalog.revision else Catalog()
-    tx.catalog = known.updated(
-        revision,
-        (
-            (tenant, KINDS[kind], name, None if document is None else msgspec.json.decode(document, type=KINDS[kind]))
-            for tenant, kind, name, document in tx.rows(_NEWER, known=known.revision)
-        ),
-    )
+    caught_up = known.updated(revision, _changes_after(tx, known.revision))
+    if 0 < known.revision < caught_up.site.pruned_through:  # it may have missed a deletion
+        caught_up = Catalog().updated(revision, _changes_after(tx, 0))
+    tx.catalog = caught_up
+
+
+def _changes_after(tx: Tx, revision: int) -> Iterator[Change]:
+    for tenant, kind, name, document in tx.rows(_NEWER, known=revision):
+        yield tenant, KINDS[kind], name, None if document is None else msgspec.json.decode(document, type=KINDS[kind])
+
+
+def has_deleted(tx: Tx, through: int) -> bool:
+    return bool(tx.rows(_TENANTS_WITH_DELETED.limit(1), through=through))
+
+
+def forget_deleted(tx: Tx, through: int) -> None:
+    """Drops the rows of entries deleted up to that revision. A gateway that is further behind then reads all anew."""
+    through, site = min(through, tx.catalog.revision), tx.catalog.site
+    put(tx, "", "", replace(site, pruned_through=max(through, site.pruned_through)))
+    tx.rows(select(revision_table.c.id).with_for_update())  # before the catalog's rows, as in `flush`
+    for (tenant,) in tx.rows(_TENANTS_WITH_DELETED, through=through):
+        tx.run(delete(catalog).where(catalog.c.tenant == tenant, *_DELETED), {"through": through})
 
 
 def put(tx: Tx, tenant: str, name: str, entry: Entry) -> None:
