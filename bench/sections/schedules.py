@@ -19,7 +19,7 @@ def _seconds_to_tick(deployment: Deployment, count: int, tenants: int) -> float:
     """Saves one schedule through the API, copies it by SQL, and waits for every job."""
 
     def jobs() -> int:
-        return int(deployment.sql("SELECT coalesce(sum(ready), 0) FROM jobgate_tallies")[0][0])
+        return int(deployment.sql("SELECT coalesce(sum(ready), 0) FROM jobgate_tallies WHERE queue = ''")[0][0])
 
     before, due = jobs(), int(time.time()) + _LEAD_SECONDS
     cron = time.strftime("%S %M %H * * *", time.gmtime(due))

@@ -24,6 +24,7 @@ def upgrade() -> None:
         op.rename_table("jobgate_marks", "jobgate_memos")
     _groups()
     _entries()
+    _queue_totals()
     if not _has_column("jobs", "first_expires_at"):
         op.add_column("jobgate_jobs", sa.Column("first_expires_at", sa.BigInteger))
     _schedules()
@@ -238,6 +239,18 @@ def _as_entry(error: dict[str, Any]) -> dict[str, Any]:
         "name": error["code"].encode() if _engine() == "mysql" else error["code"],
         "content": None if error["message"] is None else json.dumps(text, ensure_ascii=False),
     }
+
+
+def _queue_totals() -> None:
+    """Beside its counts by type, each queue gets a total: the empty `queue`, with the queue's name as the `type`."""
+    quote = op.get_bind().dialect.identifier_preparer.quote_identifier
+    states = [quote(state) for state in ("delayed", "ready", "blocked", "reserved", "succeeded", "failed", "cancelled")]
+    op.execute("DELETE FROM jobgate_tallies WHERE queue = ''")
+    op.execute(
+        f"INSERT INTO jobgate_tallies (tenant, queue, type, version, slot, {', '.join(states)}) "
+        f"SELECT tenant, '', queue, 0, 0, {', '.join(f'SUM({state})' for state in states)} "
+        "FROM jobgate_tallies GROUP BY tenant, queue"
+    )
 
 
 def _private_data() -> None:

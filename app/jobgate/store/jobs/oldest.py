@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Executable, bindparam, case, func, literal_column, or_, select
 
 from jobgate.rules.jobs.job import FINISHED, QueueId
+from jobgate.store.records.counts import OF_KINDS
 from jobgate.store.schema.columns import Query, all_equal, among, parameter, state_is
 from jobgate.store.schema.tables import by_index, jobs, tallies
 from jobgate.store.transaction import Tx
@@ -20,7 +21,7 @@ def _holding(*states: State) -> Query:
     """The queues that have jobs in any of those states, and how many in each."""
     sums = [func.sum(tallies.c[state]).label(state) for state in states]
     queue = tallies.c.tenant, tallies.c.queue
-    return select(*queue, *sums).group_by(*queue).having(or_(*(total > 0 for total in sums)))
+    return select(*queue, *sums).where(OF_KINDS).group_by(*queue).having(or_(*(total > 0 for total in sums)))
 
 
 def _ready(tenant: Any, queue: Any, *columns: Any) -> Query:

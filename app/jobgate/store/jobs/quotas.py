@@ -49,5 +49,5 @@ class Usage:
         if None in wanted:
             self._waiting[tenant, None] = count_in(counts.totals(tx, tenant), WAITING)
         if queues := list(filter(None, wanted)):
-            held = counts.of_tenant(tx, tenant, queues)
-            self._waiting |= {(tenant, queue): count_in(held.of_queue(queue), WAITING) for queue in queues}
+            held = counts.of_queues(tx, tenant, queues)
+            self._waiting |= {(tenant, queue): count_in(held[queue], WAITING) for queue in queues}

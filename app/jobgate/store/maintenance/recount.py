@@ -54,7 +54,7 @@ def recount(tx: Tx, tenant: str) -> int:
             tx.effects.left[row.tenant, row.queue, row.type, row.version, state] += getattr(row, state)
     entered, left = tx.effects.entered, tx.effects.left
     wrong = sum(entered[count_key] != left[count_key] for count_key in {*entered, *left})
-    return wrong + _recount_every_group(tx, tenant) + _recount_steps(tx, tenant)
+    return wrong + counts.correct_totals(tx, tenant) + _recount_every_group(tx, tenant) + _recount_steps(tx, tenant)
 
 
 def _recount_every_group(tx: Tx, tenant: str) -> int:

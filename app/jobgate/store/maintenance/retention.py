@@ -13,6 +13,7 @@ from jobgate.rules.jobs.job import FINISHED, STATES, Job, QueueId
 from jobgate.rules.times import DAY, HOUR, micros
 from jobgate.store.jobs import consequences
 from jobgate.store.jobs.rows import as_jobs, job_columns
+from jobgate.store.records.counts import OF_KINDS
 from jobgate.store.records.locks import DutyLock, try_duty
 from jobgate.store.schema import tables
 from jobgate.store.schema.columns import among, in_queues
@@ -45,7 +46,9 @@ SIDE_TABLES: dict[TimeColumn, int] = {
 # A queue remembers this many kinds of which it has no job left, so that they stay in the inventory of types.
 EMPTY_KINDS_KEPT = 50
 _KIND = tallies.c["tenant", "queue", "type", "version"]
-_EMPTY = select(*_KIND).group_by(*_KIND).having(and_(*(func.sum(tallies.c[state]) == 0 for state in STATES)))
+_EMPTY = (
+    select(*_KIND).where(OF_KINDS).group_by(*_KIND).having(and_(*(func.sum(tallies.c[state]) == 0 for state in STATES)))
+)
 _ITS_QUEUE = _EMPTY.subquery().c["tenant", "queue"]
 _CROWDED = select(*_ITS_QUEUE).group_by(*_ITS_QUEUE).having(func.count() > EMPTY_KINDS_KEPT)
 _LAPSED = memos.c.kind == "no_worker", memos.c.until <= bindparam("now")

@@ -153,7 +153,8 @@ entries = _table(
 )
 
 # How many jobs are in each state, kept in the transactions that change them. A count is the sum over its slots;
-# concurrent transactions take different slots so as not to wait for each other.
+# concurrent transactions take different slots so as not to wait for each other. The rows with the empty `queue` are
+# queues' totals; see store/records/counts.py.
 tallies = _table(
     "tallies",
     _key("tenant", NAME),
@@ -196,7 +197,7 @@ step_counts = _table(
 )
 
 # Queues, types, producers and keys, each a JSON document of rules/catalog.py. A deleted entry stays with no
-# document, so that other gateways learn of it by reading what is newer than their revision.
+# document, so that other gateways learn of it by reading what is newer than their revision. Later it is pruned.
 catalog = _table(
     "catalog",
     _key("tenant", NAME),
