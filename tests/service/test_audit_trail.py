@@ -79,3 +79,9 @@ def test_a_workflows_events_are_found_under_each_of_its_queues(api):
         assert [event["kind"] for event in found(api, kinds, queue=queue)] == kinds
     own = found(api.with_key("observe", queues=["a"]), kinds)
     assert [event["queues"] for event in own] == [["a"]] * 4 and "payday" not in repr(own)
+
+
+def test_a_narrowed_key_sees_nothing_of_another_keys_workflow_that_has_no_jobs(api):
+    empty = api.post("/v1/workflows", {"steps": {"later": {"open": True}}})
+    api.post(f"/v1/workflows/{empty['id']}/cancel")
+    assert found(api, "workflow.cancelled") and not found(api.with_key("observe", queues=["a"]), "workflow.cancelled")

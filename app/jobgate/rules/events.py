@@ -34,7 +34,7 @@ def is_under(stored: Event, queue: str) -> bool:
 def seen_by(caller: Caller, stored: Event) -> Event | None:
     """The event, or only its part in the caller's queues, or None if it has no such part."""
     shown = whole(stored)
-    if "touched" not in stored:
+    if not any(queues for queues, _ in stored.get("touched", ())):
         return shown if caller.sees(stored["queue"]) or _was_within_reach(caller, stored) else None
     own = list(filter(caller.sees, shown["queues"]))
     if own == shown["queues"]:
