@@ -143,6 +143,12 @@ def test_the_number_zero_is_a_key_of_a_schedules_job(jobgate, api, tmp_path):
     assert jobgate("apply", "f").out == "Nothing to change.\n"
 
 
+def test_part_of_a_schedule_is_changed(jobgate, api):
+    before = api.put("/v1/schedules/s", {"cron": "@yearly", "job": {"type": "t", "payload": 1}})
+    jobgate("schedules", "change", "s", "--missed", "skip")
+    assert api.get("/v1/schedules/s") == before | {"missed": "skip"}
+
+
 def test_setting_a_schedule_again_leaves_it_paused(jobgate, api):
     jobgate("schedules", "set", "s", "0 7 * * *", "t")
     jobgate("schedules", "pause", "s")

@@ -225,6 +225,13 @@ def test_the_number_zero_is_a_batchs_key_too(client):
     assert [client.enqueue_many([NewJob("t")], idempotency_key=0)[0].duplicate for _ in range(2)] == [False, True]
 
 
+def test_part_of_a_schedule_is_changed(client):
+    before = client.schedule("s", "0 7 29 2 *", NewJob("t", 1), missed="all", paused=True)
+    after = client.change_schedule("s", cron="0 8 29 2 *")
+    assert after | {"next_runs": None} == before | {"cron": "0 8 29 2 *", "next_runs": None}
+    assert client.change_schedule("s", job=NewJob("u"))["job"]["type"] == "u"
+
+
 def test_a_deploy_leaves_a_paused_schedule_paused_unless_it_says_otherwise(client, api):
     assert client.schedule("s", "0 7 * * *", NewJob("t"))["paused"] is False
     api.post("/v1/schedules/s/pause")

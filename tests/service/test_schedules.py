@@ -192,7 +192,7 @@ def test_a_schedule_can_be_paused_but_not_resumed_while_its_job_would_be_refused
     api.put("/v1/types/t/versions/1", {"status": "draining"})
     assert put(api, paused=True)["paused"] and api.post("/v1/schedules/s/pause")["paused"]
     api.refused("version_closed", "POST", "/v1/schedules/s/resume")
-    api.refused("version_closed", "PUT", "/v1/schedules/s", {"cron": YEARLY, "job": {"type": "t"}})
+    api.refused("version_closed", "PUT", "/v1/schedules/s", {"cron": YEARLY, "job": {"type": "t"}, "paused": False})
     api.put("/v1/types/t/versions/1", {"schema": False})
     api.refused("invalid_payload", "POST", "/v1/schedules/s/resume")
 

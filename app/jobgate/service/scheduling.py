@@ -42,9 +42,8 @@ def job_for(schedule: Schedule, moment: int) -> NewJob:
     return job
 
 
-def target(catalog: Catalog, schedule: Outline | Schedule) -> Target:
+def target(catalog: Catalog, schedule: Outline) -> Target:
     """Where a schedule's jobs go, as things stand."""
-    schedule = schedules.outline(schedule) if isinstance(schedule, Schedule) else schedule
     name, queue = admission.address(catalog, schedule.tenant, schedule.job_type, schedule.job_queue)
     error = TickError.model_validate_json(schedule.last_error).message if schedule.last_error else None
     return Target(schedule.name, queue, (name, schedule.job_version), schedule.paused, error)

@@ -140,10 +140,10 @@ class Inventory:
             queue
             for queue, _, counts in self._stored.get(actual, ())
             if queue not in self._dead_letter_queues
-            and (count_in(counts, UNFINISHED) or not planned and any(counts.values()))
+            and (count_in(counts, UNFINISHED) or (not planned and any(counts.values())))
         }
         scheduled = {target.queue for target in self._scheduled.get(actual, ()) if not target.paused}
-        return planned | stored | scheduled or self._queues(actual) - self._dead_letter_queues or self._queues(actual)
+        return (planned | stored | scheduled) or (self._queues(actual) - self._dead_letter_queues) or {routed}
 
     def _queues(self, name: str) -> set[str]:
         queues = {queue for queue, _, _ in self._stored.get(name, ())} | self._declared.get(name, set())

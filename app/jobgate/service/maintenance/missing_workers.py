@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from jobgate.rules.catalog import Catalog
-from jobgate.rules.cron import Schedule
+from jobgate.rules.cron import Outline
 from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.topology.overview import QueueTopology, queue_topologies
 from jobgate.rules.topology.presence import Worker
@@ -57,12 +57,12 @@ class MissingWorkers:
                 await self._gateway.db.write(work, (), waits_for_locks=False)
 
 
-def _read(tx: Tx) -> tuple[set[QueueId], Sequence[Any], list[Schedule]]:
+def _read(tx: Tx) -> tuple[set[QueueId], Sequence[Any], list[Outline]]:
     return shortages.reported(tx), counts.rows_of_all_tenants(tx, only_unfinished=True), schedules.running(tx)
 
 
 def _needing_workers(
-    catalog: Catalog, unfinished: Sequence[Any], running: list[Schedule]
+    catalog: Catalog, unfinished: Sequence[Any], running: list[Outline]
 ) -> dict[str, dict[str, QueueTopology]]:
     """By tenant and name, the queues that would be short if they had no worker."""
     by_tenant, targets = counts.by_tenant(unfinished), defaultdict(list)

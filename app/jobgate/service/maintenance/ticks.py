@@ -175,7 +175,7 @@ def _tick(tx: Tx, by_tenant: dict[str, list[_Checked]], now: int) -> int:
 
 def _advanced(tx: Tx, old: Schedule, due: Due, refusal: Problem | None, now: int) -> Schedule:
     def announce(kind: str, tick: int, count: int, **more: str) -> None:
-        queue = scheduling.target(tx.catalog, old).queue
+        queue = scheduling.target(tx.catalog, schedules.outline(old)).queue
         tx.emit(old.tenant, kind, queue, schedule=old.name, scheduled_for=rfc3339(tick), count=count, **more)
 
     new = replace(old, revision=old.revision + 1, next_run_at=due.following, planned_at=now)
