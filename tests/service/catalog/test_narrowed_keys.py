@@ -25,9 +25,7 @@ def test_a_workflow_without_jobs_belongs_to_keys_as_wide_as_its_maker(api, globs
 
 def test_only_a_key_for_the_whole_workflow_operates_on_a_member(api):
     blog = api.with_key("admin", queues=["blog.*"])
-    flow = submit(
-        api, post={"jobs": [{"queue": "blog.a"}]}, pay={"after": ["post"], "jobs": [{"queue": "payroll"}]}
-    )
+    flow = submit(api, post={"jobs": [{"queue": "blog.a"}]}, pay={"after": ["post"], "jobs": [{"queue": "payroll"}]})
     [own] = flow.ids["post"]
 
     def is_skipped(verb, **fields):
