@@ -15,7 +15,7 @@ from datetime import datetime
 import msgspec
 
 from tests.faults import sqs_actors
-from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Limits, Reserve, Sent, Settle
+from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Limits, Move, Reserve, Sent, Settle
 
 LEASE_SECONDS = 1.5
 LIMITS = {
@@ -27,10 +27,12 @@ LIMITS = {
     "metered": Limits(rate_limit={"jobs": 40, "per_seconds": 0.5}),
     "paced": Limits(group_rate_limit={"jobs": 5, "per_seconds": 0.25}, group_ready=3),
     "debounced": Limits(timeout_seconds=1),
+    "moved": Limits(group_concurrency=1),
 }
+INBOX = "inbox"  # has no worker. The jobs of "moved" are sent here, and get there only by a move.
 _SHARES = {"plain": 0.47, "careless": 0.2, "ordered": 0.12, "shared": 0.06, "capped": 0.06, "metered": 0.06}
-_SHARES |= {"paced": 0.03, "debounced": 0.06}
-_GROUPS = {"ordered": 100, "shared": 12, "paced": 4}
+_SHARES |= {"paced": 0.03, "debounced": 0.06, "moved": 0.04}
+_GROUPS = {"ordered": 100, "shared": 12, "paced": 4, "moved": 40}
 _DEBOUNCED_KEYS = 30
 _DEBOUNCE = {"on_duplicate": "replace", "delay_seconds": 0.2, "max_delay_seconds": 0.5}
 _VERBS = {"ack": 91, "fail": 4, "release": 3, "give_up": 1, "abandon": 1}
@@ -96,7 +98,8 @@ def produce(caller, queue):
         ]
         pace = plan.jobs_per_second * _SHARES[queue] * (1 if accepted < wanted else 0.25)
         next_burst = time.monotonic() + len(jobs) / pace
-        body = {"jobs": [{"type": "t", "queue": queue, "group": job.group, "payload": job.name} for job in jobs]}
+        sent_to = INBOX if queue == "moved" else queue
+        body = {"jobs": [{"type": "t", "queue": sent_to, "group": job.group, "payload": job.name} for job in jobs]}
         if queue == "debounced":
             for job, fields in zip(jobs, body["jobs"], strict=True):
                 job.key = f"k{caller.random.randrange(_DEBOUNCED_KEYS)}"
@@ -110,8 +113,24 @@ def produce(caller, queue):
                 break
         if call["outcome"] == "unexpected":
             return
+        if sent_to != queue:
+            _move(caller, queue)
         accepted += len(set(ids))
         _stopping.wait(next_burst - time.monotonic())
+
+
+def _move(caller, queue):
+    """Empties the inbox in several pages, and resends each until it is answered."""
+    body = {"filter": {"queue": INBOX}, "to_queue": queue, "limit": 25}
+    while True:
+        reply, call = caller.post("/v1/jobs/move", body)
+        if reply and reply["skipped"]:
+            call |= {"outcome": "unexpected", "detail": json.dumps(reply)}
+        caller.record(Move(reply["affected"] if reply else 0, **call))
+        if call["outcome"] == "unexpected" or (reply and not reply["next_cursor"]):
+            return
+        if reply:
+            body["cursor"] = reply["next_cursor"]
 
 
 def work(caller):

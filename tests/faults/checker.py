@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import chain, combinations
 
 from tests.faults import workflows
-from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Reserve, Settle
+from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Move, Reserve, Settle
 
 _ROUNDING = 0.002  # replies give times in milliseconds
 _FINISHES = {"ack": "succeeded", "give_up": "failed"}
@@ -124,6 +124,7 @@ def check(history):
     seen = {
         "faults": len(history.faults),
         "jobs accepted": len(accepted),
+        "jobs moved": sum(call.affected for call in history.calls if isinstance(call, Move)),
         "deliveries": len(holdings),
         "recovered": len(by_id.keys() - accepted.keys()),
         "duplicated": sum(map(_was_duplicated, by_id.values())),

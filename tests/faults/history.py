@@ -31,6 +31,12 @@ class Enqueue(Call):
     ids: list[str] = []
 
 
+class Move(Call):
+    """It takes the jobs that were sent to the inbox on to the queue in which they are expected."""
+
+    affected: int = 0
+
+
 class Lease(Struct):
     id: str
     name: str
@@ -69,7 +75,7 @@ class Limits(Struct):
 
 
 class History(Struct):
-    calls: list[Enqueue | Reserve | Settle]
+    calls: list[Enqueue | Move | Reserve | Settle]
     limits: dict[str, Limits]
     faults: list[Fault]
     # After the drain: each row's queue and state by its id, and the counts by queue and state that each gateway gives.

@@ -10,8 +10,8 @@ import time
 import msgspec
 
 from tests.faults import failovers, faults, shards, sqs_actors, workflows
-from tests.faults.actors import LIMITS, Plan
-from tests.faults.history import Enqueue, Fault, History, Reserve, Settle
+from tests.faults.actors import INBOX, LIMITS, Plan
+from tests.faults.history import Enqueue, Fault, History, Move, Reserve, Settle
 from tests.support.api import ROOT
 from tests.support.citus import Citus
 from tests.support.gateway import Gateway
@@ -22,7 +22,7 @@ from tests.support.servers import ENGINES
 
 _PATIENCE = 120
 _STUCK_SECONDS = 30
-_read_calls = msgspec.json.Decoder(Enqueue | Reserve | Settle).decode_lines
+_read_calls = msgspec.json.Decoder(Enqueue | Move | Reserve | Settle).decode_lines
 
 
 class Actor(Server):
@@ -70,7 +70,8 @@ class Run:
                 settings = msgspec.to_builtins(limits) | {"max_attempts": -1, "keep_succeeded_seconds": 86_400}
                 settings["retry"] = {"initial_seconds": 0.05, "max_seconds": 0.5}  # after a time-out
                 self.apis[0].configure(queue, **settings)
-            eventually(lambda: len(self.apis[1].get("/v1/queues")["queues"]) == len(LIMITS))
+            self.apis[0].configure(INBOX, group_concurrency=1)
+            eventually(lambda: len(self.apis[1].get("/v1/queues")["queues"]) == len(LIMITS) + 1)
             plan = {"ports": [proxy.port for proxy in self.proxies], "headers": self.apis[0].headers}
             plan["sqs_credentials"] = sqs_actors.prepare(self.apis[0])
             plan |= {"seed": str(seed), "jobs": jobs, "jobs_per_second": jobs_per_second}

@@ -18,7 +18,7 @@ def test_every_promise_holds_through_every_fault(engine):
     verdict = check(history)
     assert verdict.broken() == {}
     assert {fault.name for fault in history.faults} == set(FAULTS)
-    assert verdict.seen["jobs accepted"] >= 2500 and verdict.seen["workflows"]
+    assert verdict.seen["jobs accepted"] >= 2500 and verdict.seen["workflows"] and verdict.seen["jobs moved"]
     assert {(queue, "succeeded") for queue in sqs_actors.LIMITS} <= set(history.stored.values())
     # A run in which the faults touched no job would prove nothing.
     assert verdict.seen["duplicated"] and verdict.seen["recovered"] and verdict.seen["calls of unknown outcome"]

@@ -187,6 +187,18 @@ class Model:
         self.regroup()
         return True
 
+    def move_out(self, job):
+        self.jobs.remove(job)
+        self.regroup()
+
+    def move_in(self, job, index):
+        """It keeps its delay, its attempts and its turn in the queue, and joins the back of its group."""
+        self.jobs.insert(index, job)
+        job.state, job.place, job.in_line = "delayed" if job.due > self.hour else "ready", next(self.steps), True
+        if job.ended_by == "lapse":
+            job.token = job.ended_by = None
+        self.regroup()
+
     def purge(self, job):
         self.jobs.remove(job)
         self.regroup()

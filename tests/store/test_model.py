@@ -14,16 +14,17 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from jobgate.rules.catalog import Backoff, Rate
+from jobgate.rules.access import Caller
+from jobgate.rules.catalog import Backoff, Queue, Rate
 from jobgate.rules.errors import Problem
 from jobgate.rules.times import HOUR, to_datetime
-from jobgate.store.calls import operations
+from jobgate.store.calls import moving, operations
 from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import backfills
-from jobgate.store.records import counts, group_rows
+from jobgate.store.records import catalog, counts, group_rows
 from jobgate.wire.operations import BulkRetry
 from jobgate.wire.work import Ack, Extend, Fail, Release
-from tests.store.model import UNFINISHED, Job, Model
+from tests.store.model import UNFINISHED, WAITING, Job, Model
 
 LEASE = 1.5 * 3600
 picks = st.integers(0, 999)
@@ -151,6 +152,35 @@ class Machine(RuleBasedStateMachine):
         )
         assert bool(skipped) == (getattr(self.model, act)(job, *forced) is False)
         self.adopt_ties()
+
+    @precondition(lambda self: any(job.state in WAITING for job in self.model.jobs))
+    @rule(number=picks)
+    def move_away_and_back(self, number):
+        store, model = self.store, self.model
+        waiting = [job for job in model.jobs if job.state in WAITING]
+        job = waiting[number % len(waiting)]
+        index, was_blocked = model.jobs.index(job), job.state == "blocked"
+
+        def move(tx, queue):
+            how = moving.Move(Caller(store.tenant, ""), queue)
+            return moving.move(tx, list(load(tx, store.tenant, [job.id], lock=True).values()), how)
+
+        store.write(lambda tx: catalog.put(tx, store.tenant, "away", Queue(group_ready=9)))
+        assert not store.write(lambda tx: move(tx, "away"))
+        model.move_out(job)
+        self.adopt_ties()
+        assert not store.write(lambda tx: move(tx, "default"))
+        model.move_in(job, index)
+        self.adopt_ties()
+        if was_blocked and job.state == "ready":
+            self.adopt_turn(job)
+
+    def adopt_turn(self, job):
+        """A job that was blocked had no turn in the queue to keep, so the model takes the store's."""
+        ready = {each.id: each for each in self.model.jobs if each.state == "ready"}
+        stored = [each.id for each in sorted(self.store.jobs(list(ready)), key=lambda each: (each.run_at, each.id))]
+        ahead = max((ready[job_id].ready_since for job_id in stored[: stored.index(job.id)]), default=(-1,))
+        job.ready_since = (*ahead, -next(self.model.steps))
 
     @rule()
     def an_hour_passes(self):

@@ -64,6 +64,8 @@ class Queue(Struct, frozen=True):
         return replace(self, dead_letter_queue=None, max_attempts=-1 if self.sqs.created_at else self.max_attempts)
 
     def keeps(self, finished_state: str) -> float | None:
+        if finished_state == "cancelled":  # for long enough that a cancel can be undone
+            return max(self.keep_succeeded_seconds, 3600)
         return self.keep_failed_seconds if finished_state == "failed" else self.keep_succeeded_seconds
 
     @property
