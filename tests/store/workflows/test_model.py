@@ -30,6 +30,8 @@ class History:
             when = choose.choice(["succeeded", "succeeded", "failed", "failed", "finished"]) if after else "succeeded"
             allows_retry = when == "failed" and choose.random() < 0.25
             steps.append(Step(name, after, when, open=choose.random() < 0.15, allows_retry=allows_retry))
+        if seed % 2:  # a handler that catches every failure, since chance alone seldom starts one
+            steps[-1].after, steps[-1].when = steps[:-1], "failed"
         sent = {
             step.name: {"after": [each.name for each in step.after], "when": step.when, "open": step.open}
             | {"jobs": choose.choice([0, 1, 1, 1, 3]), "allows_retry": step.allows_retry}
@@ -56,7 +58,8 @@ class History:
         self.reserve()
         if not (job := self.pick("reserved")):
             return
-        if self.random.random() < 0.3:
+        watched = any(step.when == "failed" and job.step in step.watched() for step in self.model.steps)
+        if self.random.random() < (0.7 if watched else 0.3):
             self.store.settle(job.id, Fail(lease_token=self.tokens[job.id]))
             self.model.give_up(job)
             return
@@ -82,8 +85,10 @@ class History:
         self.model.decide()
 
     def retry(self):
-        if job := self.pick("failed", "cancelled", "skipped"):
-            resume, handled = self.random.random() < 0.4, self.model.is_handled(job)
+        held_back = [job for job in self.model.jobs() if job.state == "failed" and self.model.is_handled(job)]
+        first = next((job for job in held_back if not job.purged), None) if self.random.random() < 0.6 else None
+        if job := first or self.pick("failed", "cancelled", "skipped"):
+            resume, handled = self.random.random() < 0.5, self.model.is_handled(job)
             done = self.flow.operate("retry", job.id, resume_handled=resume)
             assert done == self.model.retry(job, resume)
             self.handled_retries[done] += handled
@@ -126,9 +131,10 @@ class History:
 def test_a_workflow_behaves_as_the_model_does(store, engine, monkeypatch):
     monkeypatch.setattr(resolver, "BATCH", 2)  # so that steps start and are skipped over several transactions
     ends, handled_retries = Counter(), Counter()
-    for seed in range(60 if engine == "sqlite" else 16):
+    for seed in range(60 if engine == "sqlite" else 12):
         history, moves = History(store, seed), []
-        for move in history.random.choices(list(MOVES), list(MOVES.values()), k=30):
+        opening = ["feed", "work", "sweep"] * 6 + ["retry"] * 3 if seed % 2 else []
+        for move in opening + history.random.choices(list(MOVES), list(MOVES.values()), k=15 if opening else 30):
             moves.append(move)
             try:
                 getattr(history, move)()
