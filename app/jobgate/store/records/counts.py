@@ -79,8 +79,8 @@ def flush(tx: Tx, slot: int) -> None:
         tx.check_named(tenant)
     for (tenant, queue, _, _), change in list(changes.items()):
         total = changes[tenant, "", queue, 0]
-        for state, count in change.items():
-            total[state] += count
+        for column, count in change.items():
+            total[column] += count
     _add(tx, changes, slot)
     step_counts.flush(tx, slot)
 
@@ -112,7 +112,7 @@ def _held_for_workers(_: Dialect, queue: Any) -> Query:
     The kinds are looked up under the name that the total gives, which is none unless some job is ready.
     """
     total = _OWN, _OF_TOTALS, table.c.type == queue
-    name, none = func.max(table.c.type), literal_column("0")
+    name, none = func.max(table.c.type), literal_column("0", BigInteger)
     if_any_ready = select(name).where(*total).having(func.sum(table.c.ready) > 0).correlate(None).scalar_subquery()
     kinds = (
         select(*_KIND, _total("ready"), none.label("reserved"))
