@@ -88,8 +88,8 @@ def the_callers(caller: Caller, workflow_id: str, workflow: Workflow | None) -> 
 
 def workflow_beyond_key(caller: Caller) -> Problem:
     return caller.forbidden(
-        "To use a workflow or change one of its jobs, a key must cover all of the workflow's queues, or while it has "
-        "no jobs, those of the key that made it."
+        "To use a workflow or change a job in it, this key must cover all of its queues. While it has no jobs, those "
+        "are the queues of the key that made it."
     )
 
 
