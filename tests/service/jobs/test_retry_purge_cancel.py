@@ -128,6 +128,8 @@ def test_a_dry_run_gives_the_whole_count_and_changes_nothing(api):
         ("migrate", migration, 8),
     ):
         reply = api.post(f"/v1/jobs/{verb}", body | {"dry_run": True, "limit": 2})
+        if verb == "migrate":
+            assert reply.pop("trial")["fit"] == count
         assert reply == {"affected": 0, "skipped": [], "next_cursor": None, "matched": count}
     assert (api.get("/v1/jobs"), api.get("/v1/events")) == before
 
