@@ -34,7 +34,7 @@ class Move(NamedTuple):
     caller: Caller
     to_queue: str | None  # by default each job goes back to where it failed
     ignore_expiry: bool = False
-    # As in SQS: each job arrives as a new message would, with its attempts and its retention started again.
+    # As in SQS: each job arrives as a new message would, with new attempts and retention, and holds no unique key.
     as_messages: bool = False
 
 
@@ -70,7 +70,7 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
 def _lock_needed(job: Job, how: Move) -> str | None:
     """A job takes its unique key along, and a dead letter takes up the one that it gave up."""
     queue = how.to_queue or job.dead_letter_source
-    if queue and job.unique_key and (job.unique_lock or job.dead_letter_source):
+    if queue and job.unique_key and not how.as_messages and (job.unique_lock or job.dead_letter_source):
         return unique_lock(job.tenant, queue, job.unique_key)
     return None
 
