@@ -40,7 +40,8 @@ def _total(state: str) -> Label[int]:
     return cast(func.sum(table.c[state]), BigInteger).label(state)
 
 
-OF_KINDS, _OF_TOTALS = table.c.queue != "", table.c.queue == ""
+_NO_QUEUE = literal_column("''", table.c.queue.type)  # as a parameter it would be queue_1, which `for_each` uses
+OF_KINDS, _OF_TOTALS = table.c.queue != _NO_QUEUE, table.c.queue == _NO_QUEUE
 _ROWS = select(*table.c[_KEY], *map(_total, STATES)).where(OF_KINDS).group_by(*table.c[_KEY])
 _UNFINISHED = _ROWS.having(or_(*(func.sum(table.c[state]) > 0 for state in sorted(UNFINISHED))))
 _OF_TENANT = _ROWS.where(table.c.tenant == bindparam("tenant"))
