@@ -75,7 +75,9 @@ def test_a_retry_revives_no_job_of_a_version_that_an_earlier_release_let_retire(
     api.put("/v1/types/ship/versions/2", {"status": "retired"})
     flow = with_a_skipped_step(api)
     [ship] = flow.ids["ship"]
-    server.sql(f"UPDATE jobgate_jobs SET version = 2 WHERE id = '{ship}'", gateway.database_url)
+    server.sql(
+        f"UPDATE jobgate_jobs SET version = 2 WHERE tenant = '{api.tenant}' AND id = '{ship}'", gateway.database_url
+    )
     tallies = f"UPDATE jobgate_tallies SET version = 2 WHERE tenant = '{api.tenant}' AND type = 'ship'"
     server.sql(tallies, gateway.database_url)
     api.post(f"{flow.path}/retry")

@@ -176,9 +176,7 @@ async def check_no_members(gateway: Gateway, caller: Caller, name: str) -> None:
 
 
 def _has_members(queue: str, workflow: str) -> Problem:
-    return Problem(
-        "queue_not_empty", f"{queue} has jobs of {workflow}. Delete that, or end it and purge the jobs."
-    )
+    return Problem("queue_not_empty", f"{queue} has jobs of {workflow}. Delete that, or end it and purge the jobs.")
 
 
 async def statistics(gateway: Gateway, caller: Caller, name: str, minutes: int) -> views.View:
