@@ -136,6 +136,9 @@ class World:
             self.api.get(f"/v1/{things}")
             for things in ("jobs", "workflows", "events", "producers", "schedules", "keys")
         ]
+        for key in listings[-1]["keys"]:
+            if key["name"] != "private":
+                del key["last_used_at"]  # the caller's own key shows that it has been used
         return listings, self.api.worker_ids()
 
 
