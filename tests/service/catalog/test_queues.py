@@ -75,7 +75,7 @@ def test_retention_applies_to_stored_jobs_and_spares_failed_ones_unless_told(api
     api.settle("fail", api.reserve_one(), permanent=True)
     api.post(f"/v1/jobs/{cancelled}/cancel")
     api.configure(keep_succeeded_seconds=0.1)
-    eventually(lambda: api.counts() == {"failed": 1, "ready": 1})
+    eventually(lambda: api.counts() == {"failed": 1, "cancelled": 1, "ready": 1})
     api.configure(keep_failed_seconds=0.1)
-    eventually(lambda: api.counts() == {"ready": 1})
-    assert [job["id"] for job in api.get("/v1/jobs")["jobs"]] == [waiting]
+    eventually(lambda: api.counts() == {"cancelled": 1, "ready": 1})  # a cancelled job stays for an hour
+    assert {job["id"] for job in api.get("/v1/jobs")["jobs"]} == {cancelled, waiting}

@@ -5,6 +5,7 @@ import pytest
 from jobgate.rules.times import SECOND, to_datetime
 from jobgate.store.calls import operations
 from jobgate.store.jobs.rows import load
+from jobgate.store.maintenance import retention
 from jobgate.wire.work import Ack, Fail
 
 
@@ -58,3 +59,12 @@ def test_it_is_counted_once_admits_its_groups_next_job_and_is_kept_as_its_queue_
     noted = {name: sum(getattr(one, name) for one in activities) for name in ("succeeded", "failed", "cancelled")}
     assert noted == dict.fromkeys(noted, 0) | {state: 1}
     assert any(store.tenant in effects.tenants_with_events for effects in commits) == (state == "failed")
+
+
+def test_a_cancelled_job_is_pruned_after_an_hour_where_succeeded_ones_are_not_kept(store):
+    store.configure(keep_succeeded_seconds=0)
+    [job] = store.enqueue({})
+    operate(operations.cancel)(store, job.id)
+    for seconds, pruned in ((3000, 0), (601, 1)):
+        store.pass_time(seconds)
+        assert store.write(lambda tx: retention.prune_jobs(tx, store.tenant, [("default", "cancelled")])) == pruned
