@@ -32,7 +32,7 @@ def planned(settings, states, **group):
     jobs = members(states)
     stored = Group(**Counter(job.state for job in jobs), **group)
     left = groups.spare_of(settings, stored, NOW)
-    line = [job for job in jobs if job.state == "blocked"][: groups.blocked_to_read(settings, left)]
+    line = [job for job in jobs if job.state == "blocked"][: groups.blocked_to_read(left)]
     back = [job for job in reversed(jobs) if job.state != "blocked"][: groups.admitted_to_read(stored, left)]
     plan = groups.plan(left, line, back, NOW)
     return [*map(groups.position_of, plan.admit)], [*map(groups.position_of, plan.block)], plan.look_again_at
@@ -53,6 +53,12 @@ def planned(settings, states, **group):
 )
 def test_jobs_are_admitted_from_the_front_while_there_is_a_place_and_room(settings, states, group, admitted):
     assert planned(settings, states, **group) == (admitted, [], NEVER)
+
+
+@pytest.mark.parametrize("read", [2, 3, 4])
+def test_without_a_cap_the_plan_is_the_same_however_much_of_the_line_was_read(read):
+    spare = groups.spare_of(Queue(group_ready=2), Group(blocked=4), NOW)
+    assert [job.group_position for job in groups.plan(spare, members("bbBb")[:read], (), NOW).admit] == [1, 2]
 
 
 def test_a_rate_admits_what_is_left_of_it_and_says_when_that_grows():

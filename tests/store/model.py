@@ -101,7 +101,7 @@ class Model:
             is_due = job.due <= self.hour
             if not stopped and job.state != "blocked":
                 make_way(1, 1 if is_due else -inf, job.place)
-            if stopped := stopped or places <= 0 or (is_due and room <= 0):
+            if stopped := stopped or places <= 0 or (room <= 0 and (is_due or not self.group_cap)):
                 job.state = "blocked"
                 continue
             places, room = places - 1, room - is_due

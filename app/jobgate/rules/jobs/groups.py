@@ -90,17 +90,18 @@ class Spare(NamedTuple):
     places: int
     ready: int
     grows_at: int  # when time alone will make room for another ready job
+    capped: bool = True  # by `group_concurrency`, under which a delayed job is admitted for its place alone
 
 
 def spare_of(settings: Queue, group: Group, now: int) -> Spare:
     (allowed, grows_at), most = group.allowance(settings, now), most_ready(settings)
-    places = (settings.group_concurrency or UNLIMITED) - group.admitted
-    return Spare(places, min(allowed, most) - group.ready, grows_at if allowed < most else NEVER)
+    places, capped = (settings.group_concurrency or UNLIMITED) - group.admitted, bool(settings.group_concurrency)
+    return Spare(places, min(allowed, most) - group.ready, grows_at if allowed < most else NEVER, capped)
 
 
-def blocked_to_read(settings: Queue, spare: Spare) -> int:
+def blocked_to_read(spare: Spare) -> int:
     """How much of the line `plan` has use for. The job behind those that fit may take a place, or a timer."""
-    one_more = settings.group_concurrency is not None or spare.grows_at != NEVER
+    one_more = spare.capped or spare.grows_at != NEVER
     return max(0, min(spare.places, max(0, spare.ready) + one_more))
 
 
@@ -127,7 +128,7 @@ def plan(spare: Spare, line: Iterable[JobStatus], last_admitted: Iterable[JobSta
     `line` is the front of the blocked jobs, with any that have just begun to wait. `last_admitted` is the back of the
     ready and delayed ones, which give way to a lowered limit, and to a job that has come back ahead of them.
     """
-    places, room, grows_at = spare
+    places, room, grows_at, capped = spare
     waiting, holding = sorted(line, key=position_of), sorted(last_admitted, key=position_of)
     admit: list[JobStatus] = []
     block: list[JobStatus] = []
@@ -146,7 +147,7 @@ def plan(spare: Spare, line: Iterable[JobStatus], last_admitted: Iterable[JobSta
         is_due = job.run_at <= now
         if holding and job.state != "blocked":
             make_way(1, 1 if is_due else -inf, position_of(job))
-        if places <= 0 or (is_due and room <= 0):
+        if places <= 0 or (room <= 0 and (is_due or not capped)):
             return Plan(admit, block, job, grows_at if places > 0 else NEVER)
         admit.append(job)
         places, room = places - 1, room - is_due
@@ -173,7 +174,7 @@ def further_turns(
             group = groups[name]
             group.hand_out(settings, taken[name], "ready", now)
             spare = spare_of(settings, group, now)
-            front = lines[name][reached[name] : reached[name] + blocked_to_read(settings, spare)]
+            front = lines[name][reached[name] : reached[name] + blocked_to_read(spare)]
             for job in plan(spare, front, (), now).admit:
                 group.count("ready" if job.run_at <= now else "delayed", 1)
                 reached[name] += 1

@@ -214,7 +214,7 @@ class _Planning:
         spares, front_lengths, back_lengths = {}, {}, {}
         for name, line in lines.items():
             spare = spares[name] = planner.spare_of(settings, line.group, now)
-            wanted = planner.blocked_to_read(settings, spare)
+            wanted = planner.blocked_to_read(spare)
             if reads_left == _MOST_READS and (surplus := planner.admitted_to_read(line.group, spare, line.jobs)):
                 back_lengths[name], wanted = min(surplus, most), max(wanted, bool(line.jobs))
             if line.unread and wanted:
