@@ -1,7 +1,8 @@
 """The operator's calls that make something new each time, unless they carry an Idempotency-Key."""
 
 from tests.support.api import Api
-from tests.support.operating import at_once, events
+from tests.support.operating import at_once, events, moment
+from tests.support.processes import eventually
 
 ONCE = {"Idempotency-Key": "k"}
 KEY = {"name": "deploy", "scopes": ["observe"]}
@@ -26,3 +27,11 @@ def test_a_key_that_is_asked_for_again_is_made_once_and_shown_only_to_its_maker(
     assert api.with_key("admin").send("POST", "/v1/keys", KEY, ONCE).json()["key"] != first["key"]
     api.delete(f"/v1/keys/{first['id']}")
     assert "revoked" in api.refused("idempotency_key_reused", "POST", "/v1/keys", KEY, headers=ONCE)["detail"]
+
+
+def test_a_key_that_is_asked_for_again_after_it_has_expired_is_still_the_same_key(api):
+    body = KEY | {"expires_at": moment(4)}
+    first = api.send("POST", "/v1/keys", body, ONCE).json()
+    holder = Api(api.http, first["key"], api.tenant)
+    eventually(lambda: holder.send("GET", "/v1/whoami").status_code == 401)
+    assert api.send("POST", "/v1/keys", body, ONCE).json() == first

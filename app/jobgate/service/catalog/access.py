@@ -45,8 +45,6 @@ async def create_key(
     if caller.open_mode:
         raise Problem("forbidden", "No key can be made in open mode. Start the gateway with JOBGATE_ROOT_KEY set.")
     now, expires_at = gateway.db.now(), from_datetime(request.expires_at) if request.expires_at else None
-    if expires_at is not None and expires_at <= now:
-        raise invalid_field("/expires_at", f"expires_at must be in the future, and it is now {rfc3339(now)}.")
     scopes = list(dict.fromkeys(request.scopes))
     record_id, content = (caller.tenant, digest("key", caller.key_digest, once)), digest(request.model_dump_json())
     asked = Fingerprint(content, as_routed=content)
@@ -61,6 +59,8 @@ async def create_key(
         secret = new_secret(makers_secret, f"{seed}{once}")
         if earlier:
             return shown(key_id, _made_earlier(tx, secret), secret)
+        if expires_at is not None and expires_at <= now:
+            raise invalid_field("/expires_at", f"expires_at must be in the future, and it is now {rfc3339(now)}.")
         if once:
             idempotency.insert(tx, {record_id: Record(*asked, made)})
         hashed = secret_digest(secret.encode())
