@@ -238,7 +238,7 @@ def _plan_jobs(tx: Tx, checked: CheckedCall, plan: Plan) -> list[Receipt]:
         key = tenant, digest(call.key)
         prints = [_fingerprint(*pair, checked.membership(index)) for index, pair in enumerate(checked.jobs())]
         asked = Fingerprint(digest(*(p.as_sent for p in prints)), digest(*(p.as_routed for p in prints)))
-        if (earlier := _repeat(plan, key, asked)) is not None:
+        if (earlier := _repeat(plan, call.caller, key, asked)) is not None:
             return earlier
     receipts: list[Receipt] = []
     for index, (sent, destination) in enumerate(checked.jobs()):
@@ -258,7 +258,7 @@ def _plan_job(checked: CheckedCall, index: int, sent: NewJob, destination: Desti
     if sent.idempotency_key:
         key = tenant, digest(sent.idempotency_key)
         asked = _ANY_CONTENT if call.deduplicate_for else _fingerprint(sent, destination, membership)
-        if earlier := _repeat(plan, key, asked):
+        if earlier := _repeat(plan, call.caller, key, asked):
             return earlier[0]
     job = transitions.create(next(plan.ids), tenant, sent, destination, call.traceparent, run_at, plan.now)
     replaces = sent.on_duplicate == "replace"
@@ -294,10 +294,12 @@ def _fingerprint(job: NewJob, destination: Destination, membership: Membership |
     return Fingerprint(as_sent, as_sent if routed == sent else digest(*routed, content))
 
 
-def _repeat(plan: Plan, key: KeyId, asked: Fingerprint) -> list[Receipt] | None:
+def _repeat(plan: Plan, caller: Caller, key: KeyId, asked: Fingerprint) -> list[Receipt] | None:
     """The receipts for what an earlier call with this key made, or None if the key is new."""
     other, advice = "another queue, type, version, payload or step", "Resend the same job, or use a new key"
     made = idempotency.made_before(plan.records.get(key), asked, other, advice)
+    for _, queue in made or ():  # the type may have been routed elsewhere then
+        caller.check_job_queue(queue)
     return None if made is None else [Receipt(job_id, queue, duplicate=True) for job_id, queue in made]
 
 
