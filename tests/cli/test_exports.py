@@ -93,3 +93,12 @@ def test_a_job_that_has_expired_runs_only_if_that_is_ignored(jobgate, api):
     assert api.reserve() == []
     jobgate("enqueue", "--file", "f", "--ignore-expiry")
     assert len(api.reserve()) == 1
+
+
+def test_a_purge_says_that_its_export_holds_jobs_which_it_had_to_leave(jobgate, api):
+    steps = {"a": {"jobs": [{"type": "a"}]}, "b": {"jobs": [{"type": "b", "queue": "other"}]}}
+    api.post("/v1/workflows", {"steps": steps})
+    api.enqueue()
+    fail_all(api)
+    ran = jobgate(*PURGE, "--all", "--count", 2, "--export", "f", code=1)
+    assert "Purged 1 job" in ran.out and "also holds 1 job that this did not purge" in ran.err

@@ -146,3 +146,18 @@ def test_a_member_moves_and_still_waits_for_its_step(api):
     api.settle("ack", api.reserve_one("first"))
     api.settle("ack", api.reserve_one("new", wait_seconds=20))
     eventually(lambda: api.get(f"/v1/workflows/{workflow}")["state"] == "succeeded")
+
+
+def test_jobs_that_are_at_the_destination_are_not_listed_on_a_later_page_or_in_a_resend(api):
+    for queue in ("default", "new"):
+        api.configure(queue, group_concurrency=1)
+    retried, *_ = api.enqueue_many([{"group": "g"}] * 4)
+    api.settle("fail", api.reserve_one(), permanent=True)
+    api.post(f"/v1/jobs/{retried}/retry")
+    api.enqueue(queue="new")
+    body = {"filter": {"type": "t"}, "to_queue": "new", "limit": 2}
+    assert api.post("/v1/jobs/move", body | {"dry_run": True})["matched"] == 4
+    first = api.post("/v1/jobs/move", body)
+    assert (first["affected"], first["skipped"]) == (4, [])
+    for again in (body | {"cursor": first["next_cursor"]}, body):
+        assert api.post("/v1/jobs/move", again) == {"affected": 0, "skipped": [], "next_cursor": None}

@@ -27,7 +27,7 @@ from jobgate.cli.operating.selection import (
     report_dry_run,
     run_bulk,
 )
-from jobgate.cli.output import Column, CommandError, Format, FormatOption, Row, counted, listing, progress, report
+from jobgate.cli.output import Column, CommandError, Format, FormatOption, Row, counted, listing, progress, report, say
 from jobgate.transport.raw_json import one_line
 
 failed = typer.Typer(help="See, retry and purge failed jobs.", no_args_is_help=True)
@@ -124,6 +124,8 @@ def purge(
             affected += reply["affected"]
             skipped += reply["skipped"]
             advance(len(some))
+    if export and (left := len(doomed) - affected):
+        say(f"The export also holds {counted(left)} that this did not purge. Enqueueing it would copy them.", err=True)
     report_bulk(format, "Purged", affected, skipped, matched)
 
 

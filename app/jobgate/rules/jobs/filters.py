@@ -24,6 +24,8 @@ class JobFilter:
     metadata: dict[str, list[Scalar]] = field(default_factory=dict)
     # Jobs that arrived or finished after this are spared.
     cutoff: int | None = None
+    # Jobs in this queue are left out.
+    but_queue: str | None = None
 
     def still_matches(self, job: Job) -> bool:
         """Checks again the conditions that need none of the job's documents."""
@@ -32,6 +34,7 @@ class JobFilter:
             (self.states is None or job.state in self.states)
             and (self.queues is None or job.queue in self.queues)
             and wanted.queue in (None, job.queue)
+            and job.queue != self.but_queue
             and wanted.type in (None, job.type)
             and wanted.version in (None, job.version)
             and wanted.error_code in (None, job.error_code)

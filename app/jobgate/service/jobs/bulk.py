@@ -42,6 +42,7 @@ class Operation:
     # Puts a page of jobs in the order in which to take them, if that is not the order of their ids.
     order: Callable[[Tx, JobFilter, Sequence[Any]], Sequence[Any]] | None = None
     advice: dict[str, str] = field(default_factory=dict)  # for skipped jobs, by code
+    but_queue: str | None = None  # whose jobs do not match, whatever the filter says
 
 
 def always(act: Act) -> Callable[[list[str]], Awaitable[Act]]:
@@ -105,6 +106,7 @@ async def run(gateway: Gateway, caller: Caller, request: BulkRequest, operation:
     db = gateway.db
     now = await db.refresh_with(Tx.now)
     matching = bulk_filter(caller, db.catalog, request, operation.default_states, operation.allowed_states)
+    matching.but_queue = operation.but_queue
     asked = request.filter.model_dump(mode="json", exclude_unset=True)
     call, after, matching.cutoff = digest(operation.kind, sorted(asked.items()))[:12], "", now
     if request.cursor:

@@ -1,5 +1,6 @@
 """The bulk call that moves waiting jobs to another queue, or sends dead letters back."""
 
+from dataclasses import replace
 from functools import partial
 
 from jobgate.rules.access import Caller
@@ -24,4 +25,6 @@ async def move(gateway: Gateway, caller: Caller, request: BulkMove) -> views.Vie
     operation = bulk.Operation(
         "jobs.moved", WAITING, WAITING, plan, details, lock=True, order=moving.in_order_of_lines, advice=_ADVICE
     )
+    if request.filter.queue is None:  # a later page or a resend must not find the moved jobs again
+        operation = replace(operation, but_queue=request.to_queue)
     return await bulk.run(gateway, caller, request, operation)

@@ -49,6 +49,8 @@ def _conditions(tx: Tx, matching: JobFilter, but_ids: bool = False) -> list[Colu
         found.append(among(jobs.c.id, "ids", given.ids))
     if matching.queues is not None:
         found.append(among(jobs.c.queue, "queues", matching.queues))
+    if matching.but_queue is not None:
+        found.append(jobs.c.queue != matching.but_queue)
     if matching.cutoff is not None:
         found += [jobs.c.created_at <= matching.cutoff, func.coalesce(jobs.c.finished_at, 0) <= matching.cutoff]
     return found
@@ -74,6 +76,8 @@ def _counted(tx: Tx, matching: JobFilter) -> Counts:
     narrowed = [tallies.c[name] == value for name in _COUNTED_BY if (value := getattr(given, name)) is not None]
     if matching.queues is not None:
         narrowed.append(among(tallies.c.queue, "queues", matching.queues))
+    if matching.but_queue is not None:
+        narrowed.append(tallies.c.queue != matching.but_queue)
     found = counts.totals(tx, matching.tenant, *narrowed)
     return {state: found[state] if matching.states is None or state in matching.states else 0 for state in STATES}
 
