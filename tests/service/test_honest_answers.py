@@ -75,10 +75,10 @@ def test_a_schedules_event_says_what_changed_without_its_payload(api):
     ]
 
 
-def test_a_narrowed_key_sees_its_own_bulk_call_and_none_that_reached_further(api):
+def test_a_narrowed_key_sees_a_purge_of_its_queue_whoever_made_it(api):
     mine, wider = api.with_key("admin", queues=["a"]), api.with_key("admin", queues=["a", "b"])
     for caller, reason in ((mine, "mine"), (wider, "wider"), (api, "root")):
         api.enqueue(queue="a")
         caller.post("/v1/jobs/purge", {"filter": {"state": ["ready"]}, "all": True, "reason": reason})
     seen = [[e["reason"] for e in key.get("/v1/events", kind="jobs.purged")["events"]] for key in (mine, wider, api)]
-    assert seen == [["mine"], ["mine", "wider"], ["mine", "wider", "root"]]
+    assert seen == [["mine", "wider", "root"]] * 3
