@@ -41,23 +41,30 @@ class Model:
         self.handouts = []  # group, hour
         self.delays = {}  # by group, the hour at which it ends
         self.jobs = []
+        self.arriving = []  # the new jobs of a batch, until `store_batch`
         self.hour = 0
         self.steps = count()
 
     def holder_of(self, key):
-        holders = (job for job in self.jobs if job.unique_key == key and job.holds_key and job.state in UNFINISHED)
+        jobs = self.jobs + self.arriving
+        holders = (job for job in jobs if job.unique_key == key and job.holds_key and job.state in UNFINISHED)
         return next(holders, None) if key else None
 
     def replace(self, job, repeat, delay):
         job.type, job.priority, job.expires, job.on_duplicate = repeat.type, repeat.priority, repeat.expires, "replace"
+        comes_back = job.comes_back if job.in_line else job.state == "delayed"
         if delay or job.state != "ready":
             self.wait(job, delay)
-        job.in_line = True
-        self.regroup()
+        job.in_line, job.comes_back = True, comes_back
 
     def add(self, job, delay):
-        self.jobs.append(job)
+        self.arriving.append(job)
         self.wait(job, delay)
+
+    def store_batch(self):
+        """Groups see only the outcome of a batch: first what it has replaced, and then its new jobs."""
+        self.regroup()
+        self.jobs, self.arriving = self.jobs + self.arriving, []
         self.regroup()
 
     def wait(self, job, delay):

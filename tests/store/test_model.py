@@ -105,6 +105,7 @@ class Machine(RuleBasedStateMachine):
                 model.add(new, delay)
             elif new.on_duplicate == "replace":
                 model.replace(holder, new, delay)
+        model.store_batch()
         self.adopt_ties()
 
     @rule(most=st.integers(1, 3), types=st.sampled_from([None, None, "a", "ab"]))
