@@ -159,7 +159,7 @@ async def prepare_save(
             tx.effects.next_due = new.next_run_at or tx.effects.next_due
         return new
 
-    trial = _trial(caller, _template(foreseen)) if edit.needs_its_job_taken(before, foreseen) else None
+    trial = _trial(caller, request.job or _template(foreseen)) if edit.needs_its_job_taken(before, foreseen) else None
     return write, trial, foreseen
 
 
