@@ -21,6 +21,14 @@ def test_a_key_works_until_it_expires(api):
     assert identity["key_id"] == made["id"] and make_key(api)[0]["expires_at"] is None
 
 
+def test_a_key_makes_none_that_outlives_it(api):
+    made, caller = make_key(api, expires_at="2999-01-01T00:00:00Z")
+    assert make_key(caller)[0]["expires_at"] == made["expires_at"]
+    assert make_key(caller, expires_at="2998-01-01T00:00:00Z")[0]["expires_at"] == "2998-01-01T00:00:00.000Z"
+    later = {"name": "k", "scopes": ["admin"], "expires_at": "3000-01-01T00:00:00Z"}
+    assert pointers(caller.refused("invalid_request", "POST", "/v1/keys", later)) == ["/expires_at"]
+
+
 @pytest.mark.engines("sqlite")
 def test_a_key_that_has_already_expired_is_not_made(api):
     body = {"name": "k", "scopes": ["admin"], "expires_at": moment(-60)}

@@ -44,7 +44,10 @@ async def create_key(
     caller.check_unnarrowed()
     if caller.open_mode:
         raise Problem("forbidden", "No key can be made in open mode. Start the gateway with JOBGATE_ROOT_KEY set.")
-    now, expires_at = gateway.db.now(), from_datetime(request.expires_at) if request.expires_at else None
+    now, expires_at = gateway.db.now(), from_datetime(request.expires_at) if request.expires_at else caller.expires_at
+    if caller.expires_at and expires_at and expires_at > caller.expires_at:
+        detail = f"expires_at cannot be after {rfc3339(caller.expires_at)}, when the key that makes this one expires."
+        raise invalid_field("/expires_at", detail)
     scopes = list(dict.fromkeys(request.scopes))
     record_id, content = (caller.tenant, digest("key", caller.key_digest, once)), digest(request.model_dump_json())
     asked = Fingerprint(content, as_routed=content)
