@@ -51,8 +51,6 @@ def test_any_export_comes_back_in_its_order_and_with_its_fields(jobgate, api, se
     before = stored(api)
     for queue in ("default", "ordered", "dead"):
         fail_all(api, queue)
-    for job, failed in zip(before, stored(api), strict=True):
-        job["expires_at"] = failed["expires_at"]  # a dead letter has none
     purge_and_enqueue(jobgate, 40)
     assert fields(stored(api)) == fields(before)
 
@@ -95,10 +93,12 @@ def test_a_job_that_has_expired_runs_only_if_that_is_ignored(jobgate, api):
     assert len(api.reserve()) == 1
 
 
-def test_a_purge_says_that_its_export_holds_jobs_which_it_had_to_leave(jobgate, api):
+def test_the_export_of_a_purge_holds_no_job_that_it_had_to_leave(jobgate, api):
     steps = {"a": {"jobs": [{"type": "a"}]}, "b": {"jobs": [{"type": "b", "queue": "other"}]}}
     api.post("/v1/workflows", {"steps": steps})
     api.enqueue()
     fail_all(api)
     ran = jobgate(*PURGE, "--all", "--count", 2, "--export", "f", code=1)
-    assert "Purged 1 job" in ran.out and "also holds 1 job that this did not purge" in ran.err
+    assert "Purged 1 job" in ran.out and "also holds" not in ran.err
+    jobgate("enqueue", "--file", "f")
+    assert [job["type"] for job in api.reserve(max_jobs=9)] == ["t"]

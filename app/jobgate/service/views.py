@@ -62,6 +62,7 @@ def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, wit
         "cancel_requested": job.cancel_requested,
         "sensitive": sensitive,
         "dead_letter_source": job.dead_letter_source if caller.sees(job.dead_letter_source) else None,
+        "first_expires_at": rfc3339_or_none(job.first_expires_at),
         "errors": [_error(entry, in_full and not sensitive) for entry in errors],
     }
 

@@ -128,6 +128,7 @@ class Job(Reply):
     cancel_requested: bool
     sensitive: bool
     dead_letter_source: str | None = Field(None, description="For a dead letter, the queue in which it failed.")
+    first_expires_at: datetime | None = Field(None, description="For a dead letter, its `expires_at` there.")
     progress: Any = None
     result: Any = None
     errors: list[AttemptError]

@@ -165,6 +165,7 @@ export interface components {
             cancel_requested: boolean;
             sensitive: boolean;
             dead_letter_source?: string | null;
+            first_expires_at?: string | null;
             progress?: unknown;
             result?: unknown;
             errors: components["schemas"]["AttemptError"][];

@@ -1,7 +1,9 @@
 """`jobgate failed`."""
 
+import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -124,7 +126,8 @@ def purge(
             affected += reply["affected"]
             skipped += reply["skipped"]
             advance(len(some))
-    if export and (left := len(doomed) - affected):
+    exported = _leave_out(export, {job["id"] for job in skipped}) if export and skipped else len(doomed)
+    if export and (left := exported - affected):
         say(f"The export also holds {counted(left)} that this did not purge. Enqueueing it would copy them.", err=True)
     report_bulk(format, "Purged", affected, skipped, matched)
 
@@ -169,3 +172,17 @@ def _export(path: Path, jobs: Iterable[dict[str, Any]]) -> tuple[list[str], list
     except OSError as error:
         raise CommandError(f"Cannot write {path}: {error.strerror}. No job was changed.") from None
     return written, unreadable
+
+
+def _leave_out(export: Path, ids: set[str]) -> int:
+    """Takes out of an export the jobs that are still stored, which its import would copy. Returns how many it keeps."""
+    kept = 0
+    with export.open("rb") as old, tempfile.NamedTemporaryFile(dir=export.parent, delete=False) as new:
+        for line in old:
+            if json.loads(line, parse_int=str)["id"] not in ids:
+                new.write(line)
+                kept += 1
+        new.flush()
+        os.fsync(new.fileno())
+    os.replace(new.name, export)
+    return kept

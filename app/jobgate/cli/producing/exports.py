@@ -38,6 +38,8 @@ def restored(exported: dict[str, Any], overrides: dict[str, Any]) -> dict[str, A
     job = {name: exported[name] for name in _RESTORED if exported.get(name) is not None or name == "payload"}
     if source := exported.get("dead_letter_source"):
         job["queue"] = source
+    if expires_at := exported.get("first_expires_at"):
+        job["expires_at"] = expires_at
     replaces = (job | overrides).get("on_duplicate") == "replace"
     job.pop("unique_while" if replaces else "max_delay_seconds", None)
     if "delay_seconds" in overrides:
