@@ -4,6 +4,7 @@ import contextlib
 import os
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from tests.support import tenant_rule
 from tests.support.gateway import Gateway
@@ -23,6 +24,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "engines(*names): run only on these engines")
+    # Hypothesis draws on the constants of whichever modules are loaded, so a seeded test would differ from run to run.
+    providers.HypothesisProvider._local_constants = providers.Constants()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -73,9 +73,10 @@ class Model:
         # A delay of n hours is asked for as n - 0.5, so it ends before anything that happens in its last hour.
         job.ready_since = (job.due - 0.5 if delay else job.due, next(self.steps))
 
-    def regroup(self, tie=lambda job: 0):
-        """`tie` orders the jobs that come back to a line in the same step."""
+    def regroup(self, tie=lambda job: 0, only=None):
+        """`tie` orders the jobs that come back to a line in the same step. `only` names some groups."""
         grouped = [job for job in self.jobs if job.group and job.state in UNFINISHED]
+        grouped = [job for job in grouped if only is None or job.group in only]
         for job in sorted((job for job in grouped if job.in_line and job.state != "reserved"), key=tie):
             if not job.is_member or (job.comes_back and not self.group_cap):
                 job.place = next(self.steps)
@@ -211,12 +212,22 @@ class Model:
         self.regroup()
 
     def run_timers(self, tie):
-        for job in self.jobs:
-            if job.state == "reserved" and job.due <= self.hour:
-                self.end_attempt(job, "timeout" if job.due == job.times_out else "lapse")
-        for job in self.jobs:
-            if job.state in WAITING and job.expires is not None and job.expires <= self.hour:
-                job.state = "failed"
-            elif job.state == "delayed" and job.due <= self.hour:
-                job.state, job.in_line, job.comes_back = "ready", True, True
-        self.regroup(tie)
+        """Leases end first and delays next, and each group answers to one before it sees the other."""
+        for state in ("reserved", *WAITING):
+            due = [job for job in self.jobs if job.state == state and self.is_due(job)]
+            for job in due:
+                if state == "reserved":
+                    self.end_attempt(job, "timeout" if job.due == job.times_out else "lapse")
+                elif self.has_expired(job):
+                    job.state = "failed"
+                else:
+                    job.state, job.in_line, job.comes_back = "ready", True, True
+            self.regroup(tie, only=None if state == "blocked" else {job.group for job in due})
+        if any(map(self.is_due, self.jobs)):
+            self.run_timers(tie)
+
+    def is_due(self, job):
+        return self.has_expired(job) or (job.state in ("reserved", "delayed") and job.due <= self.hour)
+
+    def has_expired(self, job):
+        return job.state in WAITING and job.expires is not None and job.expires <= self.hour
