@@ -215,7 +215,7 @@ def test_the_number_zero_is_a_key_like_any_other(client, api):
         first = client.enqueue("t", **{name: 0})
         assert client.enqueue_many([NewJob("t", **{name: 0})])[0].id == first.id
         assert api.post("/v1/jobs", {"type": "t", name: "0"})["id"] == first.id
-        assert not api.post("/v1/jobs", {"type": "t", name: 0})["duplicate"]  # as the manual warns
+        api.refused("invalid_request", "POST", "/v1/jobs", {"type": "t", name: 0})
     api.configure("ordered", group_concurrency=1)
     assert [client.enqueue("t", queue="ordered", group=0).state for _ in range(2)] == ["ready", "blocked"]
     assert client.schedule("s", "0 0 1 1 *", NewJob("t", unique_key=0))["job"]["unique_key"] == "0"

@@ -102,6 +102,8 @@ def test_a_reserve_of_several_kinds_that_keeps_losing_looks_no_further_each_time
 
     def peek_and_lose(connection, query, keys, shared):
         found = peek(connection, query, keys, shared)
+        if "type" not in keys:  # the counts
+            return found
         limits.append(shared["limit"])
         if len(limits) <= 10:
             with monkeypatch.context() as plain:
