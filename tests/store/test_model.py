@@ -167,7 +167,11 @@ class Machine(RuleBasedStateMachine):
             return moving.move(tx, list(load(tx, store.tenant, [job.id], lock=True).values()), how)
 
         store.write(lambda tx: catalog.put(tx, store.tenant, "away", Queue(group_ready=9)))
-        assert not store.write(lambda tx: move(tx, "away"))
+        members = [j for j in model.jobs if j.group == job.group and j.state in UNFINISHED and j.is_member]
+        is_held = bool(model.group_cap and job.group and job.is_member) and any(j.place < job.place for j in members)
+        assert bool(store.write(lambda tx: move(tx, "away"))) == is_held
+        if is_held:
+            return
         model.move_out(job)
         self.adopt_ties()
         assert not store.write(lambda tx: move(tx, "default"))

@@ -161,3 +161,15 @@ def test_jobs_that_are_at_the_destination_are_not_listed_on_a_later_page_or_in_a
     assert (first["affected"], first["skipped"]) == (4, [])
     for again in (body | {"cursor": first["next_cursor"]}, body):
         assert api.post("/v1/jobs/move", again) == {"affected": 0, "skipped": [], "next_cursor": None}
+
+
+def test_a_group_in_strict_order_does_not_move_past_its_running_job(api):
+    for queue in ("default", "new"):
+        api.configure(queue, group_concurrency=1)
+    _, second = api.enqueue(group="g"), api.enqueue(group="g")
+    running, body = api.reserve_one(), {"filter": {"queue": "default"}, "to_queue": "new"}
+    api.enqueue(group="idle")
+    reply = api.post("/v1/jobs/move", body)
+    assert (reply["affected"], [(job["id"], job["code"]) for job in reply["skipped"]]) == (1, [(second, "wrong_state")])
+    api.settle("ack", running)
+    assert api.post("/v1/jobs/move", body)["affected"] == 1 and api.job(second)["queue"] == "new"

@@ -12,8 +12,8 @@ from jobgate.store.calls import moving
 from jobgate.wire.operations import BulkMove
 
 _ADVICE = {
-    "wrong_state": "The job has expired, is in that queue already, or is no dead letter. "
-    "Send ignore_expiry for the first, and to_queue for the last."
+    "wrong_state": "The job may have expired (send ignore_expiry), be no dead letter (send to_queue), be in that queue "
+    "already, or stand behind a job of its group that is running or has not moved (send the call again after that)."
 }
 
 

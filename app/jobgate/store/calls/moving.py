@@ -1,6 +1,6 @@
 """Moving waiting jobs to another queue, for an operator's call and for SQS's move tasks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from jobgate.rules.jobs.job import WAITING, Job, unique_lock
 from jobgate.rules.times import SECOND
 from jobgate.rules.workflows.workflow import Workflow
 from jobgate.store.calls.operations import Skipped
-from jobgate.store.jobs import changes, search
+from jobgate.store.jobs import changes, groups, search
 from jobgate.store.jobs.enqueue import holders_of
 from jobgate.store.records import catalog
 from jobgate.store.schema.columns import by_ids
@@ -44,11 +44,15 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
     in_order = sorted(chosen, key=lambda job: (job.group_position is None, job.group_position or 0, job.id))
     locks = {job.id: lock for job in chosen if (lock := _lock_needed(job, how))}
     holders = holders_of(tx, tenant, set(locks.values())) if locks else {}
+    fronts = {} if how.as_messages else _fronts_of_ordered_groups(tx, tenant, chosen)
     workflows = workflow_rows.lock(tx, tenant, {job.workflow_id for job in chosen if job.workflow_id})
     skipped = {}
     for job in in_order:
+        front = fronts.get((job.queue, job.group_key), []) if job.group_position else []
         try:
             queue = _destination(tx, job, how)
+            if front and front[0] != job.id:
+                raise Problem("wrong_state", f"The job would overtake {front[0]}, which is ahead of it in its group.")
             if job.workflow_id:
                 _check_member(job, workflows.get(job.workflow_id), how)
             if job.id in locks and (holder := holders.setdefault(locks[job.id], job.id)) != job.id:
@@ -56,6 +60,7 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
         except Problem as problem:
             skipped[job.id] = problem
             continue
+        del front[:1]
         catalog.ensure_queue(tx, tenant, queue)
         if how.as_messages:
             _renew(tx, job, queue)
@@ -65,6 +70,19 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
     changes.save(tx, in_order)  # they join their groups in this order
     workflow_rows.save(tx, workflows.values())
     return skipped
+
+
+def _fronts_of_ordered_groups(tx: Tx, tenant: str, chosen: Sequence[Job]) -> dict[tuple[str, str | None], list[str]]:
+    """For each group under a `group_concurrency`, the ids of its first members: as many as it has among the jobs."""
+    lengths: dict[str, Counter[str]] = defaultdict(Counter)
+    for job in chosen:
+        if job.group_key and job.group_position and tx.catalog.queue(tenant, job.queue).group_concurrency:
+            lengths[job.queue][job.group_key] += 1
+    return {
+        (queue, name): [job.id for job in front]
+        for queue in sorted(lengths)
+        for name, front in groups.first_members(tx, (tenant, queue), lengths[queue]).items()
+    }
 
 
 def _lock_needed(job: Job, how: Move) -> str | None:

@@ -35,9 +35,13 @@ MEMBERS = by_index(select(*jobs.c[JobStatus.__struct_fields__]), "group").where(
 )
 
 
-def _first_blocked(dialect: object, group_key: Any, group_position: Any, limit: Any) -> Query:
+def _first(dialect: object, group_key: Any, group_position: Any, limit: Any) -> Query:
     of_group = MEMBERS.where(jobs.c.group_key == group_key, jobs.c.group_position >= group_position)
-    return of_group.where(state_is(jobs.c.state, "blocked")).order_by(jobs.c.group_position).limit(limit)
+    return of_group.order_by(jobs.c.group_position).limit(limit)
+
+
+def _first_blocked(dialect: object, group_key: Any, group_position: Any, limit: Any) -> Query:
+    return _first(dialect, group_key, group_position, limit).where(state_is(jobs.c.state, "blocked"))
 
 
 def _last_admitted(dialect: object, group_key: Any, group_position: Any, limit: Any) -> Query:
@@ -67,6 +71,12 @@ def touch(tx: Tx, queue: QueueId, names: Collection[str]) -> dict[str, Group]:
     lock_queues(tx, [queue])
     tx.groups_to_plan.setdefault(queue, set()).update(names)
     return group_rows.read(tx, queue, names)
+
+
+def first_members(tx: Tx, queue: QueueId, lengths: Mapping[str, int]) -> dict[str, list[JobStatus]]:
+    """Locks the groups, and reads so many members from the front of each."""
+    lock_queues(tx, [queue])
+    return _read(tx, queue, _first, {name: (0, length) for name, length in lengths.items()})
 
 
 def note_leavers(tx: Tx, tenant: str, succeeded: Iterable[Acked], state: State) -> None:
