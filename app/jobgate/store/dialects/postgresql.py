@@ -241,7 +241,8 @@ def _send_script(cursor: object, statement: str, context: Any) -> bool:
     try:
         driver.add_log_listener(hear)
         await_(driver.execute(statement))
-    except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+    # The last is what asyncpg raises between a server's parting error and its closing of the connection.
+    except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
         raise context.dialect.loaded_dbapi.Error(str(error), error) from error
     finally:
         driver.remove_log_listener(hear)
