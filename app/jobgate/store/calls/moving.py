@@ -14,7 +14,7 @@ from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import WAITING, Job, unique_lock
 from jobgate.rules.times import SECOND
 from jobgate.rules.workflows.workflow import Workflow
-from jobgate.store.calls.operations import Skipped
+from jobgate.store.calls.operations import Skipped, claim_unique_key
 from jobgate.store.jobs import changes, groups, search
 from jobgate.store.jobs.enqueue import holders_of
 from jobgate.store.records import catalog
@@ -55,8 +55,7 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
                 raise Problem("wrong_state", f"The job would overtake {front[0]}, which is ahead of it in its group.")
             if job.workflow_id:
                 _check_member(job, workflows.get(job.workflow_id), how)
-            if job.id in locks and (holder := holders.setdefault(locks[job.id], job.id)) != job.id:
-                raise Problem("unique_conflict", f"The job {holder} holds this job's unique_key. Let it finish first.")
+            claim_unique_key(job, locks.get(job.id), holders)
         except Problem as problem:
             skipped[job.id] = problem
             continue

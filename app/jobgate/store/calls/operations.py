@@ -60,8 +60,7 @@ def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry, resume_handled: bool = 
                 members.check_retry(job, workflows.get(job.workflow_id))
                 if not resume_handled:
                     members.check_not_handled(job, workflows[job.workflow_id])
-            if job.id in locks and (holder := holders.setdefault(locks[job.id], job.id)) != job.id:
-                raise Problem("unique_conflict", f"The job {holder} holds this job's unique_key. Let it finish first.")
+            claim_unique_key(job, locks.get(job.id), holders)
         except Problem as problem:
             skipped[job.id] = problem
             continue
@@ -73,6 +72,12 @@ def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry, resume_handled: bool = 
     changes.save(tx, chosen)
     workflow_rows.save(tx, workflows.values())
     return skipped
+
+
+def claim_unique_key(job: Job, lock: str | None, holders: dict[str, str]) -> None:
+    """Enters the job among the `holders` of unique locks, or raises a Problem if another job has that lock."""
+    if lock and (holder := holders.setdefault(lock, job.id)) != job.id:
+        raise Problem("unique_conflict", f"The job {holder} holds this job's unique_key. Let it finish first.")
 
 
 def _check_may_wait(tx: Tx, job: Job, queue: str) -> None:
