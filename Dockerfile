@@ -5,6 +5,7 @@ FROM $BASE AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY app app
+COPY clients/python clients/python
 COPY migrations migrations
 RUN python -m venv /opt/jobgate && /opt/jobgate/bin/pip install --no-cache-dir -c constraints.txt .
 

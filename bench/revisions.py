@@ -21,8 +21,13 @@ def commit_of(revision: str) -> str:
 
 @contextlib.contextmanager
 def exported(commit: str) -> Iterator[Path]:
-    """A temporary folder with the commit's sources and migrations."""
+    """A temporary folder with the commit's files."""
     with tempfile.TemporaryDirectory(prefix="jobgate-revision-") as folder:
-        archive = subprocess.check_output(["git", "archive", commit, "app", "migrations"], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         yield Path(folder)
+
+
+def python_path(checkout: Path) -> str:
+    """A PYTHONPATH that puts a checkout's code ahead of the installed package."""
+    return f"{checkout / 'app'}:{checkout / 'clients/python/src'}"

@@ -89,7 +89,7 @@ class Deployment(contextlib.ExitStack):
         super().__init__()
         self.engine, self.server, self.url = engine, server, url
         self.gateway = Gateway(url, **settings)
-        self.gateway.environment["PYTHONPATH"] = str(sources / "app")  # ahead of the installed package
+        self.gateway.environment["PYTHONPATH"] = revisions.python_path(sources)  # ahead of the installed package
 
     def __enter__(self) -> "Deployment":
         with contextlib.ExitStack() as undo:

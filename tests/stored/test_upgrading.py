@@ -21,7 +21,7 @@ def old(server, shared):
     except ValueError as error:
         raise MissingProgram(f"{error}; fetch the whole history") from None
     gateway = Gateway(getattr(server, "undistributed_database", server.new_database)())
-    gateway.environment["PYTHONPATH"] = str(sources / "app")
+    gateway.environment["PYTHONPATH"] = revisions.python_path(sources)
     with gateway:
         yield gateway
 

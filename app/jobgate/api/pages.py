@@ -3,6 +3,7 @@
 Every address is relative, so that it holds under a proxy's path prefix.
 """
 
+from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -47,5 +48,5 @@ async def reference() -> Response:
 
 def add_to(app: FastAPI) -> None:
     app.include_router(_router)
-    app.mount("/ui", _Dashboard(packages=[("jobgate", "ui")], html=True))
+    app.mount("/ui", _Dashboard(directory=Path(__file__).parents[1] / "ui", html=True))
     app.mount("/docs", StaticFiles(packages=[("fastapi_swagger", "resources")]))

@@ -12,7 +12,6 @@ from types import FrameType
 from fastapi import FastAPI
 from starlette.types import StatefulLifespan
 
-from jobgate import __version__
 from jobgate.api import openapi, pages, replies
 from jobgate.api.access import Authenticator
 from jobgate.api.dependencies import Resources
@@ -24,6 +23,7 @@ from jobgate.settings import Settings
 from jobgate.sqs.routes import router as sqs_router
 from jobgate.telemetry import tracing
 from jobgate.telemetry.metrics import Metrics
+from jobgate.version import __version__
 
 _DESCRIPTION = (
     "Producers enqueue typed, versioned jobs; workers reserve them under leases and settle them; operators see what "

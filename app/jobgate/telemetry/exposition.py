@@ -10,7 +10,6 @@ from typing import NamedTuple
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from jobgate import __version__
 from jobgate.rules.access import Caller
 from jobgate.rules.counts import Counts, count_in
 from jobgate.rules.errors import Unavailable
@@ -22,6 +21,7 @@ from jobgate.service.gateway import Gateway
 from jobgate.store.workflows import rows as workflow_rows
 from jobgate.telemetry import metrics
 from jobgate.telemetry.metrics import Metrics, Series
+from jobgate.version import __version__
 from jobgate.wire.workflows import WorkflowState
 
 _Workflows = dict[tuple[str, WorkflowState], int]  # how many, by tenant and state

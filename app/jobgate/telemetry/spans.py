@@ -13,7 +13,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jobgate import __version__
+from jobgate.version import __version__
 
 _W3C = TraceContextTextMapPropagator()
 _LAST_EXPORT_SECONDS = 2

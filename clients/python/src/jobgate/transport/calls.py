@@ -13,10 +13,10 @@ from urllib.parse import quote
 
 import httpx
 
-from jobgate import __version__
 from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown, Unreachable
 from jobgate.transport.network import http_options
 from jobgate.transport.raw_json import dumps, loads
+from jobgate.version import __version__
 
 if TYPE_CHECKING:
     import asyncio

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from jobgate import __version__
+from jobgate.version import __version__
 
 Spans = Callable[[Mapping[str, Any]], AbstractContextManager[Any]]
 

@@ -16,13 +16,13 @@ from urllib.parse import quote
 import httpx
 from pydantic import SecretStr
 
-from jobgate import __version__
 from jobgate.cli.output import CommandError
 from jobgate.cli.working.outside import accepts_of, envelope_of, result_of
 from jobgate.rules import alerts
 from jobgate.settings import signing_key
 from jobgate.transport.calls import Gateways
 from jobgate.transport.network import http_options
+from jobgate.version import __version__
 from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.errors import Snooze
 from jobgate.worker_runtime.leased_job import LeasedJob

@@ -7,7 +7,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup, TyperOption
 
-from jobgate import __version__
+from jobgate.version import __version__
 
 # Each command's module. The module has a function or a group of commands by the command's name.
 _COMMANDS = {
