@@ -51,6 +51,7 @@ class Queue(Struct, frozen=True):
     strict_types: bool = False
     expected_workers: int = 1
     max_waiting: int | None = None
+    max_wait_seconds: float = 600
     concurrency: int | None = None
     rate_limit: Rate | None = None
     group_concurrency: int | None = None

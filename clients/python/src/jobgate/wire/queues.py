@@ -39,6 +39,9 @@ class QueueChange(Request):
     strict_types: bool | None = None
     expected_workers: int | None = Field(None, ge=0, le=1000)
     max_waiting: Quota | None = Field(None, description="Most delayed, ready and blocked jobs.")
+    max_wait_seconds: Delay | None = Field(
+        None, description="A job that has been due for longer raises `queue_behind`. 600 by default; 0 turns it off."
+    )
     concurrency: Count | None = Field(None, description="Most jobs reserved at once.")
     rate_limit: RateLimit | None = Field(None, description="Most hand-outs in any window of that length.")
     group_concurrency: Count | None = Field(None, description="Most jobs of one group admitted at once.")
@@ -85,6 +88,7 @@ class Queue(QueueLoad):
     keep_failed_seconds: float | None
     strict_types: bool
     max_waiting: int | None = None
+    max_wait_seconds: float = 600
     concurrency: int | None
     rate_limit: RateLimit | None
     group_concurrency: int | None

@@ -46,6 +46,13 @@ class Slot(Reply):
 
 
 class QueueTopology(QueueLoad):
+    failure_rate: float | None = Field(
+        description="The share, from 0 to 1, of the last 5 minutes' attempts that failed. Null if none has ended."
+    )
+    longest_wait_seconds: float | None = Field(
+        description="How long the longest-waiting job has been due, ready or held by its group. Null if none is."
+    )
+    max_wait_seconds: float = Field(description="The queue's setting. A longer wait is `queue_behind`, unless it is 0.")
     needs_workers: bool
     producers: list[Producer]
     schedules: list[str]
@@ -59,6 +66,7 @@ class Diagnostic(Reply):
     queue: str | None
     message: str
     remedy: str
+    job_id: str | None = Field(description="The job to look at first, where there is one.")
 
 
 class Topology(Reply):
