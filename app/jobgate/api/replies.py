@@ -1,6 +1,7 @@
 """Writes HTTP replies: JSON for a success, and an RFC 9457 problem document for a refusal."""
 
 from http import HTTPStatus
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -11,39 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from jobgate.api.parsing.messages import invalid_part
-from jobgate.rules.errors import Code, Problem, nearest, quoted
+from jobgate.rules.errors import STATUS, Code, Problem, nearest, quoted
 from jobgate.rules.quotas import QuotaExceeded
 
-_CODES: dict[int, tuple[Code, ...]] = {
-    400: ("malformed_json", "malformed_http"),
-    401: ("unauthenticated",),
-    403: ("forbidden",),
-    404: ("not_found",),
-    405: ("method_not_allowed",),
-    409: (
-        "lease_lost",
-        "wrong_state",
-        "unique_conflict",
-        "version_in_use",
-        "schema_incompatible",
-        "queue_not_empty",
-        "no_active_worker",
-    ),
-    412: ("changed_meanwhile",),
-    413: ("too_large",),
-    422: (
-        "invalid_request",
-        "invalid_payload",
-        "unknown_type",
-        "unknown_version",
-        "version_closed",
-        "idempotency_key_reused",
-    ),
-    429: ("quota_exceeded",),
-    500: ("internal_error",),
-    503: ("database_unavailable", "overloaded", "shutting_down"),
-}
-STATUS = {code: status for status, codes in _CODES.items() for code in codes}
 MEDIA_TYPE = "application/problem+json"
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
@@ -58,10 +29,10 @@ class Json(JSONResponse):
 def refusals(*codes: Code) -> dict[int | str, dict[str, Any]]:
     """For a route's `responses`: the problems that it can answer with."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}}
+    listed = [code for code in STATUS if code in codes]
     return {
-        status: {"description": ", ".join(f"`{code}`" for code in codes if code in of_status), "content": content}
-        for status, of_status in _CODES.items()
-        if not set(codes).isdisjoint(of_status)
+        status: {"description": ", ".join(f"`{code}`" for code in of_status), "content": content}
+        for status, of_status in groupby(listed, STATUS.__getitem__)
     }
 
 

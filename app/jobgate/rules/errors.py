@@ -4,36 +4,45 @@ import re
 from bisect import bisect
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
-Code = Literal[
-    "malformed_json",
-    "malformed_http",
-    "unauthenticated",
-    "forbidden",
-    "not_found",
-    "method_not_allowed",
-    "lease_lost",
-    "wrong_state",
-    "unique_conflict",
-    "version_in_use",
-    "schema_incompatible",
-    "queue_not_empty",
-    "no_active_worker",
-    "changed_meanwhile",
-    "too_large",
-    "invalid_request",
-    "invalid_payload",
-    "unknown_type",
-    "unknown_version",
-    "version_closed",
-    "idempotency_key_reused",
-    "quota_exceeded",
-    "internal_error",
-    "database_unavailable",
-    "overloaded",
-    "shutting_down",
-]
+# The codes, by their HTTP status.
+Code = (
+    Annotated[Literal["malformed_json", "malformed_http"], 400]
+    | Annotated[Literal["unauthenticated"], 401]
+    | Annotated[Literal["forbidden"], 403]
+    | Annotated[Literal["not_found"], 404]
+    | Annotated[Literal["method_not_allowed"], 405]
+    | Annotated[
+        Literal[
+            "lease_lost",
+            "wrong_state",
+            "unique_conflict",
+            "version_in_use",
+            "schema_incompatible",
+            "queue_not_empty",
+            "no_active_worker",
+        ],
+        409,
+    ]
+    | Annotated[Literal["changed_meanwhile"], 412]
+    | Annotated[Literal["too_large"], 413]
+    | Annotated[
+        Literal[
+            "invalid_request",
+            "invalid_payload",
+            "unknown_type",
+            "unknown_version",
+            "version_closed",
+            "idempotency_key_reused",
+        ],
+        422,
+    ]
+    | Annotated[Literal["quota_exceeded"], 429]
+    | Annotated[Literal["internal_error"], 500]
+    | Annotated[Literal["database_unavailable", "overloaded", "shutting_down"], 503]
+)
+STATUS: dict[Code, int] = {code: status for codes, status in map(get_args, get_args(Code)) for code in get_args(codes)}
 _NEIGHBOURS = 6
 
 
