@@ -1,6 +1,5 @@
 """The gateway's settings, from JOBGATE_* variables. docs/settings.md describes them."""
 
-import base64
 import contextlib
 import os
 from typing import Annotated, Any, Literal
@@ -13,6 +12,7 @@ from jobgate.rules.errors import StartupError, nearest
 from jobgate.transport.errors import JobgateError
 from jobgate.transport.network import proxy_for
 from jobgate.wire.fields import KIB, MIB, NAME_PATTERN, PATTERN_MEANINGS
+from jobgate.wire.webhooks import signing_key
 
 
 class Settings(BaseSettings):
@@ -86,7 +86,7 @@ class Settings(BaseSettings):
     @field_validator("alert_webhook_secret")
     @classmethod
     def _a_signing_key(cls, secret: SecretStr | None) -> SecretStr | None:
-        if secret and len(signing_key(secret)) < 16:
+        if secret and len(signing_key(secret.get_secret_value())) < 16:
             raise ValueError("must be whsec_ and 16 or more bytes in base64; `openssl rand -base64 32` makes them")
         return secret
 
@@ -97,13 +97,6 @@ def _origin(text: str) -> str:
         if url.path == "/" and not (url.query or url.fragment or url.username or "*" in text):
             return str(url).removesuffix("/")
     raise ValueError("must list origins with commas, each a scheme and a host such as https://ops.example.com")
-
-
-def signing_key(secret: SecretStr) -> bytes:
-    try:
-        return base64.b64decode(secret.get_secret_value().strip().removeprefix("whsec_"), validate=True)
-    except ValueError:
-        return b""
 
 
 def _check_for_misspellings() -> None:

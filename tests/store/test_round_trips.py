@@ -16,7 +16,7 @@ KINDS = frozenset({("a", 1), ("b", 1)})
 @pytest.fixture
 def counted(server, monkeypatch):
     """A store behind a proxy, and a function that counts what a call sends once its statements are prepared."""
-    monkeypatch.setattr("jobgate.store.connecting.pool._TRUSTED_IDLE_SECONDS", 3600)
+    monkeypatch.setattr("jobgate.connecting.pool._TRUSTED_IDLE_SECONDS", 3600)
     with (
         Proxy(server.port) as proxy,
         Store(server.new_database().replace(f":{server.port}/", f":{proxy.port}/")) as store,

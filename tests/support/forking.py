@@ -12,7 +12,7 @@ import sys
 import threading
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([__name__, "jobgate.cli.main", "jobgate.cli.server", "jobgate.server.runner"])
+_CONTEXT.set_forkserver_preload([__name__, "jobgate.cli.main", "jobgate.server.commands", "jobgate.server.runner"])
 _LOCK = threading.Lock()  # a process's exit code can be read only once, and starting one reads those of the others
 
 

@@ -1,7 +1,5 @@
-"""The messages that go to the alert webhook, and their Standard Webhooks signature."""
+"""The messages that go to the alert webhook."""
 
-import base64
-import hmac
 import html
 from collections import Counter
 from collections.abc import Sequence
@@ -49,11 +47,3 @@ def _cause(kind: str, event: dict[str, Any]) -> str:
 def _inert(text: str) -> str:
     """Chat tools read <...> as a link or a mention, and some read a bare @name as one."""
     return html.escape(one_line(text), quote=False).replace("@", "@\u200b")
-
-
-def headers(message_id: str, timestamp: int, body: bytes, key: bytes | None) -> dict[str, str]:
-    sent = {"content-type": "application/json", "webhook-id": message_id, "webhook-timestamp": str(timestamp)}
-    if key:
-        signature = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
-        sent["webhook-signature"] = "v1," + base64.b64encode(signature).decode()
-    return sent

@@ -9,14 +9,15 @@ from pydantic import BaseModel
 
 from jobgate.rules.errors import Names
 from jobgate.wire.access import Scope
+from jobgate.wire.queues import QUEUE_DEFAULTS
 from jobgate.wire.types import Status
 
 
 class Backoff(Struct, frozen=True):
-    initial_seconds: float = 5
-    factor: float = 2
-    max_seconds: float = 3600
-    jitter: float = 0.2
+    initial_seconds: float = QUEUE_DEFAULTS["retry"]["initial_seconds"]
+    factor: float = QUEUE_DEFAULTS["retry"]["factor"]
+    max_seconds: float = QUEUE_DEFAULTS["retry"]["max_seconds"]
+    jitter: float = QUEUE_DEFAULTS["retry"]["jitter"]
     priority: int | None = None
 
 
@@ -42,14 +43,14 @@ class SqsSettings(Struct, frozen=True):
 
 class Queue(Struct, frozen=True):
     paused: bool = False
-    lease_seconds: float = 60
+    lease_seconds: float = QUEUE_DEFAULTS["lease_seconds"]
     timeout_seconds: float | None = None
-    max_attempts: int = 25
+    max_attempts: int = QUEUE_DEFAULTS["max_attempts"]
     retry: Backoff = Backoff()
-    keep_succeeded_seconds: float = 3600
+    keep_succeeded_seconds: float = QUEUE_DEFAULTS["keep_succeeded_seconds"]
     keep_failed_seconds: float | None = None
-    strict_types: bool = False
-    expected_workers: int = 1
+    strict_types: bool = QUEUE_DEFAULTS["strict_types"]
+    expected_workers: int = QUEUE_DEFAULTS["expected_workers"]
     max_waiting: int | None = None
     max_wait_seconds: float = 600
     concurrency: int | None = None

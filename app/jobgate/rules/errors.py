@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Literal, get_args
 
+from jobgate.startup import StartupError as StartupError
+
 # The codes, by their HTTP status.
 Code = (
     Annotated[Literal["malformed_json", "malformed_http"], 400]
@@ -86,10 +88,6 @@ class Superseded(Problem):
             "Another version of Jobgate has migrated the database, so this gateway has stood down. Nothing was done; "
             "try again on a gateway of that version.",
         )
-
-
-class StartupError(Exception):
-    """The gateway cannot start. The message is one line that says why, and what to do."""
 
 
 def invalid_field(pointer: str, detail: str, code: Code = "invalid_request") -> Problem:

@@ -24,6 +24,7 @@ from uvicorn.supervisors import Multiprocess
 
 from jobgate.api.access import is_loopback
 from jobgate.api.dependencies import Resources
+from jobgate.connecting.urls import read_url
 from jobgate.logs import configure_logging
 from jobgate.redis.url import connector
 from jobgate.rules.errors import StartupError
@@ -31,8 +32,7 @@ from jobgate.server.app import build_app, serving
 from jobgate.server.protocol import BoundedProtocol
 from jobgate.service.lifecycle import prepare_database
 from jobgate.settings import Settings
-from jobgate.store.connecting.server_checks import check_sqlite_for_processes
-from jobgate.store.connecting.urls import read_url
+from jobgate.store.dialects.server_checks import check_sqlite_for_processes
 
 log = structlog.get_logger()
 _BACKLOG = 4096

@@ -43,7 +43,7 @@ def test_no_call_fails_after_a_nat_has_forgotten_the_idle_connections(server, mo
     with Proxy(port) as nat, Store(url.replace(f":{port}", f":{nat.port}")) as store:
         burst(store, 5)
         nat.forget()
-        monkeypatch.setattr("jobgate.store.connecting.pool._TRUSTED_IDLE_SECONDS", 0)
+        monkeypatch.setattr("jobgate.connecting.pool._TRUSTED_IDLE_SECONDS", 0)
         assert burst(store, 12) == [True] * 12
 
 
@@ -104,7 +104,7 @@ def test_writes_follow_a_switchover_of_mariadb_even_for_a_user_who_may_write_to_
 
 @pytest.mark.engines("postgresql")
 def test_a_change_of_the_catalog_that_a_failover_undid_is_forgotten_though_its_revision_stays(server, monkeypatch):
-    monkeypatch.setattr("jobgate.store.connecting.pool._TRUSTED_IDLE_SECONDS", 600)  # a gateway is never idle
+    monkeypatch.setattr("jobgate.connecting.pool._TRUSTED_IDLE_SECONDS", 600)  # a gateway is never idle
     with Store(server.new_database()) as store:
         store.configure(max_attempts=77)
         server.sql("UPDATE jobgate_catalog SET document = replace(document, '77', '3') WHERE tenant = 't'", store.url)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from jobgate.rules.errors import StartupError
-from jobgate.store.connecting.server_checks import check_sqlite_for_processes
+from jobgate.store.dialects.server_checks import check_sqlite_for_processes
 from jobgate.wire.work import Ack
 from tests.support.api import ROOT
 from tests.support.processes import MissingProgram, free_port

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import pytest
 
+from jobgate.connecting.urls import read_url
 from jobgate.rules.errors import StartupError
-from jobgate.store.connecting.urls import read_url
 from jobgate.store.dialects import dialect_for
 from tests.support.api import ROOT
 from tests.support.processes import program

@@ -15,10 +15,10 @@ from jobgate.rules.times import DAY, MINUTE, SECOND
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.held_up import HeldUp
-from jobgate.settings import signing_key
 from jobgate.store.records import events, memos
 from jobgate.store.transaction import Tx
 from jobgate.transport.network import http_options
+from jobgate.wire.webhooks import signing_key, webhook_headers
 
 log = structlog.get_logger()
 _EVERY_SECONDS, _POST_SECONDS = 2, 10
@@ -41,7 +41,8 @@ class Alerts:
         self._db = gateway.db
         self._held_up: HeldUp[str] = HeldUp()
         self._url = settings.alert_webhook_url.get_secret_value()
-        self._key = signing_key(settings.alert_webhook_secret) if settings.alert_webhook_secret else None
+        secret = settings.alert_webhook_secret
+        self._key = signing_key(secret.get_secret_value()) if secret else None
         self._http_options = http_options(httpx.URL(self._url))
         if self._key is None:
             log.warning("Alerts will not be signed, because JOBGATE_ALERT_WEBHOOK_SECRET is not set")
@@ -88,7 +89,7 @@ class Alerts:
 
     async def _post(self, message_id: str, message: dict[str, Any]) -> bool:
         body = msgspec.json.encode(message)
-        headers = alerts.headers(message_id, int(time.time()), body, self._key)
+        headers = webhook_headers(message_id, int(time.time()), body, self._key)
         try:
             async with (
                 asyncio.timeout(_POST_SECONDS),

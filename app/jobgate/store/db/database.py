@@ -11,12 +11,12 @@ from typing import TypeVar, TypeVarTuple
 import structlog
 from sqlalchemy import Connection, exc
 
+from jobgate.connecting.connector import NotPrimary
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Superseded, Unavailable
 from jobgate.rules.jobs.effects import Effects
 from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import ClockStep
-from jobgate.store.connecting.connector import NotPrimary
 from jobgate.store.db.clock import ClockWatch
 from jobgate.store.db.fair_semaphore import FairSemaphore
 from jobgate.store.dialects import Dialect

@@ -1,6 +1,6 @@
 """Only what differs between the engines."""
 
-from jobgate.store.connecting.urls import read_url
+from jobgate.connecting.urls import read_url
 from jobgate.store.dialects.base import Dialect
 from jobgate.store.dialects.mysql import MySQL
 from jobgate.store.dialects.postgresql import PostgreSQL

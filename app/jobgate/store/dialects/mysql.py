@@ -10,16 +10,16 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import insert
 
+from jobgate.connecting.connector import NotPrimary
+from jobgate.connecting.mysql import MySQLConnector, is_read_only
+from jobgate.connecting.pool import replace_all
+from jobgate.connecting.urls import DatabaseUrl
 from jobgate.rules.errors import StartupError
 from jobgate.rules.jobs.job import DOCUMENTS
-from jobgate.store.connecting.connector import NotPrimary
-from jobgate.store.connecting.mysql import MySQLConnector, is_read_only
-from jobgate.store.connecting.pool import replace_all
-from jobgate.store.connecting.server_checks import check_mysql
-from jobgate.store.connecting.urls import DatabaseUrl
 from jobgate.store.dialects import base
 from jobgate.store.dialects.base import Beginning, CatalogLocks, Columns, ErrorClass, JobUpdate, Lists, Merge, Sql
 from jobgate.store.dialects.server import ServerDialect
+from jobgate.store.dialects.server_checks import check_mysql
 from jobgate.store.schema.columns import Micros, Query, list_parameter, parameter
 from jobgate.store.schema.tables import CATALOG_LOCKS, jobs, lock_row
 from jobgate.wire.fields import KIB

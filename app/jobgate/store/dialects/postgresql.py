@@ -10,19 +10,21 @@ from typing import Any
 import asyncpg
 import msgspec
 import sqlalchemy as sa
+import structlog
 from sqlalchemy.dialects.postgresql import JSONB, insert
 from sqlalchemy.schema import CreateSchema
 from sqlalchemy.util import await_
 
-from jobgate.store.connecting.postgresql import PostgreSQLConnector
-from jobgate.store.connecting.server_checks import check_postgresql
-from jobgate.store.connecting.urls import DatabaseUrl
+from jobgate.connecting.postgresql import PostgreSQLConnector
+from jobgate.connecting.urls import DatabaseUrl
 from jobgate.store.dialects import base
 from jobgate.store.dialects.base import Beginning, CatalogLocks, Columns, ErrorClass, JobUpdate, Lists, Merge, Sql
 from jobgate.store.dialects.server import ServerDialect
+from jobgate.store.dialects.server_checks import check_postgresql
 from jobgate.store.schema.columns import Micros, Query, among, parameter, text_array
 from jobgate.store.schema.tables import jobs
 
+log = structlog.get_logger()
 _CLOCK = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 # A queue's statistics are always out of date: a table that was empty when analysed holds a burst a second later,
 # and the planner would sort all of it. Every statement under these settings is written to walk one index in order.
@@ -92,6 +94,8 @@ class PostgreSQL(ServerDialect):
 
     async def prepare(self, own_table: str) -> None:
         await self._connector.prepare(own_table)
+        if self._connector.pooled:
+            log.info("PostgreSQL is behind a pooler, so prepared statements are not kept")
         if self._connector.pooled and (path := self._connector.search_path):
             setting = f"SELECT set_config('search_path', {_literal(path)}, true)"
             self._begin += f"{setting}; "

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, event
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.util import await_, greenlet_spawn
 
-from jobgate.store.connecting.connector import Connector
-from jobgate.store.connecting.pool import pooled_engine
+from jobgate.connecting.connector import Connector
+from jobgate.connecting.pool import pooled_engine
 from jobgate.store.dialects.base import Dialect, T
 
 _WITHHELD_SECONDS = 10

@@ -13,8 +13,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
+from jobgate.connecting.urls import DatabaseUrl
 from jobgate.rules.errors import StartupError
-from jobgate.store.connecting.urls import DatabaseUrl
 from jobgate.store.dialects import base
 from jobgate.store.dialects.base import Beginning, CatalogLocks, Columns, ErrorClass, JobUpdate, Lists, Merge, Sql, T
 from jobgate.store.schema.columns import Micros, list_parameter

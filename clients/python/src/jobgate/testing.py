@@ -1,10 +1,8 @@
 """A real gateway for your own tests. In `conftest.py`, write `pytest_plugins = ["jobgate.testing"]`."""
 
 import json
-import os
 import secrets
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +17,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from jobgate.client import Client, Context, Job
+from jobgate.installation import throwaway_gateway
 from jobgate.transport.calls import Gateways
 from jobgate.transport.raw_json import dumps
 from jobgate.wire.workflows import WorkflowResult
@@ -43,12 +42,11 @@ class TemporaryGateway:
 @contextmanager
 def temporary_gateway(**settings: object) -> Iterator[TemporaryGateway]:
     """Runs `jobgate serve` on a temporary SQLite file. `max_payload_bytes=9` sets JOBGATE_MAX_PAYLOAD_BYTES."""
+    serve, environment = throwaway_gateway()
     with tempfile.TemporaryDirectory(prefix="jobgate-") as folder:
-        # None of the developer's own settings apply, so a test can never reach a real database, Redis or webhook.
-        environment = {name: v for name, v in os.environ.items() if not name.upper().startswith(("JOBGATE_", "OTEL_"))}
         settings = {"database_url": f"sqlite:///{folder}/jobgate.db", "root_key": secrets.token_urlsafe(24)} | settings
         environment |= {f"JOBGATE_{name.upper()}": str(value) for name, value in settings.items()}
-        log, command = Path(folder, "log"), [sys.executable, "-m", "jobgate", "serve", "--port", "0"]
+        log, command = Path(folder, "log"), [*serve, "--port", "0"]
         with log.open("wb") as file, subprocess.Popen(command, env=environment, stdout=file, stderr=file) as process:
             try:
                 _temporary_urls.add(url := _url_when_ready(process, log))

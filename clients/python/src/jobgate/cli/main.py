@@ -7,27 +7,29 @@ from typing import Any
 import typer
 from typer.core import TyperGroup, TyperOption
 
+from jobgate.installation import NotInstalled, gateway_elsewhere, has_gateway, no_gateway
 from jobgate.version import __version__
 
+_GATEWAY = "..server.commands"  # which jobgate-client lacks
 # Each command's module. The module has a function or a group of commands by the command's name.
 _COMMANDS = {
-    "serve": "server",
-    "demo": "demo.command",
-    "work": "working.work",
-    "enqueue": "producing.enqueue",
-    "topology": "operating.monitoring",
-    "events": "operating.monitoring",
-    "apply": "operating.apply",
-    "relay": "producing.relay",
-    "queues": "operating.queues",
-    "jobs": "operating.jobs",
-    "failed": "operating.failed",
-    "workflows": "operating.workflows",
-    "types": "operating.job_types",
-    "schedules": "operating.schedules",
-    "tenants": "operating.access",
-    "keys": "operating.access",
-    "db": "server",
+    "serve": _GATEWAY,
+    "demo": ".demo.command",
+    "work": ".working.work",
+    "enqueue": ".producing.enqueue",
+    "topology": ".operating.monitoring",
+    "events": ".operating.monitoring",
+    "apply": ".operating.apply",
+    "relay": ".producing.relay",
+    "queues": ".operating.queues",
+    "jobs": ".operating.jobs",
+    "failed": ".operating.failed",
+    "workflows": ".operating.workflows",
+    "types": ".operating.job_types",
+    "schedules": ".operating.schedules",
+    "tenants": ".operating.access",
+    "keys": ".operating.access",
+    "db": _GATEWAY,
 }
 
 
@@ -35,12 +37,22 @@ def build(wanted: str | None = None) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
     app.callback()(_root)
     for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
-        command = getattr(import_module(f"jobgate.cli.{_COMMANDS[name]}"), name)
+        if _COMMANDS[name] == _GATEWAY and not has_gateway():
+            anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+            app.command(name, add_help_option=False, context_settings=anything)(_without_gateway)
+            continue
+        command = getattr(import_module(_COMMANDS[name], "jobgate.cli"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
             app.command(name)(command)
     return app
+
+
+def _without_gateway() -> None:
+    """Needs the gateway, which is not installed here."""
+    elsewhere = gateway_elsewhere()
+    raise NotInstalled(f"The gateway is not installed here. Run {elsewhere} instead." if elsewhere else no_gateway())
 
 
 def _show_flags_bare(command: Any) -> None:

@@ -6,7 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from jobgate.relay.outbox import DatabaseAway, Outbox, Row
+from jobgate.relay.database import DatabaseAway
+from jobgate.relay.outbox import Outbox, Row
 from jobgate.transport.calls import AsyncTransport, Call, Gateways, backoff
 from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown, Unreachable
 from jobgate.transport.keys import with_keys_as_text

@@ -1,7 +1,5 @@
 """The outbox table. No transaction stays open while the gateway is called, so the application never waits on one."""
 
-import asyncio
-import os
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -11,20 +9,14 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
+from jobgate.relay.database import Database, TableUnusable
 from jobgate.relay.table import outbox_table
-from jobgate.rules.errors import StartupError
-from jobgate.store.dialects import dialect_for
 from jobgate.transport.errors import JobgateError
 
 T = TypeVar("T")
 Row = Mapping[Any, Any]
 _BATCH_ROWS = 200
-_TIMEOUT_SECONDS = 20
 _ENGINES: dict[str, Any] = {"sqlite": sqlite, "postgresql": postgresql, "mysql": mysql}
-
-
-class DatabaseAway(JobgateError):
-    pass
 
 
 def definition(engine: str, name: str) -> str:
@@ -36,53 +28,20 @@ def definition(engine: str, name: str) -> str:
 
 class Outbox:
     def __init__(self, url: str, name: str) -> None:
-        try:
-            self._dialect = dialect_for(url, 1, _TIMEOUT_SECONDS)
-        except StartupError as error:
-            raise JobgateError(str(error).replace("JOBGATE_DATABASE_URL", "JOBGATE_OUTBOX_URL")) from None
         self._table = outbox_table(sa.MetaData(), name)
-        self._sqlite = self._dialect.name == "sqlite"
-        self._prepared = self._sqlite  # there, preparing would switch the application's file to WAL
-        if self._sqlite and not os.path.isfile(self._dialect.place):
-            raise JobgateError(f"There is no SQLite file at {self._dialect.place}.")
+        self._database = Database(url, self._table)
+        self._sqlite = self._database.kind == "sqlite"
 
     async def close(self) -> None:
-        await self._dialect.close()
+        await self._database.close()
 
     async def _run(self, work: Callable[[sa.Connection], T], writes: bool = True) -> T:
-        dialect, connected = self._dialect, False
-
-        def transact() -> T:
-            nonlocal connected
-            connection, connected = dialect.connect(writes), True
-            try:
-                if self._sqlite and writes:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                result = work(connection)
-                dialect.commit(connection)
-                return result
-            finally:
-                dialect.release(connection)
-
         try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                if not self._prepared:
-                    await dialect.prepare(dialect.engine.dialect.identifier_preparer.format_table(self._table))
-                    self._prepared = True
-                return await dialect.run(transact, writes)
-        except StartupError as error:
-            raise JobgateError(str(error)) from None
-        except Exception as error:
-            cause = getattr(error, "orig", None) or error
-            said = (str(cause).strip() or type(cause).__name__).splitlines()[0][:200].rstrip(".")
-            lost = isinstance(error, OSError) or getattr(error, "connection_invalidated", False)
-            if lost or not connected or dialect.classify_error(cause):
-                raise DatabaseAway(f"The database at {dialect.place} is unavailable: {said}.") from None
-            if not isinstance(error, sa.exc.DBAPIError):
-                raise
+            return await self._database.run(work, writes)
+        except TableUnusable as error:
             raise JobgateError(
-                f"The table {self._table.fullname} cannot be used: {said}. "
-                f"`jobgate relay --ddl {dialect.name}` prints what it must be."
+                f"The table {self._table.fullname} cannot be used: {error}. "
+                f"`jobgate relay --ddl {self._database.kind}` prints what it must be."
             ) from None
 
     async def claim(self) -> Sequence[Row]:

@@ -1,7 +1,7 @@
 """Queues: their settings, counts and statistics."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -9,6 +9,15 @@ from jobgate.wire.fields import Delay, Lease, Listing, MaxAttempts, Name, Priori
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Quota = Annotated[int, Field(ge=1, le=2**31 - 1)]
+# Of the settings in `QueueChange`. For one that is not here, the default is null.
+QUEUE_DEFAULTS: dict[str, Any] = {
+    "lease_seconds": 60,
+    "max_attempts": 25,
+    "retry": {"initial_seconds": 5, "factor": 2, "max_seconds": 3600, "jitter": 0.2},
+    "keep_succeeded_seconds": 3600,
+    "strict_types": False,
+    "expected_workers": 1,
+}
 
 
 class RetryChange(Request):

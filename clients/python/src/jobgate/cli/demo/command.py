@@ -2,17 +2,15 @@
 
 import asyncio
 import json
-import os
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from typing import Annotated
 
 import typer
 
-_SETTINGS = ("JOBGATE_", "OTEL_")
+from jobgate.installation import throwaway_gateway
 
 
 class _Stop:
@@ -34,14 +32,13 @@ def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 takes a free one.")] = 7471,
 ) -> None:
     """Try the dashboard on a throw-away gateway, with lifelike traffic and a few problems to find."""
-    # None of the user's settings apply, so the demo can never write to a real database, Redis or webhook.
-    environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(_SETTINGS)}
+    serve, environment = throwaway_gateway()
     stop = _Stop()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop.ask)
     with tempfile.TemporaryDirectory(prefix="jobgate-demo-") as folder:
         environment["JOBGATE_DATABASE_URL"] = f"sqlite:///{folder}/demo.db"
-        command = [sys.executable, "-m", "jobgate", "serve", "--port", str(port)]
+        command = [*serve, "--port", str(port)]
         with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as gateway:
             stop.gateway = gateway
             try:

@@ -7,7 +7,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-import msgspec
 import typer
 
 from jobgate.cli.calls import call, pages
@@ -99,9 +98,9 @@ def _changes(manifest: list["Wanted"], prune: bool, only_what_shows: bool) -> It
 
 def _with_queue_defaults(body: dict[str, Any], defaults: Any = None) -> dict[str, Any]:
     """Null restores a setting's default, and the gateway shows the default itself."""
-    from jobgate.rules.catalog import DEFAULT_QUEUE
+    from jobgate.wire.queues import QUEUE_DEFAULTS
 
-    defaults = defaults or msgspec.to_builtins(DEFAULT_QUEUE)
+    defaults = defaults or QUEUE_DEFAULTS
     meant = {name: defaults.get(name) if value is None else value for name, value in body.items()}
     return meant | ({"retry": _with_queue_defaults(body["retry"], defaults["retry"])} if body.get("retry") else {})
 

@@ -10,6 +10,7 @@ import typer
 from typer import Option
 
 from jobgate.cli.output import log_to_stderr, say
+from jobgate.installation import require
 
 
 class Engine(StrEnum):
@@ -26,6 +27,7 @@ def relay(
     stop_when_empty: Annotated[bool, Option("--stop-when-empty", help="Exit when no row is left to send.")] = False,
 ) -> None:
     """Enqueue the rows of an application's outbox table, each exactly once."""
+    require("sqlalchemy", "sqlalchemy", "The relay")
     import asyncio
 
     from jobgate.relay.forwarding import forward

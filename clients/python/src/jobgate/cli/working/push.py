@@ -14,15 +14,13 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx
-from pydantic import SecretStr
 
 from jobgate.cli.output import CommandError
 from jobgate.cli.working.outside import accepts_of, envelope_of, result_of
-from jobgate.rules import alerts
-from jobgate.settings import signing_key
 from jobgate.transport.calls import Gateways
 from jobgate.transport.network import http_options
 from jobgate.version import __version__
+from jobgate.wire.webhooks import signing_key, webhook_headers
 from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.errors import Snooze
 from jobgate.worker_runtime.leased_job import LeasedJob
@@ -57,7 +55,7 @@ def _key() -> bytes | None:
     if not (secret := os.environ.get("JOBGATE_PUSH_SECRET", "").strip()):
         log.warning("Deliveries will not be signed, because JOBGATE_PUSH_SECRET is not set")
         return None
-    if len(key := signing_key(SecretStr(secret))) < _SHORTEST_KEY_BYTES:
+    if len(key := signing_key(secret)) < _SHORTEST_KEY_BYTES:
         raise CommandError(
             "JOBGATE_PUSH_SECRET must be 16 bytes or more in base64, as `openssl rand -base64 32` prints."
         )
@@ -91,7 +89,7 @@ class _Endpoint:
 
     async def _post(self, job: dict[str, Any]) -> tuple[httpx.Response, bytes]:
         payload = job["payload"].encode()
-        headers = _headers(job) | alerts.headers(job["id"], int(time.time()), payload, self._key)
+        headers = _headers(job) | webhook_headers(job["id"], int(time.time()), payload, self._key)
         # Not the client's own `post`, which would send the cookies that earlier jobs were given.
         reply = await self.http.send(httpx.Request("POST", self._url, headers=headers, content=payload), stream=True)
         body, most = bytearray(), LARGEST_RESULT if reply.is_success else _MESSAGE_BYTES

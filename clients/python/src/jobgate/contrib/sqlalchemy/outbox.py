@@ -1,13 +1,15 @@
 """Enqueueing as part of a SQLAlchemy transaction."""
 
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 from sqlalchemy.orm import Session
 
 from jobgate.client import JobOptions, outbox_row
 from jobgate.relay.table import outbox_table
+
+if TYPE_CHECKING:  # importing these needs greenlet, which an application with no async code may lack
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 
 __all__ = ["enqueue", "enqueue_async", "outbox_table"]
 _TABLE = outbox_table(sa.MetaData())
@@ -26,7 +28,7 @@ def enqueue(
 
 
 async def enqueue_async(
-    session: AsyncSession | AsyncConnection,
+    session: "AsyncSession | AsyncConnection",
     job: object,
     payload: object = None,
     *,

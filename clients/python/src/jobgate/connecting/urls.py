@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from jobgate.rules.errors import StartupError
+from jobgate.startup import StartupError
 
 EngineName = Literal["sqlite", "postgresql", "mysql"]
 _SCHEMES: dict[str, EngineName] = {

@@ -7,10 +7,9 @@ import asyncmy
 from asyncmy.constants.CLIENT import FOUND_ROWS
 from asyncmy.errors import OperationalError
 
-from jobgate.rules.errors import StartupError
-from jobgate.store.connecting.connector import Connector, NotPrimary, read_prisma_certificates, tls_context
-from jobgate.store.connecting.server_checks import refuse_imitation
-from jobgate.store.connecting.urls import DatabaseUrl, Host, plain
+from jobgate.connecting.connector import Connector, NotPrimary, read_prisma_certificates, refuse_imitation, tls_context
+from jobgate.connecting.urls import DatabaseUrl, Host, plain
+from jobgate.startup import StartupError
 
 _TOO_MANY_CONNECTIONS = (1040, 1203, 1226)
 _YES = ("true", "1", "yes", "on")

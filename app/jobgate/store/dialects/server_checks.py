@@ -1,15 +1,14 @@
 """What Jobgate assumes of a server and cannot set for itself. docs/databases.md has the whole list."""
 
-import re
 import sqlite3
 
 from sqlalchemy import Connection
 
+from jobgate.connecting.connector import refuse_imitation
+from jobgate.connecting.urls import warn_once
 from jobgate.rules.errors import StartupError
-from jobgate.store.connecting.urls import warn_once
 from jobgate.wire.fields import MIB
 
-_IMITATIONS = re.compile(r"CockroachDB|TiDB|-YB-|OceanBase|SingleStore|MemSQL|Redshift|CrateDB|Materialize", re.I)
 _MYSQL_VARIABLES = (
     *("version_comment", "max_allowed_packet", "innodb_flush_log_at_trx_commit", "log_bin", "sync_binlog"),
     *("binlog_format", "wsrep_on", "group_replication_single_primary_mode"),
@@ -17,14 +16,6 @@ _MYSQL_VARIABLES = (
 _POSTGRESQL_SETTINGS = """
 SELECT name, setting FROM pg_settings WHERE name IN ('server_encoding', 'fsync', 'statement_timeout')
 """
-
-
-def refuse_imitation(version: str) -> None:
-    if found := _IMITATIONS.search(version):
-        raise StartupError(
-            f"The server is {found[0].replace('-YB-', 'YugabyteDB')}, which speaks the protocol but does not lock rows "
-            "as Jobgate needs. Use PostgreSQL, MySQL or MariaDB."
-        )
 
 
 def check_postgresql(connection: Connection, timeout: float) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 from sqlalchemy import AsyncAdaptedQueuePool, Connection, Engine, event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.pool import ConnectionPoolEntry
-from sqlalchemy.util import await_
+from sqlalchemy.util import await_only
 
-from jobgate.store.connecting.connector import Connector
+from jobgate.connecting.connector import Connector
 
 _LIFETIME_SECONDS = 1800
 _TRUSTED_IDLE_SECONDS = 2
@@ -65,7 +65,7 @@ def pooled_engine(driver: str, connector: Connector, size: int) -> Engine:
         now = time.monotonic()
         if now - record.info.get("idle_since", now) > _TRUSTED_IDLE_SECONDS:
             try:
-                await_(asyncio.wait_for(connector.ping(record.driver_connection), _PING_SECONDS))
+                await_only(asyncio.wait_for(connector.ping(record.driver_connection), _PING_SECONDS))
             except Exception as error:
                 connector.abort(record.driver_connection)
                 raise exc.DisconnectionError from error

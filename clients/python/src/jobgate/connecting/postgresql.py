@@ -5,14 +5,10 @@ from typing import Any
 from urllib.parse import urlencode
 
 import asyncpg
-import structlog
 
-from jobgate.rules.errors import StartupError
-from jobgate.store.connecting.connector import Connector, NotPrimary, read_prisma_certificates, tls_context
-from jobgate.store.connecting.server_checks import refuse_imitation
-from jobgate.store.connecting.urls import DatabaseUrl, Host, plain, warn_once
-
-log = structlog.get_logger()
+from jobgate.connecting.connector import Connector, NotPrimary, read_prisma_certificates, refuse_imitation, tls_context
+from jobgate.connecting.urls import DatabaseUrl, Host, plain, warn_once
+from jobgate.startup import StartupError
 
 # Options of libpq, JDBC, Prisma, Doctrine, Rails and others. Any that is not listed goes to the server as a setting,
 # and the server refuses one that it does not know.
@@ -82,7 +78,6 @@ class PostgreSQLConnector(Connector):
         finally:
             self.abort(connection)
         if self.pooled:
-            log.info("PostgreSQL is behind a pooler, so prepared statements are not kept")
             self.adapter_options = {"prepared_statement_cache_size": 0, "prepared_statement_name_func": str}
             return
         self.adapter_options = {"prepared_statement_cache_size": 256}

@@ -1,14 +1,16 @@
 """Opening one connection, to whichever of a URL's hosts is the primary."""
 
 import asyncio
+import re
 import ssl
 from abc import ABC, abstractmethod
 from typing import Any
 
-from jobgate.rules.errors import StartupError
-from jobgate.store.connecting.urls import DatabaseUrl, Host
+from jobgate.connecting.urls import DatabaseUrl, Host
+from jobgate.startup import StartupError
 
 _HEAD_START_SECONDS = 0.5
+_IMITATIONS = re.compile(r"CockroachDB|TiDB|-YB-|OceanBase|SingleStore|MemSQL|Redshift|CrateDB|Materialize", re.I)
 
 
 class NotPrimary(ConnectionError):
@@ -74,6 +76,14 @@ class Connector(ABC):
 
 def _succeeded(attempt: asyncio.Task[Any]) -> bool:
     return attempt.done() and not attempt.cancelled() and attempt.exception() is None
+
+
+def refuse_imitation(version: str) -> None:
+    if found := _IMITATIONS.search(version):
+        raise StartupError(
+            f"The server is {found[0].replace('-YB-', 'YugabyteDB')}, which speaks the protocol but does not lock rows "
+            "as Jobgate needs. Use PostgreSQL, MySQL or MariaDB."
+        )
 
 
 def tls_context(

@@ -1,1 +1,0 @@
-"""From a URL to a pool of connections that lead to the primary."""
