@@ -32,7 +32,7 @@ ROUTES = {
     "GET /readyz": Expected(NOBODY, 200, 200),
     "GET /metrics": Expected(ROOT, 403, 403),
     "GET /v1/tenants": Expected(ROOT, 403, 403),
-    "GET /v1/tenants/{tenant}": Expected(ROOT, 403, 403),
+    "GET /v1/tenants/{tenant}": Expected(ADMIN, 403, 403),
     "PATCH /v1/tenants/{tenant}": Expected(ROOT, 403, 403, {}),
     "GET /v1/whoami": Expected(ANY_KEY, 200, 200),
     "POST /v1/keys": Expected(ADMIN, 403, 201, {"name": "k", "scopes": ["observe"]}),

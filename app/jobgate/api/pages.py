@@ -35,6 +35,11 @@ async def to_dashboard(request: Request) -> Response:
     return RedirectResponse(f"ui/?{query}" if query else "ui/")
 
 
+@_router.get("/docs/")
+async def to_reference() -> Response:
+    return RedirectResponse("../docs")
+
+
 @_router.get("/docs")
 async def reference() -> Response:
     return get_swagger_ui_html(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from jobgate.rules.catalog import Queue, Version
+from jobgate.rules.catalog import JobType, Queue, Version
 from jobgate.rules.cron import Schedule
 from jobgate.rules.errors import Problem
 
@@ -56,6 +56,15 @@ def schedule_tag(schedule: Schedule | None) -> str | None:
 def queue_tag(queue: Queue | None) -> str | None:
     """What only SQS's protocol shows is left out."""
     return None if queue is None else _digest(msgspec.to_builtins(queue) | {"sqs": None})
+
+
+def type_tag(job_type: JobType | None) -> str | None:
+    """Its versions have tags of their own."""
+    return None if job_type is None else _digest(msgspec.structs.asdict(job_type) | {"versions": None})
+
+
+def quotas_tag(quotas: msgspec.Struct) -> str:
+    return _digest(msgspec.to_builtins(quotas))
 
 
 def version_tag(version: Version | None) -> str | None:

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Response
 from jobgate.api.access import sent_secret
 from jobgate.api.dependencies import Body, Operation, Query
 from jobgate.api.permissions import AnyKey, IsAdmin, IsRoot
+from jobgate.api.preconditions import OnlyIf, tagged
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import header_key, resendable
 from jobgate.rules.times import rfc3339_or_none
@@ -65,12 +66,12 @@ async def list_tenants(call: IsRoot, query: Query[Paging]) -> Response:
 
 
 @router.get("/v1/tenants/{tenant}", response_model=TenantQuotas)
-async def get_tenant(call: IsRoot, tenant: Name) -> Response:
-    """Read a tenant's quotas, and what it has used of them."""
-    return Json(await access.get_tenant(call.gateway, tenant))
+async def get_tenant(call: IsAdmin, tenant: Name) -> Response:
+    """Read a tenant's quotas, and what it has used of them. An admin key for all queues may read its own tenant's."""
+    return tagged(await access.get_tenant(call.gateway, call.caller, tenant))
 
 
-@router.patch("/v1/tenants/{tenant}", response_model=TenantQuotas)
-async def change_tenant(call: IsRoot, tenant: Name, body: Body[TenantChange]) -> Response:
+@router.patch("/v1/tenants/{tenant}", response_model=TenantQuotas, responses=refusals("changed_meanwhile"))
+async def change_tenant(call: IsRoot, tenant: Name, body: Body[TenantChange], only_if: OnlyIf) -> Response:
     """Change a tenant's quotas."""
-    return Json(await access.change_tenant(call.gateway, call.caller, tenant, body))
+    return tagged(await access.change_tenant(call.gateway, call.caller, tenant, body, only_if))

@@ -71,25 +71,25 @@ async def list_types(call: CanRead, query: Query[FreshPaging]) -> Response:
 @types_router.get("/v1/types/{type}", response_model=JobType)
 async def get_type(call: CanRead, type: TypeName, query: Query[Freshness]) -> Response:
     """Read a type, and whether each version is safe to write or to retire."""
-    return Json(await types.get(call.gateway, call.caller, type))
+    return tagged(await types.get(call.gateway, call.caller, type))
 
 
-@types_router.put("/v1/types/{type}", response_model=JobType)
-async def put_type(call: IsAdmin, type: TypeName, body: Body[TypeChange]) -> Response:
+@types_router.put("/v1/types/{type}", response_model=JobType, responses=CONFLICT)
+async def put_type(call: IsAdmin, type: TypeName, body: Body[TypeChange], only_if: OnlyIf) -> Response:
     """Register a type, or replace its description. Its versions stay."""
-    return Json(await types.change(call.gateway, call.caller, type, body, whole=True))
+    return tagged(await types.change(call.gateway, call.caller, type, body, only_if, whole=True))
 
 
-@types_router.patch("/v1/types/{type}", response_model=JobType)
-async def change_type(call: IsAdmin, type: TypeName, body: Body[TypeChange]) -> Response:
+@types_router.patch("/v1/types/{type}", response_model=JobType, responses=CONFLICT)
+async def change_type(call: IsAdmin, type: TypeName, body: Body[TypeChange], only_if: OnlyIf) -> Response:
     """Change part of a type's description."""
-    return Json(await types.change(call.gateway, call.caller, type, body, whole=False))
+    return tagged(await types.change(call.gateway, call.caller, type, body, only_if, whole=False))
 
 
-@types_router.delete("/v1/types/{type}", status_code=204, responses=refusals("version_in_use"))
-async def delete_type(call: IsAdmin, type: TypeName) -> None:
+@types_router.delete("/v1/types/{type}", status_code=204, responses=refusals("version_in_use") | CONFLICT)
+async def delete_type(call: IsAdmin, type: TypeName, only_if: OnlyIf) -> None:
     """Delete a type that no unfinished or failed job and no schedule has."""
-    await types.delete(call.gateway, call.caller, type)
+    await types.delete(call.gateway, call.caller, type, only_if)
 
 
 @types_router.get("/v1/types/{type}/versions/{version}", response_model=TypeVersion)

@@ -12,7 +12,7 @@ from jobgate.rules.counts import Counts, TenantCounts, count_in, summed
 from jobgate.rules.jobs.accepts import takes
 from jobgate.rules.jobs.admission import address, resolve_alias
 from jobgate.rules.jobs.job import OUTSTANDING, UNFINISHED, JobKind
-from jobgate.rules.preconditions import Tagged, version_tag
+from jobgate.rules.preconditions import Tagged, type_tag, version_tag
 from jobgate.rules.topology.overview import Target
 from jobgate.rules.topology.presence import Heartbeat, Worker
 
@@ -62,6 +62,9 @@ class Inventory:
     def versions(self, name: str) -> list[int]:
         seen = {version for queue, version, _ in self._stored.get(name, ()) if self._caller.sees(queue)}
         return sorted({*self._types.get(name, JobType()).versions, *seen})
+
+    def tagged(self, name: str) -> Tagged:
+        return Tagged(self.describe(name), type_tag(self._types.get(name)))
 
     def tagged_version(self, name: str, version: int) -> Tagged:
         registered = self._catalog.version(self._caller.tenant, name, version)

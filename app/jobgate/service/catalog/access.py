@@ -10,6 +10,7 @@ from jobgate.rules.catalog import AccessKey, patched
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem, invalid_field, no_such
 from jobgate.rules.jobs.job import digest
+from jobgate.rules.preconditions import Precondition, Tagged, quotas_tag
 from jobgate.rules.times import from_datetime, rfc3339, rfc3339_or_none
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
@@ -118,17 +119,25 @@ async def list_tenants(gateway: Gateway, paging: Paging) -> views.View:
     return {"tenants": [views.named(name, gateway.db.catalog.quotas(name)) for name in names], "next_cursor": cursor}
 
 
-async def get_tenant(gateway: Gateway, tenant: str) -> views.View:
+async def get_tenant(gateway: Gateway, caller: Caller, tenant: str) -> Tagged:
     """Returns a tenant's quotas and usage. Any name has an answer, since a tenant is made on first use."""
+    if not caller.root and (tenant != caller.tenant or caller.queues is not None):
+        raise Problem("forbidden", "A tenant's quotas need the root key, or that tenant's admin key for all queues.")
     totals = await gateway.db.refresh_with(lambda tx: counts.totals(tx, tenant))
     used = quotas.usage(known := gateway.db.catalog, tenant, totals)
     usage = {"waiting": used["max_waiting"], "queues": used["max_queues"]}
-    return views.named(tenant, known.quotas(tenant)) | {"usage": usage}
+    return Tagged(views.named(tenant, known.quotas(tenant)) | {"usage": usage}, quotas_tag(known.quotas(tenant)))
 
 
-async def change_tenant(gateway: Gateway, root: Caller, tenant: str, request: TenantChange) -> views.View:
-    await gateway.db.write(lambda tx: save_quotas(tx, root, tenant, request), tenant, exclusive=True)
-    return await get_tenant(gateway, tenant)
+async def change_tenant(
+    gateway: Gateway, root: Caller, tenant: str, request: TenantChange, only_if: Precondition
+) -> Tagged:
+    def write(tx: Tx) -> None:
+        only_if.check(f"The tenant {tenant}", quotas_tag(tx.catalog.quotas(tenant)))
+        save_quotas(tx, root, tenant, request)
+
+    await gateway.db.write(write, tenant, exclusive=True)
+    return await get_tenant(gateway, root, tenant)
 
 
 def save_quotas(tx: Tx, root: Caller, tenant: str, request: TenantChange) -> None:

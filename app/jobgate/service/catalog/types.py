@@ -12,7 +12,7 @@ from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem, invalid_field, no_such
 from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import OUTSTANDING, JobKind
-from jobgate.rules.preconditions import ALWAYS, Precondition, Tagged, version_tag
+from jobgate.rules.preconditions import ALWAYS, Precondition, Tagged, type_tag, version_tag
 from jobgate.rules.topology.inventory import Inventory, Uses
 from jobgate.service import audit, scheduling, views
 from jobgate.service.gateway import Gateway
@@ -52,27 +52,32 @@ async def list_types(gateway: Gateway, caller: Caller, paging: Paging) -> views.
     return await asyncio.to_thread(describe)
 
 
-async def get(gateway: Gateway, caller: Caller, name: str) -> views.View:
+async def get(gateway: Gateway, caller: Caller, name: str) -> Tagged:
     inventory = await _inventory(gateway, caller)
     if name not in inventory.names():
         raise no_such("job type", name)
-    return inventory.describe(name)
+    return inventory.tagged(name)
 
 
-async def change(gateway: Gateway, caller: Caller, name: str, request: TypeChange, whole: bool) -> views.View:
+async def change(
+    gateway: Gateway, caller: Caller, name: str, request: TypeChange, only_if: Precondition, whole: bool
+) -> Tagged:
     """`whole` replaces every field but the versions."""
-    write = prepare_change(caller, name, request, whole)
+    write = prepare_change(caller, name, request, whole, only_if)
     if await gateway.db.write(write, caller.tenant, exclusive=True):
         await backfill_for_a_while(gateway.db, backfills.conceal, caller.tenant, name)
-    return (await _inventory(gateway, caller)).describe(name)
+    return (await _inventory(gateway, caller)).tagged(name)
 
 
-def prepare_change(caller: Caller, name: str, request: TypeChange, whole: bool) -> Work[bool]:
+def prepare_change(
+    caller: Caller, name: str, request: TypeChange, whole: bool, only_if: Precondition = ALWAYS
+) -> Work[bool]:
     """The write says whether stored jobs have to be concealed."""
     caller.check_unnarrowed()
 
     def write(tx: Tx) -> bool:
         existing = tx.catalog.job_type(caller.tenant, name)
+        only_if.check(f"The type {name}", type_tag(existing))
         old = existing or JobType()
         new = patched(JobType(versions=old.versions) if whole else old, request)
         _check_no_loop(tx.catalog, caller.tenant, name, new.alias_of)
@@ -178,10 +183,11 @@ def _check_unused(uses: Uses, name: str, version: int | None) -> None:
     raise Problem("version_in_use", f"{name} {use}" if version is None else f"Version {version} of {name} {use}")
 
 
-async def delete(gateway: Gateway, caller: Caller, name: str) -> None:
+async def delete(gateway: Gateway, caller: Caller, name: str, only_if: Precondition) -> None:
     caller.check_unnarrowed()
 
     def write(tx: Tx) -> None:
+        only_if.check(f"The type {name}", type_tag(tx.catalog.job_type(caller.tenant, name)))
         uses = _in_use(tx, caller.tenant)
         counted = any(type_name == name for _, (type_name, _), _ in uses.counts.entries())
         if tx.catalog.job_type(caller.tenant, name) is None and not counted:
