@@ -67,6 +67,8 @@ async def _on_no_route(request: Request, error: HTTPException) -> Response:
     root = request.scope.get("app_root_path", request.scope.get("root_path", ""))
     path, method = request.scope["path"].removeprefix(root), request.method
     routes = [route for route in iter_route_contexts(request.app.routes) if route.methods]
+    if path.startswith("/v1/") and b"%2f" in request.scope.get("raw_path", b"").lower():
+        return await on_problem(request, Problem("not_found", "A name or an id cannot contain a slash."))
     if error.status_code == 405:
         exact = [route for route in routes if route.path == path]
         matching = exact or [route for route in routes if route.path_regex.match(path)]
@@ -78,7 +80,7 @@ async def _on_no_route(request: Request, error: HTTPException) -> Response:
     if path.startswith("/ui/"):
         return await on_problem(request, Problem("not_found", "The dashboard has no such file. It starts at /ui/."))
     close = nearest(path, {route.path or "" for route in routes}, cutoff=0.6)
-    hint = f"Did you mean {close}? " if close not in (None, "/docs") else ""
+    hint = f"Did you mean {close}? " if close not in (None, "/docs", "/docs/") else ""
     problem = Problem("not_found", f"There is no route {quoted(path)}. {hint}/docs lists them all.")
     return await on_problem(request, problem)
 

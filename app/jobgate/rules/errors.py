@@ -99,7 +99,7 @@ def no_such(thing: str, name: str) -> Problem:
 
 
 def no_such_job(job_id: str) -> Problem:
-    advice = "Finished jobs are deleted after their retention."
+    advice = "If there was, it has been purged, or deleted after its retention."
     if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", job_id):
         advice = f"If that is an SQS MessageId, leave out the dashes: {job_id.replace('-', '')}."
     return Problem("not_found", f"There is no job {quoted(job_id)} in this tenant. {advice}")
