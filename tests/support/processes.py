@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import httpx
+
 
 class MissingProgram(Exception):
     pass
@@ -32,6 +34,15 @@ def free_port():
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
+
+
+def probes(port):
+    """The statuses of a worker's `/healthz` and `/readyz`, or None if nothing listens."""
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, verify=False, timeout=30) as http:
+            return http.get("/healthz").status_code, http.get("/readyz").status_code
+    except httpx.TransportError:
+        return None
 
 
 def eventually(check, seconds=15, every=0.03):

@@ -38,6 +38,7 @@ class RunOptions(TypedDict, total=False):
     grace_seconds: float
     max_hung: int
     log_exceptions: bool
+    health_port: int
 
 
 class Worker:

@@ -4,8 +4,11 @@ import math
 import os
 import random
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+
+from jobgate.worker_runtime.health import HealthCheck
 
 MAX_BATCH = 1000
 
@@ -31,6 +34,9 @@ class RunConfig:
     grace_seconds: float | None = None
     max_hung: int = 4
     log_exceptions: bool = False
+    health_port: int | None = None
+    # Takes the place of the probes' server in a process whose supervisor has the port.
+    report_health: Callable[[int, HealthCheck], AbstractContextManager[None]] | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.concurrency <= MAX_BATCH:
@@ -39,6 +45,8 @@ class RunConfig:
             raise ValueError("prefetch must be 0 or more, and max_jobs 1 or more.")
         if self.max_hung < 1 or not (self.grace_seconds or 0) >= 0:
             raise ValueError("max_hung must be 1 or more, and grace_seconds 0 or more.")
+        if self.health_port is not None and self.health_port not in range(1, 65536):
+            raise ValueError(f"health_port must be a number from 1 to 65535; got {self.health_port!r}.")
         for queue, weight in self.queues.items() if isinstance(self.queues, Mapping) else ():
             if not 0 < weight < math.inf:
                 raise ValueError(f"The weight of the queue {queue} must be a number above 0; got {weight}.")

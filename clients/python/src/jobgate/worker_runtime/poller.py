@@ -49,13 +49,18 @@ class Poller:
         self._answered = self._rate_limited = False
         self._last_wait = config.wait_seconds or 0  # of a poll that ends the run if it finds nothing
 
+    @property
+    def in_touch(self) -> bool:
+        """Whether a gateway has answered the last call. Every call has a timeout, so that was lately."""
+        return self._answered and self._down_since is None
+
     def run(self) -> None:
         """Returns when every job is settled, or raises what stopped the worker."""
         fetcher = threading.Thread(target=self._fetch, name="jobgate-reserve", daemon=True)
         fetcher.start()
         try:
             self._renew_and_settle()
-            if self._id and self._answered and self._down_since is None:
+            if self._id and self.in_touch:
                 deregister = Call("DELETE", path_of("workers", self._id), query={"instance": self._instance})
                 deregister.retry_seconds = 0
                 with contextlib.suppress(JobgateError):
@@ -112,7 +117,7 @@ class Poller:
         config = self._config
         if config.once or (config.stop_when_empty and idle):
             return self._last_wait
-        if had_jobs:
+        if had_jobs or not self.in_touch:  # an answer at once shows that the gateway is back
             return 0
         return 0.25 if config.stop_when_empty else config.wait_seconds or _POLL_SECONDS
 

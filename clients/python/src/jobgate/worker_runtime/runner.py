@@ -9,9 +9,11 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
+from time import monotonic
 from typing import TypeVar
 
 from jobgate.transport.calls import Gateways
+from jobgate.worker_runtime import health
 from jobgate.worker_runtime.attempts import Attempts, reason_to_stop
 from jobgate.worker_runtime.buffer import JobBuffer
 from jobgate.worker_runtime.config import RunConfig
@@ -54,6 +56,7 @@ class Runner:
         self._threads: dict[LeasedJob, int] = {}  # the thread of each sync handler that is running
         self._hung: set[LeasedJob] = set()
         self._owns_loop = self._asked_to_stop = self._too_many_hung = False
+        self._turned_at: float | None = None  # when the loop and the watchdog were last seen at work
         add_job_id_to_records()
 
     def stop(self) -> None:
@@ -91,7 +94,9 @@ class Runner:
         return run.result()
 
     async def run_async(self, on_started: Callable[[], object] = lambda: None) -> int:
-        async with self._workload.lifespan():
+        async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(self._probes())
+            await stack.enter_async_context(self._workload.lifespan())
             self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
             self._attempts = Attempts(self._workload, self._loop, self._config.log_exceptions)
             on_started()
@@ -99,6 +104,19 @@ class Runner:
         if self._too_many_hung and not self._asked_to_stop:
             raise HandlersHung(self._config.max_hung, self._buffer.successes)
         return self._buffer.successes
+
+    def _probes(self) -> contextlib.AbstractContextManager[None]:
+        if self._config.health_port is None:
+            return contextlib.nullcontext()
+        from jobgate.worker_runtime.probes import serve_probes  # other workers need not load an HTTP server
+
+        return (self._config.report_health or serve_probes)(self._config.health_port, self._health)
+
+    def _health(self) -> health.Health:
+        """Start-up and shutdown hooks may take as long as they need. If the poller's threads end, so does the run."""
+        turned_at = self._turned_at
+        alive = turned_at is None or monotonic() - turned_at < health.STALL_SECONDS
+        return health.Health(alive, self._poller.in_touch and not self._buffer.stopping)
 
     async def _work(self) -> None:
         config, workload = self._config, self._workload
@@ -108,16 +126,19 @@ class Runner:
         for _ in range(threads):
             _in_thread("handler", self._handle_in_thread)
         watchdog = Watchdog(self._buffer, self._loop, config.grace_seconds, workload.patience_seconds, self._give_up)
-        _in_thread("watchdog", watchdog.run)
+        watching = _in_thread("watchdog", watchdog.run)
         polling = asyncio.wrap_future(_in_thread("settle", self._poller.run))
         try:
             while not polling.done():
+                if not watching.done():
+                    self._turned_at = monotonic()
                 await asyncio.wait([polling], timeout=_SIGNAL_SECONDS)
         except asyncio.CancelledError:
             self.stop()
             await asyncio.wait([polling])
             raise
         finally:
+            self._turned_at = None
             watchdog.ended.set()
             for _ in range(threads):
                 self._for_threads.put(None)

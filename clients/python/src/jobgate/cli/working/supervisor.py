@@ -12,11 +12,13 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from jobgate.cli.output import complain
+from jobgate.cli.working.health_reports import ChildrenHealth
 from jobgate.transport.errors import JobgateError
 from jobgate.worker_runtime.signals import ignore_repeats_of_sigterm, stopped_by_signals
 
 log = logging.getLogger("jobgate.worker")
 _CHILD = "JOBGATE_INTERNAL_CHILD"  # "<the supervisor's process id> <the child's number>"
+_HEALTH_PIPE = "JOBGATE_INTERNAL_HEALTH_PIPE"
 _TICK_SECONDS = 0.05
 _RESTART_SECONDS = 1
 _CANNOT_WORK = 78  # EX_CONFIG: a child has reported what a restart would not mend, such as a refused key
@@ -27,6 +29,11 @@ def child_number() -> int | None:
     """None unless a supervisor started this process. A program that a handler starts inherits the variable."""
     supervisor, _, number = os.environ.get(_CHILD, "").partition(" ")
     return int(number) if supervisor == str(os.getppid()) else None
+
+
+def health_pipe() -> int:
+    """Where a child writes its health."""
+    return int(os.environ[_HEALTH_PIPE])
 
 
 @contextlib.contextmanager
@@ -60,7 +67,8 @@ def replace_this_process(folder: str, *more_arguments: str) -> NoReturn:
 
 
 class Supervisor:
-    def __init__(self, processes: int, reload: bool) -> None:
+    def __init__(self, processes: int, reload: bool, health_port: int | None) -> None:
+        self._health = ChildrenHealth(health_port)
         self._processes, self._reload = processes, reload
         self._children: dict[int, int] = {}  # the number of each process id
         self._starts = dict.fromkeys(range(1, processes + 1), 0.0)  # when each child that is missing is due
@@ -71,9 +79,10 @@ class Supervisor:
     def run(self) -> int:
         """Returns the exit code."""
         try:
-            with stopped_by_signals(self._stop):
+            with self._health, stopped_by_signals(self._stop):
                 for changed in self._ticks():
                     self._reap()
+                    self._update_health()
                     if changed and not self._stopping:
                         log.info("A file has changed, so the worker starts again")
                         self._starts = dict.fromkeys(range(1, self._processes + 1), 0.0)
@@ -93,6 +102,13 @@ class Supervisor:
     def _stop(self) -> None:
         self._stopping = True
 
+    def _update_health(self) -> None:
+        try:
+            self._health.update(self._children, in_service=not (self._stopping or self._starts))
+        except JobgateError as error:  # the port is taken
+            complain(error)
+            self._stopping, self._code = True, 1
+
     def _ticks(self) -> Iterator[bool]:
         """Yields many times a second, and True when a Python file under the current folder has changed."""
         if self._reload:
@@ -108,7 +124,7 @@ class Supervisor:
     def _start_children(self) -> None:
         for number, due in list(self._starts.items()):
             if due <= time.monotonic() and number not in self._children.values():
-                environment = os.environ | {_CHILD: f"{os.getpid()} {number}"}
+                environment = os.environ | {_CHILD: f"{os.getpid()} {number}", _HEALTH_PIPE: str(self._health.pipe)}
                 # In a group of its own, or Ctrl-C would reach it twice: from the terminal, and from here.
                 pid = os.posix_spawn(sys.executable, [*_JOBGATE, *sys.argv[1:]], environment, setpgroup=0)
                 self._children[pid] = number

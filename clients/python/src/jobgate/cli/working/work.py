@@ -17,6 +17,7 @@ from typer import Option
 
 from jobgate.cli.output import CommandError, log_to_stderr
 from jobgate.cli.working import supervisor
+from jobgate.cli.working.health_reports import report_health
 from jobgate.transport.calls import Call, Gateways, Transport
 from jobgate.worker_runtime.errors import HandlersHung
 
@@ -39,6 +40,7 @@ def work(
     max_hung: Annotated[int | None, Option(min=1, help="Hung handlers at which the process is replaced (4).")] = None,
     reload: Annotated[bool, Option("--reload", help="Start again when a Python file here changes.")] = False,
     log_exceptions: Annotated[bool, Option("--log-exceptions", help="Log failures' text and tracebacks.")] = False,
+    health_port: Annotated[int | None, Option(min=1, max=65535, help="Serve /healthz and /readyz here.")] = None,
     once: Annotated[bool, Option("--once", help="Poll once for one job, settle it and exit.")] = False,
     max_jobs: Annotated[int | None, Option(min=1, help="Exit after this many successes.")] = None,
     stop_when_empty: Annotated[bool, Option("--stop-when-empty", help="Exit when no job is ready.")] = False,
@@ -67,6 +69,7 @@ def work(
         "grace_seconds": grace,
         "max_hung": max_hung,
         "log_exceptions": log_exceptions or None,
+        "health_port": health_port,
         "concurrency": concurrency,
         "once": once or None,
         "max_jobs": max_jobs,
@@ -81,7 +84,7 @@ def work(
     if child is None and (processes > 1 or reload or os.getpid() == 1):  # process 1 has to reap what jobs leave behind
         log_to_stderr()
         with _ended_by_a_second_signal():
-            raise typer.Exit(supervisor.Supervisor(processes, reload).run())
+            raise typer.Exit(supervisor.Supervisor(processes, reload, health_port).run())
     with supervisor.as_child() if child else contextlib.nullcontext():
         folder, worker = os.getcwd(), _load(target) if target else None
         options: Any = {**(worker.options if worker else {"queues": ["default"], "prefetch": 0}), **given}
@@ -89,6 +92,8 @@ def work(
             options["queues"] = [_queue_in(id, options)]
         if processes > 1:
             options |= {name: f"{options[name]}-{child}" for name in ("slot", "id") if name in options}
+        if child:
+            options["report_health"] = partial(report_health, supervisor.health_pipe())
         run: Callable[[], object]
         if worker:
             run = partial(worker.run, **options)
