@@ -47,13 +47,15 @@ def _digest(path: str, algorithm: str) -> str:
         return urlsafe_b64encode(file_digest(content, algorithm).digest()).decode().rstrip("=")
 
 
-def no_gateway() -> str:
+def no_gateway(elsewhere: str | None = None) -> str:
     """Why there is none, and how to get one."""
     if _is_overwritten():
         return (
             "Another release of jobgate-client has replaced some of the gateway's files. Run `pip uninstall jobgate "
             "jobgate-client`, and then install only one of them here. jobgate includes the client."
         )
+    if elsewhere:
+        return f"The gateway is not part of jobgate-client. Run {elsewhere} instead."
     return (
         "The gateway is not part of jobgate-client. Put it on PATH with `pipx install /path/to/jobgate` for a clone, "
         "or with `pipx install git+URL` and the repository's URL."

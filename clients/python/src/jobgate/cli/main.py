@@ -51,8 +51,7 @@ def build(wanted: str | None = None) -> typer.Typer:
 
 def _without_gateway() -> None:
     """Needs the gateway, which is not installed here."""
-    elsewhere = gateway_elsewhere()
-    raise NotInstalled(f"The gateway is not installed here. Run {elsewhere} instead." if elsewhere else no_gateway())
+    raise NotInstalled(no_gateway(gateway_elsewhere()))
 
 
 def _show_flags_bare(command: Any) -> None:

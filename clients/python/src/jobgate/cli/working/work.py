@@ -18,6 +18,7 @@ from typer import Option
 from jobgate.cli.output import CommandError, log_to_stderr
 from jobgate.cli.working import supervisor
 from jobgate.cli.working.health_reports import report_health
+from jobgate.installation import require
 from jobgate.transport.calls import Call, Gateways, Transport
 from jobgate.worker_runtime.errors import HandlersHung
 
@@ -80,6 +81,8 @@ def work(
         "prefetch": prefetch,
     }
     given = {name: value for name, value in given.items() if value is not None}
+    if reload:
+        require("watchfiles", "reload", "--reload")
     child = supervisor.child_number()
     if child is None and (processes > 1 or reload or os.getpid() == 1):  # process 1 has to reap what jobs leave behind
         log_to_stderr()
