@@ -37,6 +37,8 @@ class BulkAudit:
         self._tenant, self._name = caller.tenant, secrets.token_hex(16)
         if asked.get("metadata"):  # its values may be the very data that the call is to erase
             asked = asked | {"metadata": sorted(asked["metadata"])}
+        if "error_line" in asked:  # `observe` reads events, and no error's text
+            asked = asked | {"error_line": "(hidden)"}
         self._event = {"kind": kind, "queue": queue, **_common(caller), "filter": asked, **details}
 
     def add(self, tx: Tx, done: Iterable[tuple[str, str]], last: bool) -> None:

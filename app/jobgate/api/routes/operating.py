@@ -10,7 +10,7 @@ from jobgate.api.permissions import CanOperate, CanRead, IsAdmin
 from jobgate.api.replies import Json, refusals
 from jobgate.api.routes.jobs import with_header_key
 from jobgate.service import events
-from jobgate.service.jobs import bulk, migration, moving, operating
+from jobgate.service.jobs import bulk, failures, migration, moving, operating
 from jobgate.wire import operations as wire
 from jobgate.wire.jobs import Job, Jobs
 
@@ -34,8 +34,8 @@ async def list_jobs(call: CanRead, query: Query[wire.JobsQuery]) -> Response:
 
 @router.get("/v1/failures", response_model=wire.Failures)
 async def list_failures(call: CanRead, query: Query[wire.FailuresQuery]) -> Response:
-    """Group failed jobs by queue, type, version and error code, largest group first."""
-    return Json(await call.while_connected(operating.failures(call.gateway, call.caller, query)))
+    """Group failed jobs by cause, largest group first. `state=delayed` groups those that await another attempt."""
+    return Json(await call.while_connected(failures.by_cause(call.gateway, call.caller, query)))
 
 
 @router.post(

@@ -7,7 +7,7 @@ import msgspec
 
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog
-from jobgate.rules.errors import invalid_field
+from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs.job import Job
 from jobgate.wire.fields import State
 from jobgate.wire.operations import BulkRequest, Conditions, Scalar, SearchQuery
@@ -75,6 +75,8 @@ def _filter(
         raise invalid_field(
             f"{pointer}/metadata", "metadata never holds an integer beyond 64 bits; search for it as a string."
         )
+    if given.error_line is not None and not caller.has("operate"):
+        raise Problem("forbidden", "A search by error_line reads errors' text, and so needs the scope operate.")
     queues = None
     if given.queue is not None:
         caller.check_queue(given.queue)

@@ -104,6 +104,8 @@ class Job(JobStatus, gc=False):
     # Set while the job holds its unique key. A unique index on it is what makes the key unique.
     unique_lock: str | None = None
     error_code: str | None = None
+    # The first line of its last error, if that was plain text and the job is not sensitive (rules/jobs/causes.py).
+    error_line: str | None = None
     # The number of its last entry. A job that has none never touches that table.
     last_entry: int | None = None
     # Set by the second hand-out. Until then `leased_at` says it, and most jobs never need both.

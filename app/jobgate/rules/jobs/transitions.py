@@ -15,6 +15,7 @@ from jobgate.rules.catalog import Backoff, Catalog, Queue
 from jobgate.rules.documents import cut_text, one_line
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.admission import Destination
+from jobgate.rules.jobs.causes import first_line
 from jobgate.rules.jobs.job import FINISHED, UNFINISHED, Entry, Job, JobStatus, ReportKind, unique_lock
 from jobgate.rules.times import NEVER, as_seconds, from_datetime, micros, rfc3339
 from jobgate.wire.fields import KIB
@@ -332,7 +333,7 @@ def migrate(job: Job, type_name: str, version: int, payload: str | None) -> None
 def make_sensitive(job: Job) -> None:
     if job.last_entry and not job.sensitive:
         job.report("concealed")
-    job.sensitive = True
+    job.sensitive, job.error_line = True, None
     if job.state == "succeeded":
         job.payload, job.payload_size = ERASED_PAYLOAD, len(ERASED_PAYLOAD)
         job.metadata = without_envelope(job.metadata)
@@ -390,6 +391,7 @@ def _fail_for_good(job: Job, queue: Queue, now: int) -> None:
 
 def record_error(job: Job, kind: ReportKind, error: Error, now: int, ran_for: int | None = None) -> None:
     job.error_code, job.last_entry = cut_text(one_line(error.code[:128]), 128), (job.last_entry or 0) + 1
+    job.error_line = None if job.sensitive else first_line(error.code, error.message)
     text = {"message": cut_text(error.message, 4 * KIB), "trace": error.trace and cut_text(error.trace, 32 * KIB)}
     content = None if job.sensitive else msgspec.json.encode(text).decode()
     job.report(kind, Entry(job.last_entry, "error", now, job.attempt, job.error_code, content), ran_for)

@@ -1,24 +1,20 @@
 """Reading jobs, and acting on one."""
 
-import asyncio
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any
 
 from jobgate.rules import cursors
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, no_such_job
 from jobgate.rules.jobs.filters import search_filter
 from jobgate.rules.jobs.job import DOCUMENTS, FINISHED, Entry, Job
-from jobgate.rules.times import rfc3339
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.waiting.waiters import Peer, Waiter
 from jobgate.store.calls import operations
 from jobgate.store.jobs import entries, rows, search
-from jobgate.store.records import counts
 from jobgate.store.transaction import Tx
-from jobgate.wire.operations import BulkRetry, FailuresQuery, JobsQuery, RetryOne, SearchQuery
+from jobgate.wire.operations import BulkRetry, JobsQuery, RetryOne, SearchQuery
 
 
 def _the_callers(caller: Caller, job_id: str, job: Job | None) -> Job:
@@ -111,29 +107,3 @@ async def count(gateway: Gateway, caller: Caller, query: SearchQuery) -> views.V
     matching = search_filter(caller, await gateway.db.refresh(), query)
     by_state = await gateway.db.scan(lambda tx: search.count_by_state(tx, matching), caller.tenant)
     return {"count": sum(by_state.values()), "counts": by_state}
-
-
-async def failures(gateway: Gateway, caller: Caller, query: FailuresQuery) -> views.View:
-    """Largest group first. The cursor is the last group's count and name, so it holds while others change."""
-    matching = search_filter(caller, await gateway.db.refresh(), query)
-    failed = (await gateway.db.read(lambda tx: counts.totals(tx, caller.tenant)))["failed"]
-
-    async def group() -> tuple[tuple[int, list[views.View]], int]:
-        found = await gateway.db.scan(lambda tx: search.failures(tx, matching), caller.tenant)
-        return (failed, await asyncio.to_thread(lambda: list(map(_failure_group, found)))), failed
-
-    # Reading very many failed jobs is costly, so their groups are given again for a moment, unless some have gone.
-    key = caller.tenant, caller.queues, query.model_dump_json(exclude={"limit", "cursor"})
-    _, groups = await gateway.failures.get(key, group, still_good=lambda kept: kept[0] <= failed)
-    shown, cursor = await asyncio.to_thread(cursors.page, groups, _rank, query)
-    return {"failures": shown, "next_cursor": cursor}
-
-
-def _failure_group(row: Sequence[Any]) -> views.View:
-    queue, name, version, code, count, first, last, sample = row
-    cause = {"queue": queue, "type": name, "version": version, "error_code": code or ""}
-    return cause | {"count": count, "first_at": rfc3339(first), "last_at": rfc3339(last), "sample_id": sample}
-
-
-def _rank(group: views.View) -> str:
-    return f"{10**15 - group['count']:016} {group['queue']} {group['type']} {group['version']} {group['error_code']}"

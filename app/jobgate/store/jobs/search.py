@@ -1,12 +1,13 @@
 """Finding jobs by a filter."""
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import ColumnElement, asc, bindparam, desc, func, or_, select
 
 from jobgate.rules.counts import Counts, no_jobs
+from jobgate.rules.jobs.causes import NO_TEXT, PLAIN
 from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import FINISHED, STATES, Job, QueueId
 from jobgate.rules.times import HOUR, from_datetime
@@ -18,7 +19,7 @@ from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
 from jobgate.wire.operations import Conditions
 
-_EQUAL = {name: name for name in ("queue", "type", "version", "error_code", "step")}
+_EQUAL = {name: name for name in ("queue", "type", "version", "error_code", "step", "worker_id")}
 _EQUAL |= {"group": "group_key", "workflow": "workflow_id"}
 _COUNTED_BY = ("queue", "type", "version")
 _TIMES = {
@@ -28,6 +29,10 @@ _TIMES = {
     "finished_after": (jobs.c.finished_at, operator.gt),
 }
 _SET_ASIDE = frozenset({"delayed", "blocked", "failed", "cancelled"})
+# Not a job that was scheduled for later, nor one that its worker released.
+_RETRYING = (jobs.c.state == "delayed") & or_(
+    *(jobs.c.lease_ended_by.is_not_distinct_from(end) for end in ("fail", "timeout"))
+)
 _FINISHED = by_index(select(jobs.c.id, jobs.c.state), "PRIMARY").where(
     among(jobs.c.tenant, "tenants"), among(jobs.c.id, "ids")
 )
@@ -43,6 +48,10 @@ def _conditions(tx: Tx, matching: JobFilter, but_ids: bool = False) -> list[Colu
         if (moment := getattr(given, name))
     ]
     found += [or_(*(dialect.has_metadata(key, value) for value in values)) for key, values in matching.metadata.items()]
+    if given.error_line is not None:
+        found.append(_has_error_line(given.error_line, tx.catalog.sensitive_types(matching.tenant)))
+    if given.retrying is not None:
+        found.append(_RETRYING if given.retrying else ~_RETRYING)
     if given.tag is not None:
         found.append(dialect.has_tag(given.tag))
     if given.ids is not None and not but_ids:
@@ -54,6 +63,13 @@ def _conditions(tx: Tx, matching: JobFilter, but_ids: bool = False) -> list[Colu
     if matching.cutoff is not None:
         found += [jobs.c.created_at <= matching.cutoff, func.coalesce(jobs.c.finished_at, 0) <= matching.cutoff]
     return found
+
+
+def _has_error_line(line: str, sensitive_types: Collection[str]) -> ColumnElement[bool]:
+    """Selects the jobs for which `causes.shown_line` gives this line."""
+    same, hidden = jobs.c.error_line == line, among(jobs.c.type, "sensitive_types", sensitive_types)
+    shown = same | hidden | jobs.c.error_line.is_(None) if line == NO_TEXT else same & ~hidden
+    return (jobs.c.error_code == PLAIN) & shown
 
 
 def narrowed(tx: Tx, query: Query, matching: JobFilter, states: Collection[State]) -> Query:
@@ -129,14 +145,24 @@ def count_by_state(tx: Tx, matching: JobFilter) -> Counts:
     return no_jobs() | dict(map(tuple, tx.rows(query.where(state_is(jobs.c.state, *states)).group_by(jobs.c.state))))
 
 
-def failures(tx: Tx, matching: JobFilter) -> Sequence[Any]:
-    if "failed" not in _occupied_states(tx, matching):
-        return []
-    cause = (jobs.c.queue, jobs.c.type, jobs.c.version, jobs.c.error_code)
-    times = (func.min(jobs.c.finished_at), func.max(jobs.c.finished_at))
-    query = select(*cause, func.count(), *times, func.max(jobs.c.id)).group_by(*cause)
-    query = query.where(jobs.c.tenant == matching.tenant, *_conditions(tx, matching), state_is(jobs.c.state, "failed"))
-    return tx.rows(by_index(query, "set_aside"))
+def failures(tx: Tx, matching: JobFilter, states: Collection[State], by_line: bool) -> list[Any]:
+    """A row for each cause in each of the states. Of delayed jobs, only those that await another attempt count."""
+    cause = [*jobs.c["state", "queue", "type", "version", "error_code"], *([jobs.c.error_line] if by_line else [])]
+    failed_at = func.coalesce(jobs.c.finished_at, jobs.c.leased_at, jobs.c.created_at)
+    query = select(
+        *cause,
+        func.count().label("jobs"),
+        func.min(failed_at).label("first_at"),
+        func.max(failed_at).label("last_at"),
+        func.min(jobs.c.run_at).label("next_at"),
+        func.max(jobs.c.id).label("sample_id"),
+    )
+    query = by_index(query.group_by(*cause), "set_aside")
+    found: list[Any] = []
+    for state in _occupied_states(tx, matching):
+        if state in states:
+            found += tx.rows(narrowed(tx, query.where(_RETRYING) if state == "delayed" else query, matching, [state]))
+    return found
 
 
 def no_longer_running(tx: Tx, tenants: Collection[str], ids: Collection[str]) -> set[str]:

@@ -8,7 +8,7 @@ from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, Index, Inte
 from jobgate.rules.jobs.job import STATES
 from jobgate.store.schema.columns import Micros, Query, document_type, key_type, metadata_type, name_type
 
-FORMAT = "0004"  # the newest migration. A gateway writes only to a database that is in its own format.
+FORMAT = "0005"  # the newest migration. A gateway writes only to a database that is in its own format.
 metadata = MetaData()
 
 
@@ -89,6 +89,7 @@ jobs = _table(
     Column("step_delay", Micros),
     Column("last_entry", Integer),
     Column("first_expires_at", Micros),
+    Column("error_line", key_type()),
     CheckConstraint(
         "CASE WHEN state IN ('succeeded', 'failed', 'cancelled') "
         "THEN finished_at IS NOT NULL AND due_at IS NULL AND unique_lock IS NULL AND group_position IS NULL "

@@ -20,6 +20,11 @@ class Conditions(Request):
     type: fields.TypeName | None = None
     version: fields.Version | None = None
     error_code: fields.Key | None = Field(None, description="The code of the last error.")
+    error_line: fields.Key | None = Field(
+        None, description="The first line of a plain-text error, as `/v1/failures` gives it. It needs `operate`."
+    )
+    retrying: bool | None = Field(None, description="Whether the job is delayed because its last attempt failed.")
+    worker_id: fields.Key | None = Field(None, description="The worker that holds the job, or last held it.")
     tag: fields.Key | None = None
     group: fields.Key | None = None
     workflow: fields.JobId | None = Field(None, description="The id of the workflow that the job is in.")
@@ -174,13 +179,19 @@ class MigrationOutcome(BulkOutcome):
 
 
 class Failure(Reply):
+    state: Literal["failed", "delayed"]
     queue: str
     type: str
     version: int
     error_code: str
+    error_line: str | None = Field(
+        description="For the code `error`, the message's first line, up to 200 bytes. It is `(no text)` for an empty "
+        "message or a sensitive job. Null for other codes, and without the scope `operate`."
+    )
     count: int
     first_at: datetime
-    last_at: datetime
+    last_at: datetime = Field(description="When the last job failed. For delayed jobs, when that attempt began.")
+    next_at: datetime | None = Field(description="For delayed jobs, when the first of them runs again.")
     sample_id: str
 
 

@@ -55,20 +55,28 @@ def list_(
     format: FormatOption = Format.table,
 ) -> None:
     """List failed jobs, newest first. --export writes all that match."""
+    chosen |= {"state": _states(chosen, None) or ["failed"]}
     if export:
-        written, unreadable = _export(export, _matching(chosen | _FAILED, payloads=True))
+        written, unreadable = _export(export, _matching(chosen, payloads=True))
         report_bulk(format, "Exported", len(written), unreadable, 0)
         return
     columns: list[Column] = ["id", "queue", "type", "version", "attempt", "finished_at", ("error", _last_error)]
-    list_jobs(chosen | _FAILED, limit, payloads, format, columns)
+    list_jobs(chosen, limit, payloads, format, columns)
 
 
 @failed.command()
 @filtered
-def summary(chosen: Filter, format: FormatOption = Format.table) -> None:
-    """Count failed jobs by queue, type and error code."""
-    columns = ["count", "queue", "type", "version", "error_code", "last_at", "sample_id"]
-    listing(format, "failures", pages("failures", as_query(chosen)), columns)
+def summary(chosen: Filter, state: States = None, format: FormatOption = Format.table) -> None:
+    """Count failed jobs by cause. With --retrying, count those that await another attempt."""
+    states = _states(chosen, state)
+    causes = list(pages("failures", as_query(chosen | given({"state": states}))))
+    line = ["error_line"] if any(cause.get("error_line") for cause in causes) else []
+    times = ["last_at", "next_at"] if "delayed" in (states or ()) else ["last_at"]
+    listing(format, "failures", causes, ["count", "queue", "type", "version", "error_code", *line, *times, "sample_id"])
+
+
+def _states(chosen: Filter, asked: list[str] | None) -> list[str] | None:
+    return asked or (["delayed"] if chosen.get("retrying") else None)
 
 
 @failed.command()
@@ -85,9 +93,9 @@ def retry(
     dry_run: DryRun = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Make failed jobs ready again. With --state, it takes delayed or cancelled jobs."""
+    """Make failed jobs ready again. With --retrying or --state, it takes delayed or cancelled jobs."""
     how = {"to_queue": to_queue, "priority": priority, "spread_seconds": spread, "ignore_expiry": ignore_expiry}
-    body = bulk_body(chosen | given({"state": state}), ids, all) | given(how)
+    body = bulk_body(chosen | given({"state": _states(chosen, state)}), ids, all) | given(how)
     run_bulk("retry", "Retried", body, dry_run, format)
 
 

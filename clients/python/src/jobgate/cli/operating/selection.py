@@ -25,7 +25,10 @@ _TIME = Annotated[str | None, Option(metavar="TIME", rich_help_panel=_PANEL)]
 _OPTIONS: dict[str, Any] = {
     **dict.fromkeys(("queue", "type"), _TEXT),
     "version": Annotated[int | None, Option(rich_help_panel=_PANEL)],
-    **dict.fromkeys(("error_code", "tag", "group", "workflow", "step"), _TEXT),
+    **dict.fromkeys(("error_code", "error_line", "tag", "group", "workflow", "step", "worker_id"), _TEXT),
+    "retrying": Annotated[
+        bool | None, Option("--retrying", help="Only jobs that await another attempt.", rich_help_panel=_PANEL)
+    ],
     "metadata": Annotated[list[str] | None, Option(metavar="KEY=VALUE", rich_help_panel=_PANEL)],
     **dict.fromkeys(("created_before", "created_after", "finished_before", "finished_after"), _TIME),
 }

@@ -1,0 +1,46 @@
+"""Adds what the symptoms, a job's history and the further limits need.
+
+MySQL commits each change of a table by itself, so every step looks at whether an interrupted run has made it.
+"""
+
+import json
+import re
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects import mysql
+
+revision = "0005"
+down_revision = "0004"
+
+_KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql").with_variant(mysql.VARBINARY(1020), "mysql")
+
+
+def upgrade() -> None:
+    _error_lines()
+
+
+def _has_column(table: str, name: str) -> bool:
+    return any(column["name"] == name for column in sa.inspect(op.get_bind()).get_columns(f"jobgate_{table}"))
+
+
+def _error_lines() -> None:
+    """A job whose last error was plain text gets that error's first line, unless it has succeeded since."""
+    if not _has_column("jobs", "error_line"):
+        op.add_column("jobgate_jobs", sa.Column("error_line", _KEY))
+    following = sa.text(
+        "SELECT j.id, j.tenant, e.content FROM jobgate_jobs j JOIN jobgate_entries e "
+        "ON e.tenant = j.tenant AND e.job_id = j.id AND e.number = j.last_entry "
+        "WHERE j.id > :after AND j.error_code = 'error' AND j.state <> 'succeeded' AND e.content IS NOT NULL "
+        "ORDER BY j.id LIMIT 500"
+    )
+    write = sa.text("UPDATE jobgate_jobs SET error_line = :line WHERE tenant = :tenant AND id = :id")
+    bind, after = op.get_bind(), ""
+    while found := bind.execute(following, {"after": after}).all():
+        bind.execute(write, [{"id": row.id, "tenant": row.tenant, "line": _first_line(row.content)} for row in found])
+        after = found[-1].id
+
+
+def _first_line(content: str) -> str | None:
+    line = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", json.loads(content)["message"].lstrip().partition("\n")[0])
+    return line.encode()[:200].decode(errors="ignore").strip() or None
