@@ -73,8 +73,8 @@ def test_a_sensitive_type_shows_and_keeps_no_line(api):
 def test_delayed_groups_hold_only_jobs_that_await_another_attempt(api):
     fail_each(api, ["card declined"])
     retrying = fail_each(api, ["database is down"] * 2, delay_seconds=3600)
-    [released] = fail_each(api, ["database is down"], delay_seconds=0)
-    api.settle("release", api.reserve_one(), delay_seconds=3600)
+    [released] = fail_each(api, ["database is down"], delay_seconds=0.001)
+    api.settle("release", api.reserve_one(wait_seconds=20), delay_seconds=3600)
     scheduled = api.enqueue(delay_seconds=3600)
 
     [group] = groups(api, state="delayed")
