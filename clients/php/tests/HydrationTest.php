@@ -46,6 +46,39 @@ final class Vague
     }
 }
 
+#[Job('flagged')]
+final class Flagged
+{
+    private bool $urgent = false;
+
+    public function __construct(public readonly ?Price $price = null, public readonly Line|Gift|null $item = null)
+    {
+    }
+
+    public function urgently(): self
+    {
+        $this->urgent = true;
+        return $this;
+    }
+}
+
+final class Price
+{
+    public readonly int $amount;
+
+    public function __construct(int $amount)
+    {
+        $this->amount = $amount * 100;
+    }
+}
+
+final class Gift
+{
+    public function __construct(public readonly string $sku, public readonly int $quantity)
+    {
+    }
+}
+
 final class HydrationTest extends GatewayTestCase
 {
     public function testAHandlerGetsTheObjectThatWasSent(): void
@@ -101,12 +134,16 @@ final class HydrationTest extends GatewayTestCase
         $refused = [
             '/payload/extra' => new Tree(extra: [new Line('a', 1)]),
             '/payload/weight' => new Tree(weight: NAN),
+            '/payload/urgent' => (new Flagged())->urgently(),
+            '/payload/price/amount' => new Flagged(new Price(5)),
+            '/payload/item' => new Flagged(item: new Gift('a', 1)),
             '/payload/left/label' => new Tree(left: new Tree("\xff")),
         ];
         foreach ($refused as $pointer => $job) {
             self::thrown('invalid_value', fn () => $this->enqueue($job), "$pointer ");
         }
         self::thrown('invalid_value', fn () => $this->enqueue('t', ['file' => STDIN]), '/payload/file');
+        self::assertFalse($this->enqueue(new Flagged(item: new Line('a', 1)))->duplicate);
         self::thrown('invalid_class', fn () => $this->enqueue(new Line('a', 1)), '#[Job');
         self::thrown('invalid_class', fn () => $this->worker()->handle(fn (Vague $job) => null), 'Countable');
     }

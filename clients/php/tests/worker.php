@@ -21,6 +21,16 @@ function note(string $what): void
     file_put_contents('notes', "$what\n", FILE_APPEND);
 }
 
+/** Blocks for 2 seconds in one of PHP's own functions, which then throws, as PDO does when a query times out. */
+function callThatThrows(): void
+{
+    $silent = stream_socket_server('tcp://127.0.0.1:0');
+    $context = stream_context_create(['http' => ['timeout' => 2]]);
+    $url = 'http://' . stream_socket_get_name($silent, false);
+    note('started');
+    new SplFileObject($url, context: $context);
+}
+
 (new Worker(queues: [$argv[1]], leaseSeconds: (float) $argv[2]))
     ->handleType('hold', function (mixed $payload, Context $context): string {
         note('started');
@@ -45,6 +55,56 @@ function note(string $what): void
             note('interrupted');
         }
     })
+    ->handleType('report', function (mixed $payload, Context $context): string {
+        $context->progress(['name' => substr('Zoë 😀', 0, 7)]);
+        while (!file_exists('proceed')) {
+            usleep(20_000);
+        }
+        note('started');
+        for ($count = 0; !file_exists('finish'); $count++) {
+            $context->progress([$count, json_decode(str_repeat('[', 64) . str_repeat(']', 64))]);
+            usleep(20_000);
+        }
+        return 'reported';
+    })
+    ->handleType('call', function (int $times): string {
+        for ($call = 0; $call < $times; $call++) {
+            try {
+                callThatThrows();
+            } catch (Exception) {
+                note('caught');
+            }
+        }
+        return 'called';
+    })
+    ->handleType('call.then.sleep', function (): void {
+        try {
+            callThatThrows();
+        } catch (Exception) {
+            note('caught');
+        }
+        while (true) {
+            try {
+                sleep(1);
+            } catch (Exception) {
+                note('swallowed');
+            }
+        }
+    })
+    ->handleType('hoard', function (): never {
+        ini_set('memory_limit', '16M');
+        for ($hoard = null;;) {
+            $hoard = [$hoard, str_repeat('x', 100)];
+        }
+    })
+    ->handleType('recurse', function (): never {
+        ini_set('memory_limit', '16M');
+        $descend = function () use (&$descend): never {
+            $descend();
+        };
+        $descend();
+    })
+    ->handleType('exit', fn () => exit(3))
     ->handleType('count', function (int $rows, Context $context): void {
         while (!file_exists('proceed')) {
             usleep(20_000);
@@ -54,7 +114,7 @@ function note(string $what): void
     })
     ->handleType('fork', function (): never {
         pcntl_fork() === 0 && sleep(120);
-        exit(1);
+        posix_kill(getmypid(), SIGKILL);
     })
     ->handleType('flaky', function (mixed $payload, Context $context): int {
         return $context->attempt === 1 ? throw new Flake('secret text') : $context->attempt;

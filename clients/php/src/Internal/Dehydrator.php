@@ -22,15 +22,20 @@ final class Dehydrator
     /** The gateway's own limit. It also ends the walk of an object that contains itself. */
     private const DEEPEST = 64;
 
-    /** @param bool $forHydration Whether a handler is to get the same objects back. */
-    private function __construct(private readonly bool $forHydration)
+    /**
+     * @param bool $forHydration Whether a handler is to get the same objects back.
+     * @param bool $mendsText Whether bytes that are not UTF-8 are replaced, and not refused.
+     */
+    private function __construct(private readonly bool $forHydration, private readonly bool $mendsText = false)
     {
     }
 
     public static function job(object $job): mixed
     {
         Hydrator::readerOf($job::class); // refuses a class that no handler could take
-        return (new self(true))->plain($job, '/payload', 0);
+        $payload = (new self(true))->plain($job, '/payload', 0);
+        ReadBack::check($job, $payload);
+        return $payload;
     }
 
     /** For a value whose reader gets plain data. An object gives its public properties, or its jsonSerialize(). */
@@ -39,11 +44,18 @@ final class Dehydrator
         return (new self(false))->plain($value, $pointer, 0);
     }
 
+    /** Progress is only shown, so a text that was cut within a character is mended. */
+    public static function progress(mixed $value): mixed
+    {
+        return (new self(false, mendsText: true))->plain($value, '/progress', 0);
+    }
+
     private function plain(mixed $value, string $at, int $depth): mixed
     {
         return match (true) {
             $depth > self::DEEPEST => throw self::refusal($at, 'is nested too deeply'),
             is_float($value) && !is_finite($value) => throw self::refusal($at, 'is not a finite number'),
+            is_string($value) && $this->mendsText => Json::readable($value, strlen($value)),
             is_string($value) && !preg_match('//u', $value) => throw self::refusal($at, 'is not UTF-8; encode it'),
             $value === null, is_scalar($value) => $value,
             is_array($value) => $this->each($value, $at, $depth),
@@ -67,6 +79,7 @@ final class Dehydrator
     {
         $plain = [];
         foreach ($values as $key => $value) {
+            $key = $this->mendsText && is_string($key) ? Json::readable($key, strlen($key)) : $key;
             $plain[$key] = $this->plain($value, "$at/$key", $depth + 1);
         }
         return $plain;

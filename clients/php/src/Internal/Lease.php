@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Jobgate\Internal;
 
+use Closure;
 use Jobgate\Exception\Interrupted;
 use Jobgate\Exception\JobgateException;
 
@@ -39,7 +40,7 @@ final class Lease
 
     public function report(mixed $progress): void
     {
-        $text = Json::encode(Dehydrator::data($progress, '/progress'));
+        $text = Json::encode(Dehydrator::progress($progress));
         if (strlen($text) > self::PROGRESS_BYTES) {
             $message = 'Progress may be at most ' . self::PROGRESS_BYTES . ' bytes of JSON; got ' . strlen($text) . '.';
             throw new JobgateException('too_large', $message);
@@ -59,6 +60,33 @@ final class Lease
         return $this->stopCode === null ? null : new Interrupted($this->stopCode, self::MESSAGES[$this->stopCode]);
     }
 
+    /**
+     * Runs the handler, and interrupts it at its time limit. The renewer repeats an alarm that has had no effect.
+     *
+     * @param Closure(): mixed $handler
+     */
+    public function withinTimeLimit(Closure $handler): mixed
+    {
+        if (!is_finite($this->deadline)) {
+            return $handler();
+        }
+        $running = true;
+        $onAlarm = function () use (&$running): void {
+            if ($running && $interruption = $this->interruption()) {
+                throw $interruption;
+            }
+        };
+        return Signals::withAlarm(function () use ($handler, &$running): mixed {
+            try {
+                return $handler();
+            } finally {
+                $running = false;
+                // An alarm that came once it is no longer handled would end the process.
+                Clock::now() >= $this->deadline && $this->renewer->stop();
+            }
+        }, $this->job['timeout_seconds'], $onAlarm);
+    }
+
     /** Stops renewing, and sends the last progress. If the job is no longer this worker's, it gives the code of why. */
     public function end(): ?string
     {
@@ -74,10 +102,11 @@ final class Lease
         return null;
     }
 
-    /** @return array{id: string, token: string, seconds: float, progress: ?string} */
+    /** @return array{id: string, token: string, seconds: float, progress: ?string, deadline: ?float} */
     private function state(): array
     {
         ['id' => $id, 'lease_token' => $token, 'lease_seconds' => $seconds] = $this->job;
-        return ['id' => $id, 'token' => $token, 'seconds' => $seconds, 'progress' => $this->progress];
+        $deadline = is_finite($this->deadline) ? $this->deadline : null;
+        return compact('id', 'token', 'seconds', 'deadline') + ['progress' => $this->progress];
     }
 }

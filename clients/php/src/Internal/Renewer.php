@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Jobgate\Internal;
 
+use Jobgate\Exception\ApiError;
 use Jobgate\Exception\JobgateException;
 
 /**
@@ -13,6 +14,9 @@ use Jobgate\Exception\JobgateException;
  * jobs. It writes a line with the lease's token and a code when the handler should stop. It ends when its input
  * or its parent does, so a dead worker's lease lapses.
  *
+ * A worker cannot always act on a signal while its handler runs. So this program repeats the alarm of a time limit,
+ * and ends the worker if its handler hangs, or if their process group gets a second signal.
+ *
  * @internal
  */
 final class Renewer
@@ -21,11 +25,16 @@ final class Renewer
     private const RENEWAL_SECONDS = 2;
     /** The least time between two renewals, in which to read what came during a slow one. */
     private const READING_SECONDS = 0.02;
+    /** How long a handler has to clean up after each alarm, and how long past its time limit it counts as hung. */
+    private const ALARM_SECONDS = 2;
+    private const HUNG_SECONDS = 10;
 
     public static function main(): void
     {
+        $worker = self::parentId();
         // A supervisor signals the whole process group, and the lease must outlast the worker's graceful stop.
-        Signals::during(self::serve(...), ['SIGTERM', 'SIGINT'], static fn () => null);
+        $signals = new StopSignals(static fn () => null, static fn () => self::signal($worker, SIGKILL));
+        $signals->during(static fn () => self::serve($worker));
     }
 
     /**
@@ -48,18 +57,20 @@ final class Renewer
             );
             return $extended['cancel_requested'] ? 'cancelled' : null;
         } catch (JobgateException $error) {
+            if ($progress !== null && $error instanceof ApiError && in_array($error->status, [400, 413, 422], true)) {
+                return self::renew($transport, ['progress' => null] + $lease); // refused progress costs no lease
+            }
             // After any other trouble the next renewal tries again.
             return Lease::isGone($error) ? 'lease_lost' : null;
         }
     }
 
-    private static function serve(): void
+    private static function serve(?int $worker): void
     {
         $transport = new Transport(...Json::decode(fgets(STDIN)));
-        $worker = self::parentId();
         echo "ready\n";
         $lease = $reported = null;
-        $due = INF;
+        $due = $alarmDue = INF;
         // A child that a handler forked keeps the input open after the worker has died.
         while (self::parentId() === $worker) {
             if (Clock::now() >= $due) {
@@ -70,15 +81,39 @@ final class Renewer
                     echo $reported = "{$lease['token']} $code", "\n";
                 }
             }
-            if (self::hasInput($due - Clock::now())) {
+            if (self::hasInput(min($due, $alarmDue) - Clock::now())) {
                 if (($line = fgets(STDIN)) === false) {
                     return;
                 }
                 [$previous, $lease] = [$lease, Json::decode($line)];
                 if (($lease['token'] ?? null) !== ($previous['token'] ?? null)) {
                     $due = self::nextRenewal($lease);
+                    $alarmDue = ($lease['deadline'] ?? INF) + 1 + self::ALARM_SECONDS; // the first may be a second late
                 }
+            } elseif (Clock::now() >= $alarmDue) {
+                self::insist($worker, $lease);
+                [$due, $alarmDue] = [INF, Clock::now() + self::ALARM_SECONDS];
             }
+        }
+    }
+
+    /** @param array{id: string, deadline: float} $lease Its handler is still running, past its time limit. */
+    private static function insist(?int $worker, array $lease): void
+    {
+        if ($worker === null || !defined('SIGALRM')) {
+            return;
+        }
+        $hung = Clock::now() >= $lease['deadline'] + self::HUNG_SECONDS;
+        if ($hung) {
+            error_log("jobgate: The handler of job {$lease['id']} ignores its time limit, so the worker is ended.");
+        }
+        self::signal($worker, $hung ? SIGKILL : SIGALRM);
+    }
+
+    private static function signal(?int $worker, int $signal): void
+    {
+        if ($worker !== null && self::parentId() === $worker) {
+            posix_kill($worker, $signal);
         }
     }
 

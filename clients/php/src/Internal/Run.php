@@ -17,6 +17,7 @@ final class Run
     private const POLL_SECONDS = 2;
 
     private readonly RenewerProcess $renewer;
+    private readonly StopSignals $signals;
     private bool $stopping = false;
     private bool $answered = false;
     private int $successes = 0;
@@ -30,6 +31,7 @@ final class Run
         private readonly Closure $log,
     ) {
         $this->renewer = new RenewerProcess($transport);
+        $this->signals = new StopSignals($this->stop(...), StopSignals::endThisProcess(...));
     }
 
     public function stop(): void
@@ -39,14 +41,8 @@ final class Run
 
     public function untilDone(int $maxJobs, float $sleep): int
     {
-        $onSignal = function (): void {
-            $this->stop();
-            // A second signal ends the process at once.
-            pcntl_signal(SIGTERM, SIG_DFL);
-            pcntl_signal(SIGINT, SIG_DFL);
-        };
         try {
-            Signals::during(fn () => $this->takeJobs($maxJobs, $sleep), ['SIGTERM', 'SIGINT'], $onSignal);
+            $this->signals->during(fn () => $this->takeJobs($maxJobs, $sleep));
         } finally {
             $this->renewer->stop();
             $this->sayGoodbye();
@@ -90,7 +86,9 @@ final class Run
                     throw $error;
                 }
                 if ($failures === 1) {
-                    ($this->log)("jobgate: {$error->getMessage()} Trying again.");
+                    ($this->log)(Transport::isTurnedAway($error)
+                        ? "jobgate: The gateway answered $error->errorCode, so the worker will try again."
+                        : "jobgate: {$error->getMessage()} Trying again.");
                 }
                 Clock::sleep(Clock::backoffSeconds($failures));
             }
@@ -111,15 +109,31 @@ final class Run
     {
         $this->renewer->ensureRunning();
         $lease = new Lease($job, $this->transport, $this->renewer);
+        $attempt = fn (): Settlement => $this->signals->deferredDuring(
+            fn (): Settlement => $this->callHandler($lease),
+            hasAlarm: isset($job['timeout_seconds']),
+        );
+        $this->finish($lease, LastWords::during($attempt, function (Settlement $settlement) use ($lease): void {
+            $this->stop();
+            $this->finish($lease, $settlement);
+            $this->sayGoodbye();
+        }));
+    }
+
+    private function callHandler(Lease $lease): Settlement
+    {
         $context = new Context($lease);
         try {
-            $call = fn (): mixed => $this->handlers->call($job['payload'], $context);
-            $result = Signals::withAlarm($call, $context->timeoutSeconds, static fn () => $context->throwIfCancelled());
-            $settlement = Settlement::afterReturn($result, $context);
+            $result = $lease->withinTimeLimit(fn (): mixed => $this->handlers->call($lease->job['payload'], $context));
+            return Settlement::afterReturn($result, $context);
         } catch (Throwable $error) {
-            $settlement = Settlement::afterError($error);
+            return Settlement::afterError($error);
         }
-        $lostBy = $lease->end();
+    }
+
+    private function finish(Lease $lease, Settlement $settlement): void
+    {
+        [$job, $lostBy] = [$lease->job, $lease->end()];
         $lostBy === null ? $this->settle($job, $settlement) : $this->warnOf($job, "was given up with $lostBy");
     }
 

@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace Jobgate\Internal;
 
 use Jobgate\Context;
+use Jobgate\Exception\Interrupted;
 use Jobgate\Exception\JobgateException;
 use Jobgate\Exception\PermanentFailure;
 use Jobgate\Exception\Snooze;
@@ -34,13 +35,19 @@ final class Settlement
         if ($error instanceof Snooze) {
             return new self('release', ['delay_seconds' => $error->seconds, 'delay_group' => $error->delayGroup]);
         }
-        $code = $error instanceof JobgateException ? $error->errorCode : get_debug_type($error);
+        $hasCode = $error instanceof JobgateException || $error instanceof Interrupted;
+        $code = $hasCode ? $error->errorCode : get_debug_type($error);
+        return self::failure($code, $error->getMessage(), self::traceOf($error), $error instanceof PermanentFailure);
+    }
+
+    public static function failure(string $code, string $message, string $trace = '', bool $permanent = false): self
+    {
         $report = [
             'code' => Json::readable($code, 128),
-            'message' => Json::readable($error->getMessage(), 4096),
-            'trace' => Json::readable(self::traceOf($error), 30_000),
+            'message' => Json::readable($message, 4096),
+            'trace' => Json::readable($trace, 30_000),
         ];
-        return new self('fail', ['error' => $report, 'permanent' => $error instanceof PermanentFailure]);
+        return new self('fail', ['error' => $report, 'permanent' => $permanent]);
     }
 
     /** Fails the job for good, because the work is done and another attempt would do it again. */

@@ -37,9 +37,9 @@ final class Signals
     }
 
     /** Runs `$work`, and calls `$onAlarm` inside it if it takes longer than this, rounded up to whole seconds. */
-    public static function withAlarm(Closure $work, ?float $seconds, Closure $onAlarm): mixed
+    public static function withAlarm(Closure $work, float $seconds, Closure $onAlarm): mixed
     {
-        if ($seconds === null || !function_exists('pcntl_alarm')) {
+        if (!function_exists('pcntl_alarm')) {
             return $work();
         }
         return self::during(static function () use ($work, $seconds): mixed {

@@ -60,6 +60,12 @@ final class Transport
         return $error instanceof Unreachable || $error instanceof OutcomeUnknown;
     }
 
+    /** Whether a gateway itself said to come back later. Its own words then tell what was done. */
+    public static function isTurnedAway(JobgateException $error): bool
+    {
+        return $error instanceof ApiError && in_array($error->errorCode, ['shutting_down', 'overloaded'], true);
+    }
+
     /**
      * Calls stay with one gateway until it fails. Each gateway is tried before the first pause.
      *
@@ -88,7 +94,7 @@ final class Transport
             'ignore_errors' => true,
             'follow_location' => false,
         ];
-        $maybeDone = false;
+        $unclear = $refusal = null;
         for ($tries = 1;; $tries++) {
             $url = $this->urls[$this->current];
             $retryAfter = 0;
@@ -99,16 +105,20 @@ final class Transport
                 if (!in_array($trouble->status, self::TRY_LATER, true)) {
                     throw $trouble;
                 }
-                $maybeDone = $maybeDone || $trouble->status !== 429;
+                if (self::isTurnedAway($trouble)) {
+                    $refusal ??= $trouble;
+                } elseif ($trouble->status !== 429) {
+                    $unclear = $trouble;
+                }
             } catch (Unreachable | OutcomeUnknown $trouble) {
-                $maybeDone = $maybeDone || $trouble instanceof OutcomeUnknown;
+                $unclear = $trouble instanceof OutcomeUnknown ? $trouble : $unclear;
             }
             $this->current = ($this->current + 1) % count($this->urls);
             $deadline ??= Clock::now() + ($retrySeconds ?? $this->retrySeconds);
             $rounds = $tries / count($this->urls);
             $delay = is_int($rounds) ? max($retryAfter, Clock::backoffSeconds($rounds)) : 0;
-            if (($delay > 0 && Clock::now() + $delay > $deadline) || ($maybeDone && !$repeatable)) {
-                throw $maybeDone ? self::asUnknown($trouble) : $trouble;
+            if (($delay > 0 && Clock::now() + $delay > $deadline) || (($unclear || $refusal) && !$repeatable)) {
+                throw $unclear ? self::asUnknown($unclear) : $refusal ?? $trouble;
             }
             Clock::sleep($delay);
         }
@@ -174,7 +184,7 @@ final class Transport
     {
         return $trouble instanceof OutcomeUnknown ? $trouble : new OutcomeUnknown(
             $trouble instanceof ApiError ? $trouble->errorCode : 'outcome_unknown',
-            "The call may have taken effect. Its last try ended with: {$trouble->getMessage()}",
+            "The call may have taken effect. One try ended with: {$trouble->getMessage()}",
             $trouble,
         );
     }
