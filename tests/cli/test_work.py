@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -109,10 +110,11 @@ def test_a_programs_exit_decides_what_becomes_of_its_job(api, work, tmp_path):
     script = """case $JOBGATE_JOB_TYPE in
         text) echo 'not JSON';;  silent) ;;  background) sleep 60 & echo $! > pid;;
         retry) seq 100000 >&2; exit 3;;  never) echo 'No such user' >&2; exit 65;;  killed) kill -9 $$;;
-        flood) head -c 9000000 /dev/zero;;  binary) printf 'caf\\351 \\355\\240\\200' >&2; exit 4;;
+        half) printf %s '"\\ud83d"';;  flood) head -c 9000000 /dev/zero;;
+        binary) printf 'caf\\351 \\355\\240\\200' >&2; exit 4;;
     esac"""
     api.configure(retry={"initial_seconds": 600})
-    kinds = ("text", "silent", "background", "retry", "never", "killed", "flood", "binary")
+    kinds = ("text", "silent", "background", "retry", "never", "killed", "half", "flood", "binary")
     ids = [api.enqueue(kind, payload="unread" * 20_000) for kind in kinds]
     finish(work("--exec", script, "--stop-when-empty", "--concurrency", "2"))
     jobs = list(map(api.job, ids))
@@ -123,6 +125,7 @@ def test_a_programs_exit_decides_what_becomes_of_its_job(api, work, tmp_path):
         ("delayed", None, "exit_3"),
         ("failed", None, "exit_65"),
         ("delayed", None, "signal_9"),
+        ("succeeded", '"\\ud83d"'),
         ("failed", None, "invalid_result"),
         ("delayed", None, "exit_4"),
     ]
@@ -139,16 +142,18 @@ def test_a_timeout_ends_the_whole_process_group(api, work, tmp_path, prelude):
     assert eventually(lambda: is_gone(tmp_path / "pid"))
 
 
-@pytest.mark.parametrize("how", ["cancel", "second signal"])
-def test_a_cancel_or_a_second_signal_ends_the_whole_process_group(api, work, tmp_path, how):
+@pytest.mark.parametrize("how", ["cancel", "second signal", "SIGKILL"])
+def test_a_cancel_or_the_workers_end_ends_the_whole_process_group(api, work, tmp_path, how):
     job_id = api.enqueue()
     process = work("--exec", WITH_A_CHILD, "--once")
     eventually((tmp_path / "pid").exists, seconds=60)
     if how == "cancel":
         api.post(f"/v1/jobs/{job_id}/cancel")
+    elif how == "SIGKILL":
+        os.killpg(process.pid, signal.SIGKILL)
     else:
-        process.send_signal(signal.SIGINT)
-        process.send_signal(signal.SIGTERM)
-    finish(process, code=0 if how == "cancel" else 130)
+        # Those of the first second count as one.
+        eventually(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None, seconds=60, every=0.3)
+    finish(process, code={"cancel": 0, "second signal": 130, "SIGKILL": -signal.SIGKILL}[how])
     assert api.state(job_id) == ("cancelled" if how == "cancel" else "reserved")
     assert eventually(lambda: is_gone(tmp_path / "pid"))

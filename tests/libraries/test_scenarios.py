@@ -1,8 +1,12 @@
 """One set of scenarios for the workers of all three libraries. The slowest run the three side by side."""
 
+import json
 import os
 import signal
+import threading
+import time
 from datetime import datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -168,6 +172,75 @@ def test_sigterm_lets_the_running_job_finish_under_its_lease_and_starts_no_other
     finish(worker.process)
     assert outcome(api, running) == ("succeeded", 1, [], "held")
     assert (api.state(waiting), api.job(waiting)["attempt"]) == ("ready", 0)
+
+
+def wait_for_renewals(api, job_ids, count):
+    lease_ends = {job_id: set() for job_id in job_ids}
+
+    def renewed():
+        for job_id, ends in lease_ends.items():
+            job = api.job(job_id)
+            assert (job["state"], job["attempt"]) == ("reserved", 1), job
+            ends.add(job["lease_expires_at"])
+        return all(len(ends) > count for ends in lease_ends.values())
+
+    eventually(renewed, 60, every=0.1)
+
+
+def test_nothing_that_a_handler_reports_costs_its_lease(api, start_worker):
+    """First half an emoji, and then ever new progress that the gateway refuses as too deep."""
+    ids = {library: api.enqueue("report", queue=library) for library in LIBRARIES}
+    workers = {library: start_worker(library, lease_seconds=3) for library in LIBRARIES}
+    for library, job_id in ids.items():
+        eventually(lambda job_id=job_id: api.job(job_id)["progress"] or api.job(job_id)["errors"], 60, every=0.1)
+        assert api.job(job_id)["progress"] == {"name": "Zoë \ufffd"}, library
+        workers[library].proceed()
+        workers[library].wait_for_note("started")
+    wait_for_renewals(api, ids.values(), 2)
+    for library, job_id in ids.items():
+        (workers[library].folder / "finish").touch()
+        assert outcome(api, job_id) == ("succeeded", 1, [], "reported"), library
+
+
+@pytest.mark.parametrize("then", ["the job ends", "a later signal comes"])
+def test_signals_within_a_second_count_as_one(api, start_worker, then):
+    ids = {library: api.enqueue("hold", queue=library) for library in LIBRARIES}
+    workers = {library: start_worker(library, lease_seconds=3) for library in LIBRARIES}
+    for worker in workers.values():
+        worker.wait_for_note("started")
+    for worker in workers.values():
+        os.killpg(worker.process.pid, signal.SIGTERM)
+        time.sleep(0.02)  # or the kernel would merge the two
+        worker.process.terminate()  # as npm passes on the one that it got
+    wait_for_renewals(api, ids.values(), 2)
+    for library, worker in workers.items():
+        if then == "the job ends":
+            worker.proceed()
+            finish(worker.process)
+            assert outcome(api, ids[library]) == ("succeeded", 1, [], "held"), library
+        else:
+            os.killpg(worker.process.pid, signal.SIGTERM)
+            assert worker.process.wait(60) != 0, library
+
+
+def test_a_worker_says_truly_what_a_stopping_gateway_did(start_worker):
+    """A gateway refuses calls only for the last second of its life, so this server gives its answer instead."""
+    refusal = {"code": "shutting_down", "detail": "This gateway is shutting down. Nothing was done; try again."}
+
+    class Stopping(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(503)
+            self.end_headers()
+            self.wfile.write(json.dumps(refusal).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Stopping) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        workers = [start_worker(library, JOBGATE_URL=url) for library in LIBRARIES]
+        warnings = [worker.process.stderr.readline().strip().removeprefix("jobgate: ") for worker in workers]
+        server.shutdown()
+    assert warnings == ["The gateway answered shutting_down, so the worker will try again."] * 3
 
 
 @each_library

@@ -1,5 +1,6 @@
 """The worker that the scenarios run. The TypeScript and PHP libraries have the same one among their own tests."""
 
+import json
 import sys
 import time
 from datetime import datetime
@@ -60,6 +61,18 @@ def watch(payload, context: Context):
             time.sleep(0.02)
     finally:
         note("interrupted")
+
+
+@worker.handler("report")
+def report(payload, context: Context):
+    context.progress({"name": "Zoë \ud83d"})
+    while not Path("proceed").exists():
+        time.sleep(0.02)
+    note("started")
+    while not Path("finish").exists():
+        context.progress(json.loads("[" * 65 + str(time.time()) + "]" * 65))
+        time.sleep(0.02)
+    return "reported"
 
 
 @worker.handler("flaky")

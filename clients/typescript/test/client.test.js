@@ -93,6 +93,24 @@ test("large integers arrive exactly, and what JSON would change is refused", asy
   }
 });
 
+test("a payload or metadata that would not arrive as it was sent is refused", async () => {
+  class Money {
+    #cents = 500;
+    get cents() {
+      return this.#cents;
+    }
+  }
+  const objects = [Buffer.from("a"), new Money(), new Error("no"), new URL("http://a.example"), { toJSON: () => 1 }];
+  const arrays = [[undefined], Array(1), "a".match(/a/)];
+  for (const id of [...objects, ...arrays, { [Symbol("s")]: 1 }, Object(1)]) {
+    await assert.rejects(client.enqueue("t", { id }), { code: "invalid_value", message: /"id"/ });
+    await assert.rejects(client.enqueue("t", 1, { metadata: { id } }), { code: "invalid_value", message: /"id"/ });
+  }
+  const bare = Object.assign(Object.create(null), { zero: -0, absent: undefined });
+  const sent = await client.enqueue("t", bare, { queue: "plain", priority: -0 });
+  assert.deepEqual((await client.get(sent)).payload, { zero: -0 });
+});
+
 test("a definition routes its job, checks it before it is sent, and chooses its handler", async () => {
   const schema = z.object({ at: z.coerce.date() });
   const remind = defineJob("remind", { version: 2, queue: "typed", schema });
@@ -116,6 +134,7 @@ test("whatever a handler throws or returns, its job is settled", async () => {
     ["error", () => Promise.reject("\ud83d")],
     ["invalid_result", () => "\ud83d"],
     ["invalid_result", () => circle],
+    ["invalid_result", () => Buffer.from("a")],
     ["invalid_result", (context) => context.enqueue("t", null, { priority: 5000 })],
     ["too_large", (context) => context.progress("x".repeat(20_000))],
   ];

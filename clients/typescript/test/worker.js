@@ -34,6 +34,16 @@ const handlers = {
     note("started");
     await sleep(600_000, undefined, { signal }).finally(() => note("interrupted"));
   },
+  async report(_, context) {
+    context.progress({ name: "Zoë 😀".slice(0, 5) });
+    while (!existsSync("proceed")) await sleep(20);
+    note("started");
+    for (let count = 0; !existsSync("finish"); count++) {
+      context.progress(JSON.parse(`${"[".repeat(65)}${count}${"]".repeat(65)}`));
+      await sleep(20);
+    }
+    return "reported";
+  },
   flaky(_, { attempt }) {
     if (attempt === 1) throw new Flake("secret text");
     return attempt;

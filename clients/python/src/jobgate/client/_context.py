@@ -14,6 +14,7 @@ from jobgate.wire.fields import MAX_JOBS
 from jobgate.wire.workflows import WorkflowResult
 from jobgate.worker_runtime.errors import Cancelled
 from jobgate.worker_runtime.leased_job import LeasedJob
+from jobgate.worker_runtime.settlements import sendable
 
 
 class Context:
@@ -53,7 +54,7 @@ class Context:
 
     def progress(self, value: object) -> None:
         """Reports any JSON value, up to 16 KiB. It never blocks; the latest value is sent in the background."""
-        raw = to_json(value)
+        raw = to_json(_readable(value))
         if (size := len(raw.text.encode())) > 16 * 1024:
             raise ValueError(f"Progress may be at most 16384 bytes of JSON; got {size}.")
         self._held.progress = raw
@@ -101,3 +102,15 @@ class Context:
         if self.workflow_id is None:
             raise JobgateError("This job is in no workflow, so it has no steps. To start another job, use enqueue().")
         return self.workflow_id
+
+
+def _readable(value: object) -> object:
+    """Progress is only shown, so half of a surrogate pair is replaced, and does not fail the job."""
+    match value:
+        case str():
+            return value if value.isascii() else sendable(value)
+        case dict():
+            return {_readable(key): _readable(item) for key, item in value.items()}
+        case list() | tuple():
+            return tuple(map(_readable, value))
+    return value

@@ -1,6 +1,7 @@
 """A job from its reserve to its settlement."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ class LeasedJob:
     task: "asyncio.Task[Any] | None" = None  # while its handler is being awaited
     progress: RawJson | None = None
     reported: RawJson | None = None
+    spare_results: Iterator[RawJson | None] | None = None  # to try in turn if the gateway refuses its result
     transport: Transport | None = None  # for its handler's calls to the gateway
     # The jobs that are to ride on its ack, by the step that they join. Those under None join no workflow.
     follow_ups: dict[str | None, list[dict[str, Any]]] | None = None

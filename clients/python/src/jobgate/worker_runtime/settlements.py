@@ -51,6 +51,16 @@ def ack(held: LeasedJob, result: RawJson | None) -> Settlement:
     return settlement("ack", held, result=result, enqueue=held.follow_ups.get(None), add=added)
 
 
+def second_try(refused: Settlement) -> Settlement | None:
+    """The same item without what the gateway may have refused it for, if the job can do without that."""
+    held = refused.held
+    if refused.verb == "extend" and refused != (plain := settlement("extend", held)):
+        return plain
+    if refused.verb == "ack":
+        return next((settlement("ack", held, result=spare) for spare in held.spare_results or ()), None)
+    return None
+
+
 def refused_follow_ups(code: str, detail: str) -> AttemptFailed:
     """For good, like a result that cannot be stored, unless the cause may pass by itself."""
     message = f"The handler finished, but its ack and its new jobs were refused. {detail}"
@@ -100,11 +110,11 @@ def after_error(held: LeasedJob, error: BaseException, log_exception: bool = Fal
     log.warning(
         "Job %s (%s) failed on attempt %d with %r", job["id"], job["type"], job["attempt"], code[:128], exc_info=shown
     )
-    report = {"code": _sendable(code[:128]), "message": _sendable(message), "trace": trace and _sendable(trace)}
+    report = {"code": sendable(code[:128]), "message": sendable(message), "trace": trace and sendable(trace)}
     return settlement("fail", held, error=report, permanent=permanent)._replace(code=code)
 
 
-def _sendable(text: str) -> str:
+def sendable(text: str) -> str:
     """Replaces surrogates, for which the gateway would refuse the report. An undecodable file name has them."""
     return _SURROGATE.sub("\ufffd", text)
 

@@ -1,15 +1,18 @@
 """SIGTERM and SIGINT stop the worker, and keep their usual meaning in the processes that its handlers fork."""
 
 import contextlib
+import math
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from time import monotonic
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _replaced: dict[signal.Signals, Any] = {}
-_second_signals = set(STOP_SIGNALS)
+# For this long after the first signal, another is the same one: a launcher passes on what its whole process group got.
+_same_signal_seconds: dict[int, float] = dict.fromkeys(STOP_SIGNALS, 1)
 _forking = threading.local()
 
 
@@ -22,13 +25,13 @@ def stopped_by_signals(stop: Callable[[], None]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    signalled = False
+    first_at = math.inf
 
     def on_signal(number: int, frame: object) -> None:
-        nonlocal signalled
-        if signalled and number in _second_signals:
+        nonlocal first_at
+        if monotonic() - first_at >= _same_signal_seconds[number]:
             raise SecondSignal
-        signalled = True
+        first_at = min(first_at, monotonic())
         stop()
 
     _replaced.update({number: signal.signal(number, on_signal) for number in STOP_SIGNALS})
@@ -39,8 +42,11 @@ def stopped_by_signals(stop: Callable[[], None]) -> Iterator[None]:
 
 
 def ignore_repeats_of_sigterm() -> None:
-    """For a child, which gets one from its supervisor and may get another from systemd."""
-    _second_signals.discard(signal.SIGTERM)
+    """For a child, which gets one from its supervisor and may get another from systemd.
+
+    The supervisor counts the signals, and passes on a true second one as SIGINT.
+    """
+    _same_signal_seconds.update({signal.SIGTERM: math.inf, signal.SIGINT: 0})
 
 
 def _restore() -> None:

@@ -1,12 +1,13 @@
 """What `--exec` and `--push` share: both hand a job to code outside this process, and read bytes back."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jobgate.cli.output import CommandError
 from jobgate.transport.raw_json import RawJson, checked
-from jobgate.worker_runtime.settlements import LARGEST_RESULT
+from jobgate.worker_runtime.leased_job import LeasedJob
 
 _ENVELOPE = (
     "id",
@@ -39,11 +40,18 @@ def accepts_of(types: Sequence[str]) -> list[dict[str, Any]] | None:
     return accepts or None
 
 
-def result_of(output: bytes) -> RawJson:
-    if len(output) > LARGEST_RESULT:
-        raise ValueError("It is larger than 8 MiB.")
-    text = output.decode(errors="replace")
-    try:
-        return checked(text.removeprefix("\ufeff"))
-    except ValueError:
-        return RawJson(json.dumps(text.removesuffix("\n").removesuffix("\r"), ensure_ascii=False))
+def results_of(output: str) -> Iterator[RawJson]:
+    """The forms in which output can be kept, the best first: as JSON if it is JSON, and as a string."""
+    with contextlib.suppress(ValueError):
+        yield checked(output.removeprefix("\ufeff"))
+    yield RawJson(json.dumps(output.removesuffix("\n").removesuffix("\r"), ensure_ascii=False))
+
+
+def first_of(results: Iterator[RawJson | None], held: LeasedJob) -> RawJson | None:
+    """Only the gateway knows its limits, so the other forms are kept in case it refuses this one."""
+    held.spare_results = results
+    return next(results)
+
+
+def as_it_is(result: RawJson) -> RawJson:
+    return result

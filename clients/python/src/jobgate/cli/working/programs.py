@@ -6,20 +6,23 @@ import os
 import selectors
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from jobgate.cli.working.outside import accepts_of, envelope_of, result_of
+from jobgate.cli.working.guardian import Guardian, signal_group
+from jobgate.cli.working.outside import accepts_of, as_it_is, envelope_of, first_of, results_of
 from jobgate.transport.calls import Gateways
+from jobgate.transport.raw_json import RawJson
 from jobgate.worker_runtime.attempts import reason_to_stop
 from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.errors import Cancelled, Snooze, TimedOut
 from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.runner import Runner
-from jobgate.worker_runtime.settlements import LARGEST_RESULT, AttemptFailed
+from jobgate.worker_runtime.settlements import LARGEST_RESULT, AttemptFailed, unfit_result
 from jobgate.worker_runtime.workload import Handler, Workload
 
 FAIL_FOR_GOOD = 65  # EX_DATAERR
@@ -36,33 +39,31 @@ class _SnoozeRequest(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def run_program_worker(command: str, timeout: float | None, types: Sequence[str], options: dict[str, Any]) -> None:
-    running: set[subprocess.Popen[bytes]] = set()
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("JOBGATE_JOB_")}
 
-    def call(held: LeasedJob) -> bytes | None:
+    def call(held: LeasedJob) -> RawJson | None:
         environment = inherited | {f"JOBGATE_JOB_{name.upper()}": v for name, v in envelope_of(held.fields).items()}
         pipe = subprocess.PIPE
-        with subprocess.Popen(
+        process = subprocess.Popen(
             command, shell=True, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
-        ) as process:
-            running.add(process)
+        )
+        with process, guardian.watching(process.pid):
             try:
-                return _Run(process, held, timeout).output() or None
+                output = _Run(process, held, timeout).output()
             finally:
-                _signal_group(process, signal.SIGKILL)  # nothing of a job outlives its settlement
-                running.discard(process)
+                signal_group(process.pid, signal.SIGKILL)  # nothing of a job outlives its settlement
+        if len(output) > LARGEST_RESULT:
+            raise unfit_result("It is larger than 8 MiB.")
+        return first_of(results_of(output.decode(errors="replace")), held) if output else None
 
-    workload = Workload.of(Handler(call, False, result_of), accepts_of(types), patience_seconds=2 * _GRACE_SECONDS)
+    workload = Workload.of(Handler(call, False, as_it_is), accepts_of(types), patience_seconds=2 * _GRACE_SECONDS)
+    guardian = Guardian()
     try:
         Runner(Gateways(), RunConfig(**options), workload).run()
     finally:
-        for process in list(running):
-            _signal_group(process, signal.SIGKILL)
-
-
-def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, number)
+        # After a second signal the process ends first, or it would report the killed programs as failures.
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            guardian.close()
 
 
 class _Run:
@@ -93,7 +94,7 @@ class _Run:
             # The shell dies of SIGTERM at once, while the program under it may still be cleaning up.
             while self._ended_for and pipes.get_map() and time.monotonic() < self._kill_at:
                 self._pump(pipes, 0.05)
-            _signal_group(process, signal.SIGKILL)
+            signal_group(process.pid, signal.SIGKILL)
             drained_by = time.monotonic() + 1  # a child that left the group may write for ever
             while self._pump(pipes, 0) and time.monotonic() < drained_by:
                 pass
@@ -124,7 +125,7 @@ class _Run:
         now = time.monotonic()
         if self._ended_for:
             if now > self._kill_at:
-                _signal_group(self._process, signal.SIGKILL)
+                signal_group(self._process.pid, signal.SIGKILL)
             return
         if now >= self._held.deadline:  # before the watchdog next looks
             self._held.cancelled = True
@@ -135,7 +136,7 @@ class _Run:
             self._ended_for = "timeout", f"The program took more than {self._timeout:g} s."
         if self._ended_for:
             self._kill_at = now + _GRACE_SECONDS
-            _signal_group(self._process, signal.SIGTERM)
+            signal_group(self._process.pid, signal.SIGTERM)
 
     def _failure(self, status: int) -> Exception:
         if self._held.out_of_grace:

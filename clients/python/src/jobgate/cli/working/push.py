@@ -16,28 +16,31 @@ from urllib.parse import quote
 import httpx
 
 from jobgate.cli.output import CommandError
-from jobgate.cli.working.outside import accepts_of, envelope_of, result_of
+from jobgate.cli.working.outside import accepts_of, as_it_is, envelope_of, first_of
+from jobgate.cli.working.push_replies import Reply, why_no_reply
 from jobgate.transport.calls import Gateways
 from jobgate.transport.network import http_options
+from jobgate.transport.raw_json import RawJson
 from jobgate.version import __version__
 from jobgate.wire.webhooks import signing_key, webhook_headers
 from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.errors import Snooze
 from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.runner import Runner
-from jobgate.worker_runtime.settlements import LARGEST_RESULT, AttemptFailed
+from jobgate.worker_runtime.settlements import AttemptFailed
 from jobgate.worker_runtime.workload import Handler, Workload
 
 log = logging.getLogger("jobgate.worker")
 _DEFAULT_TIMEOUT_SECONDS = 300
 _LONGEST_DELAY_SECONDS = 7 * 86400
-_MESSAGE_BYTES = 2000
 _SHORTEST_KEY_BYTES = 16
 
 
-def run_push_worker(url: str, timeout: float | None, types: Sequence[str], options: dict[str, Any]) -> None:
-    endpoint = _Endpoint(_checked_url(url), _key(), timeout)
-    handler = Handler(endpoint.deliver, True, result_of)
+def run_push_worker(
+    url: str, unsigned: bool, timeout: float | None, types: Sequence[str], options: dict[str, Any]
+) -> None:
+    endpoint = _Endpoint(_checked_url(url), None if unsigned else _key(), timeout)
+    handler = Handler(endpoint.deliver, True, as_it_is)
     Runner(
         Gateways(), RunConfig(**options), Workload.of(handler, accepts_of(types), lifespan=lambda: endpoint.http)
     ).run()
@@ -51,10 +54,12 @@ def _checked_url(text: str) -> httpx.URL:
     raise CommandError("--push must be a URL such as https://example.com/jobs.")
 
 
-def _key() -> bytes | None:
+def _key() -> bytes:
     if not (secret := os.environ.get("JOBGATE_PUSH_SECRET", "").strip()):
-        log.warning("Deliveries will not be signed, because JOBGATE_PUSH_SECRET is not set")
-        return None
+        raise CommandError(
+            "Set JOBGATE_PUSH_SECRET, so that the endpoint can tell your deliveries from anyone else's. "
+            "If it checks them in another way, add --unsigned."
+        )
     if len(key := signing_key(secret)) < _SHORTEST_KEY_BYTES:
         raise CommandError(
             "JOBGATE_PUSH_SECRET must be 16 bytes or more in base64, as `openssl rand -base64 32` prints."
@@ -67,38 +72,39 @@ class _Endpoint:
         self._url, self._key, self._timeout = url, key, timeout
         self.http = httpx.AsyncClient(**http_options(url), timeout=None)
 
-    async def deliver(self, held: LeasedJob) -> bytes | None:
+    async def deliver(self, held: LeasedJob) -> RawJson | None:
         job = held.fields
-        timeout = self._timeout or (None if job.get("timeout_seconds") else _DEFAULT_TIMEOUT_SECONDS)
-        try:
-            async with asyncio.timeout(timeout):
-                reply, body = await self._post(job)
-        except TimeoutError:
-            raise AttemptFailed("timeout", f"The endpoint took more than {timeout:g} s.") from None
-        except httpx.HTTPError as error:  # without its text, since the URL may hold a secret
-            raise AttemptFailed("no_reply", f"The endpoint gave no reply ({type(error).__name__}).") from None
-        if reply.is_success:
-            return body or None
-        permanent = reply.headers.get("jobgate-retry", "").strip().lower() == "never"
-        delay = _delay(reply.headers.get("retry-after", "")) if reply.status_code in (429, 503) else None
+        reply = await self._exchange(job)
+        head = reply.head
+        if head.is_success:
+            return first_of(reply.results(job["id"]), held)
+        permanent = head.headers.get("jobgate-retry", "").strip().lower() == "never"
+        delay = _delay(head.headers.get("retry-after", "")) if head.status_code in (429, 503) else None
         if delay and not permanent:
-            log.info("The endpoint answered %d, and asked for a pause of %.0f s", reply.status_code, delay)
+            log.info("The endpoint answered %d, and asked for a pause of %.0f s", head.status_code, delay)
             raise Snooze(delay, delay_group=job["group"] is not None)
-        message = body[:_MESSAGE_BYTES].decode(errors="replace").strip() or "The reply had no body."
-        raise AttemptFailed(f"http_{reply.status_code}", message, permanent=permanent)
+        raise AttemptFailed(f"http_{head.status_code}", reply.message(), permanent=permanent)
 
-    async def _post(self, job: dict[str, Any]) -> tuple[httpx.Response, bytes]:
+    async def _exchange(self, job: dict[str, Any]) -> Reply:
+        timeout = self._timeout or (None if job.get("timeout_seconds") else _DEFAULT_TIMEOUT_SECONDS)
+        reply = None
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                reply = Reply(await self._post(job))
+                await reply.read()
+        if reply is None:
+            raise AttemptFailed("timeout", f"The endpoint took more than {timeout:g} s.")
+        return reply
+
+    async def _post(self, job: dict[str, Any]) -> httpx.Response:
         payload = job["payload"].encode()
         headers = _headers(job) | webhook_headers(job["id"], int(time.time()), payload, self._key)
         # Not the client's own `post`, which would send the cookies that earlier jobs were given.
-        reply = await self.http.send(httpx.Request("POST", self._url, headers=headers, content=payload), stream=True)
-        body, most = bytearray(), LARGEST_RESULT if reply.is_success else _MESSAGE_BYTES
-        async with contextlib.aclosing(reply):
-            async for chunk in reply.aiter_raw():
-                body += chunk
-                if len(body) > most:
-                    break
-        return reply, bytes(body)
+        request = httpx.Request("POST", self._url, headers=headers, content=payload)
+        try:
+            return await self.http.send(request, stream=True)
+        except httpx.HTTPError as error:
+            raise AttemptFailed("no_reply", why_no_reply(error)) from None
 
 
 def _headers(job: dict[str, Any]) -> dict[str, str]:

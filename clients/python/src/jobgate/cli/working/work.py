@@ -51,6 +51,7 @@ def work(
     prefetch: Annotated[int | None, Option(min=0, max=1000, help="Most short jobs reserved ahead.")] = None,
     command: Annotated[str | None, Option("--exec", help="A shell command to run for each job.")] = None,
     push: Annotated[str | None, Option(metavar="URL", help="POST each job to this URL.")] = None,
+    unsigned: Annotated[bool, Option("--unsigned", help="--push: deliver without a signature.")] = False,
     type: Annotated[list[str] | None, Option(help="--exec, --push: only TYPE or TYPE@VERSION.")] = None,
     timeout: Annotated[float | None, Option(min=0.01, help="--exec, --push: seconds for a job.")] = None,
 ) -> None:
@@ -59,6 +60,8 @@ def work(
         raise typer.BadParameter("Give either MODULE:WORKER, --exec COMMAND or --push URL.")
     if target and (timeout or type):
         raise typer.BadParameter("--timeout and --type go with --exec or --push.")
+    if unsigned and not push:
+        raise typer.BadParameter("--unsigned goes with --push.")
     if any(seconds and math.isnan(seconds) for seconds in (sleep, wait, lease, timeout, grace)):
         raise typer.BadParameter("Seconds must be a number.")
     if id and slot is not None:
@@ -107,7 +110,7 @@ def work(
         elif push:
             from jobgate.cli.working.push import run_push_worker
 
-            run = partial(run_push_worker, push, timeout, type or [], options)
+            run = partial(run_push_worker, push, unsigned, timeout, type or [], options)
         _run(run, folder, options.get("max_jobs"))
     if options.get("grace_seconds") is not None:
         # At exit Python waits for threads, such as one that a cancelled handler left in `asyncio.to_thread`.
