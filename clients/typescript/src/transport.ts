@@ -6,6 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ApiError, JobgateError, OutcomeUnknown, Unreachable } from "./errors.js";
 import type { Wire } from "./fields.js";
 import { parse, stringify } from "./json.js";
+import { Places } from "./places.js";
 
 export interface ConnectionOptions {
   /** One gateway or several, as a list or with commas. By default `JOBGATE_URL`, or else `http://127.0.0.1:7470`. */
@@ -74,6 +75,7 @@ export class Transport {
   readonly retrySeconds: number;
   readonly requestSeconds: number;
   readonly #urls: URL[];
+  readonly #places = new Map<URL, Places>();
   readonly #headers: Record<string, string> = { "Content-Type": "application/json" };
   #current = 0;
 
@@ -100,7 +102,7 @@ export class Transport {
       let trouble: JobgateError;
       let retryAfterSeconds = 0;
       try {
-        const reply = await this.#exchange(url, method, path, body, call);
+        const reply = await this.#inTurn(url, method, path, body, call);
         retryAfterSeconds = reply.retryAfterSeconds;
         return answerIn(reply, url) as Answer;
       } catch (error) {
@@ -122,6 +124,15 @@ export class Transport {
       }
       await pause(delay, call.signal);
     }
+  }
+
+  #inTurn(url: URL, method: string, path: string, body: string | undefined, call: Call): Promise<Reply> {
+    const places = this.#places.get(url) ?? new Places(url);
+    this.#places.set(url, places);
+    return places.take(call.waitSeconds ?? 0, call.requestSeconds ?? this.requestSeconds, (left) => {
+      const shortened = call.waitSeconds ? path.replace(/(?<=[?&]wait_seconds=)[\d.]+/, left.toFixed(3)) : path;
+      return this.#exchange(url, method, shortened, body, call);
+    });
   }
 
   /** Uses node:http, because `fetch` can neither tell whether a request was sent nor close half a connection. */

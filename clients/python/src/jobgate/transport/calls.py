@@ -15,6 +15,7 @@ import httpx
 
 from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown, Unreachable
 from jobgate.transport.network import http_options
+from jobgate.transport.places import LIMITS, AsyncPlaces, Places
 from jobgate.transport.raw_json import dumps, loads
 from jobgate.version import __version__
 
@@ -109,13 +110,19 @@ class _Retries:
     def url(self) -> httpx.URL:
         return self._gateways.urls[self._index]
 
-    def request(self) -> dict[str, Any]:
-        call, timeout = self._call, self._gateways.timeout
+    @property
+    def timeout(self) -> float:
+        return self._gateways.timeout
+
+    def request(self, wait_left: float) -> dict[str, Any]:
+        call, timeout, query = self._call, self.timeout, self._call.query
+        if call.wait and query:
+            query = {**query, "wait_seconds": f"{wait_left:.3f}"}
         return {
             "method": call.method,
             "url": str(self.url) + call.path,
             "content": self._content,
-            "params": call.query,
+            "params": query,
             "headers": self._gateways.headers | call.headers,
             "timeout": httpx.Timeout(timeout, connect=min(timeout, 3), read=timeout + call.wait),
         }
@@ -173,30 +180,38 @@ def backoff(failures: int) -> float:
     return min(2.0, 0.05 * 2.0 ** min(failures, 6)) * random.uniform(0.5, 1)
 
 
+def _pool_options(url: httpx.URL) -> dict[str, Any]:
+    """Long polls get a pool of their own, since httpx reuses no connection of a pool that holds many."""
+    return http_options(url) | {"limits": LIMITS}
+
+
 class Transport:
     """Each process has its own connections. One that a fork inherited would give it the replies of other processes."""
 
     def __init__(self, gateways: Gateways) -> None:
         self.gateways = gateways
-        self._pools: dict[tuple[int, httpx.URL], httpx.Client] = {}
+        self._pools: dict[tuple[int, httpx.URL, bool], tuple[httpx.Client, Places]] = {}
         self._extensions: dict[str, Any] = {}
 
-    def _http(self, url: httpx.URL) -> httpx.Client:
-        key = os.getpid(), url
-        return self._pools.get(key) or self._pools.setdefault(key, httpx.Client(**http_options(url)))
+    def _pool(self, url: httpx.URL, for_polls: bool) -> tuple[httpx.Client, Places]:
+        key = os.getpid(), url, for_polls
+        return self._pools.get(key) or self._pools.setdefault(key, (httpx.Client(**_pool_options(url)), Places()))
 
     def send(self, call: Call) -> Any:
         tries = _Retries(self.gateways, call)
         while True:
             try:
-                return tries.result(self._http(tries.url).request(**tries.request(), extensions=self._extensions))
+                http, places = self._pool(tries.url, call.wait > 0)
+                with places.take(call.wait, tries.timeout) as wait_left:
+                    reply = http.request(**tries.request(wait_left), extensions=self._extensions)
+                return tries.result(reply)
             except (httpx.RequestError, ApiError) as trouble:
                 time.sleep(tries.pause_after(trouble))
 
     def close(self) -> None:
         for key in list(self._pools):
-            if key[0] == os.getpid() and (http := self._pools.pop(key, None)):
-                http.close()
+            if key[0] == os.getpid() and (pool := self._pools.pop(key, None)):
+                pool[0].close()
 
 
 class PollTransport(Transport):
@@ -219,7 +234,7 @@ class PollTransport(Transport):
                 socket.socket.shutdown(connection, socket.SHUT_WR)  # SSLSocket's own would stop decrypting
 
 
-_LoopAndUrl = tuple[int, "asyncio.AbstractEventLoop", httpx.URL]
+_PoolKey = tuple[int, "asyncio.AbstractEventLoop", httpx.URL, bool]
 
 
 class AsyncTransport:
@@ -227,16 +242,16 @@ class AsyncTransport:
 
     def __init__(self, gateways: Gateways) -> None:
         self.gateways = gateways
-        self._pools: dict[_LoopAndUrl, tuple[httpx.AsyncClient, AsyncGenerator[None, None]]] = {}
+        self._pools: dict[_PoolKey, tuple[httpx.AsyncClient, AsyncPlaces, AsyncGenerator[None, None]]] = {}
 
-    async def _http(self, key: _LoopAndUrl) -> httpx.AsyncClient:
+    async def _pool(self, key: _PoolKey) -> tuple[httpx.AsyncClient, AsyncPlaces]:
         if key not in self._pools:
             for stale in [other for other in list(self._pools) if other[1].is_closed()]:
                 self._pools.pop(stale, None)
-            http = httpx.AsyncClient(**http_options(key[2]))
-            self._pools[key] = http, _open_until_the_loop_ends(http)
-            await anext(self._pools[key][1])
-        return self._pools[key][0]
+            http = httpx.AsyncClient(**_pool_options(key[2]))
+            self._pools[key] = http, AsyncPlaces(), _open_until_the_loop_ends(http)
+            await anext(self._pools[key][2])
+        return self._pools[key][:2]
 
     async def send(self, call: Call) -> Any:
         import asyncio  # a command that never awaits should not pay for it
@@ -244,8 +259,10 @@ class AsyncTransport:
         tries = _Retries(self.gateways, call)
         while True:
             try:
-                http = await self._http((os.getpid(), asyncio.get_running_loop(), tries.url))
-                return tries.result(await http.request(**tries.request()))
+                http, places = await self._pool((os.getpid(), asyncio.get_running_loop(), tries.url, call.wait > 0))
+                async with places.take(call.wait, tries.timeout) as wait_left:
+                    reply = await http.request(**tries.request(wait_left))
+                return tries.result(reply)
             except (httpx.RequestError, ApiError) as trouble:
                 await asyncio.sleep(tries.pause_after(trouble))
 
@@ -254,7 +271,7 @@ class AsyncTransport:
 
         for key in list(self._pools):
             if key[:2] == (os.getpid(), asyncio.get_running_loop()) and (pool := self._pools.pop(key, None)):
-                await pool[1].aclose()
+                await pool[2].aclose()
 
 
 async def _open_until_the_loop_ends(http: httpx.AsyncClient) -> AsyncGenerator[None, None]:

@@ -42,6 +42,7 @@ class Poller:
         gateways = gateways.in_force()
         self._gateways, self._config, self._buffer, self._accepts = gateways, config, buffer, accepts
         self._polls, self._calls = PollTransport(gateways), Transport(gateways)
+        self._for_handlers = Transport(gateways)  # so that no renewal waits its turn behind their calls
         self._instance = secrets.token_hex(8)
         self._id = config.id
         self._error: BaseException | None = None
@@ -70,6 +71,7 @@ class Poller:
             self._buffer.wake_all()
             self._polls.hang_up()
             self._calls.close()
+            self._for_handlers.close()
         if self._error:
             raise self._error
 
@@ -105,7 +107,7 @@ class Poller:
                 continue
             failures, had_jobs = 0, bool(jobs)
             if jobs:
-                buffer.receive(jobs, self._rate_limited, self._calls)
+                buffer.receive(jobs, self._rate_limited, self._for_handlers)
                 if config.stop_when_empty and any(job.get("workflow") for job in jobs):
                     self._last_wait = max(self._last_wait, _NEXT_STEP_SECONDS)
             waited = wait == self._last_wait
