@@ -30,8 +30,10 @@ def troubled_urls(connected, gateway, monkeypatch):
         yield
 
 
-def test_the_typescript_package(project_with, troubled_urls):
-    report = run("node", "--test-reporter=tap", "test/client.test.js", cwd=project_with("typescript"))
+@pytest.mark.parametrize("tests", ["client", "batches"])
+def test_the_typescript_package(project_with, troubled_urls, monkeypatch, tests):
+    monkeypatch.setenv("HEALTH_PORT", str(free_port()))
+    report = run("node", "--test-reporter=tap", f"test/{tests}.test.js", cwd=project_with("typescript"))
     assert re.search(r"^# pass [1-9]", report, re.MULTILINE)
 
 

@@ -1,5 +1,6 @@
 // The public interface. Every other module is internal.
 export type { Context, Handler } from "./attempt.js";
+export type { BatchHandler, BatchJob, BatchOptions } from "./batch.js";
 export { Client, type Reference, type WaitOptions } from "./client.js";
 export * from "./errors.js";
 export type { Job } from "./fields.js";

@@ -1,8 +1,9 @@
 // One job's lease: renewing it while the handler runs, and hearing that the handler should stop.
 import { ApiError, Interrupted, JobgateError } from "./errors.js";
 import type { Wire } from "./fields.js";
+import type { JobCalls } from "./job-calls.js";
 import { copy, stringify } from "./json.js";
-import { pathOf, pause, type Transport } from "./transport.js";
+import { pause } from "./transport.js";
 
 /** A renewal also carries progress and hears of a cancel, so even a long lease is renewed this often. */
 const RENEWAL_SECONDS = 2;
@@ -21,7 +22,7 @@ export class Lease {
   readonly lost: AbortSignal = this.#loss.signal;
 
   constructor(
-    private readonly transport: Transport,
+    private readonly calls: JobCalls,
     private readonly job: Wire["ReservedJob"],
   ) {
     this.#renewing = this.#keepRenewing();
@@ -55,10 +56,10 @@ export class Lease {
     const { id, lease_token, lease_seconds } = this.job;
     const body: Wire["Extend"] = { lease_token, lease_seconds, progress: this.#unsentProgress };
     // A gateway that hangs must leave time to try another.
-    const requestSeconds = Math.min(this.transport.requestSeconds, Math.max(RENEWAL_SECONDS, lease_seconds / 3));
+    const requestSeconds = Math.min(this.calls.transport.requestSeconds, Math.max(RENEWAL_SECONDS, lease_seconds / 3));
     try {
       const call = { body, requestSeconds, retrySeconds: 0 };
-      const extended = await this.transport.send<Wire["Extended"]>("POST", pathOf("jobs", id, "extend"), call);
+      const extended = await this.calls.send<Wire["Extended"]>(id, "extend", call);
       if (this.#unsentProgress === body.progress) this.#unsentProgress = undefined;
       if (extended.cancel_requested) this.#interrupt("cancelled", "The job was cancelled.");
     } catch (error) {

@@ -1,5 +1,6 @@
 import { types } from "node:util";
 import type { Handler } from "./attempt.js";
+import type { BatchHandler, Batching, BatchOptions } from "./batch.js";
 import { JobgateError, PermanentFailure } from "./errors.js";
 import type { Wire } from "./fields.js";
 import { type JobDefinition, validated } from "./jobs.js";
@@ -7,7 +8,8 @@ import { Run } from "./run.js";
 import { type ConnectionOptions, Transport } from "./transport.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: a handler by name says for itself what it expects, as after JSON.parse.
-type PlainHandler = Handler<any>;
+type Plain = any;
+type PlainHandler = Handler<Plain>;
 
 export interface WorkerOptions extends ConnectionOptions {
   /** Handlers by the name of a type. Each gets plain data, of every version. */
@@ -20,6 +22,8 @@ export interface WorkerOptions extends ConnectionOptions {
   leaseSeconds?: number;
   /** The worker's name in the topology. By default the host's name with a random ending. */
   id?: string;
+  /** Serves `/healthz` and `/readyz` on this port, on every interface, while the worker runs. */
+  healthPort?: number;
   /** By default `console`. */
   logger?: { warn(message: string): void };
 }
@@ -35,17 +39,19 @@ export interface RunOptions {
 
 const EVERY_VERSION = "every";
 const MOST_JOBS = 1000;
+const MOST_WAIT_SECONDS = 3600;
 
 /** Reserves the jobs that it has handlers for, keeps their leases, and settles each when its handler ends. */
 export class Worker {
   readonly #options: WorkerOptions;
   readonly #transport: Transport;
-  readonly #handlers = new Map<string, Map<number | typeof EVERY_VERSION, Handler<unknown>>>();
+  readonly #handlers = new Map<string, Map<number | typeof EVERY_VERSION, Handler<unknown> | Batching>>();
   readonly #declaredQueues = new Set<string>();
   #current: { run: Run; done: Promise<number> } | undefined;
 
   constructor(options: WorkerOptions = {}) {
     checkCount("concurrency", options.concurrency, MOST_JOBS);
+    checkCount("healthPort", options.healthPort, 65_535);
     this.#options = options;
     this.#transport = new Transport(options);
     for (const [type, handler] of Object.entries(options.handlers ?? {})) this.handle(type, handler);
@@ -55,6 +61,29 @@ export class Worker {
   handle<Payload>(job: JobDefinition<unknown, Payload>, handler: Handler<Payload>): this;
   handle(type: string, handler: PlainHandler): this;
   handle(kind: string | JobDefinition, handler: Handler<unknown>): this {
+    return this.#add(kind, handler, typeof kind === "string" ? handler : validating(kind, handler));
+  }
+
+  /** Adds a handler that takes up to `maxJobs` jobs of a type at once, gathered for up to `waitSeconds`. */
+  handleBatch<Payload>(
+    job: JobDefinition<unknown, Payload>,
+    handler: BatchHandler<Payload>,
+    options?: BatchOptions,
+  ): this;
+  handleBatch(type: string, handler: BatchHandler<Plain>, options?: BatchOptions): this;
+  handleBatch(kind: string | JobDefinition, handler: BatchHandler<unknown>, options: BatchOptions = {}): this {
+    const { maxJobs = 100, waitSeconds = 1 } = options;
+    checkCount("A batch's maxJobs", maxJobs, MOST_JOBS);
+    if (!(typeof waitSeconds === "number" && waitSeconds >= 0 && waitSeconds <= MOST_WAIT_SECONDS)) {
+      throw invalidSetting(
+        `A batch's waitSeconds must be a number from 0 to ${MOST_WAIT_SECONDS}; got ${waitSeconds}.`,
+      );
+    }
+    const parse = (payload: unknown) => (typeof kind === "string" ? payload : validated(kind, payload, misfit));
+    return this.#add(kind, handler, { maxJobs, waitSeconds, parse, handler });
+  }
+
+  #add(kind: string | JobDefinition, handler: unknown, handling: Handler<unknown> | Batching): this {
     const named = typeof kind === "string";
     const [type, version] = named ? ([kind, EVERY_VERSION] as const) : [kind.type, kind.version];
     const versions = this.#handlers.get(type) ?? new Map();
@@ -63,7 +92,7 @@ export class Worker {
       throw invalidSetting(`The handler of ${type} is a generator, so calling it would run nothing.`);
     }
     if (versions.has(version)) throw invalidSetting(`${type} (version: ${version}) has a handler already.`);
-    this.#handlers.set(type, versions.set(version, named ? handler : validating(kind, handler)));
+    this.#handlers.set(type, versions.set(version, handling));
     this.#declaredQueues.add((named ? undefined : kind.queue) ?? "default");
     return this;
   }
@@ -73,7 +102,7 @@ export class Worker {
     checkCount("maxJobs", maxJobs, Number.MAX_SAFE_INTEGER);
     if (this.#handlers.size === 0) throw invalidSetting("This worker has no handlers.");
     if (this.#current) throw invalidSetting("This worker is running already.");
-    const { id, queues, concurrency = 1, leaseSeconds, logger = console } = this.#options;
+    const { id, queues, concurrency = 1, leaseSeconds, healthPort, logger = console } = this.#options;
     const run = new Run(this.#transport, {
       id,
       queues: [queues ?? [...this.#declaredQueues]].flat(),
@@ -82,6 +111,7 @@ export class Worker {
       leaseSeconds,
       maxJobs: maxJobs ?? Infinity,
       stopWhenEmpty,
+      healthPort,
       handlerFor: (job) => this.#handlerFor(job),
       warn: (message) => logger.warn(`jobgate: ${message}`),
     });
@@ -113,7 +143,7 @@ export class Worker {
     );
   }
 
-  #handlerFor({ type, version }: Wire["ReservedJob"]): Handler<unknown> {
+  #handlerFor({ type, version }: Wire["ReservedJob"]): Handler<unknown> | Batching {
     const versions = this.#handlers.get(type);
     const missing = () => {
       throw new JobgateError("no_handler", `This worker has no handler for ${type} version ${version}.`);
@@ -123,8 +153,11 @@ export class Worker {
 }
 
 function validating(definition: JobDefinition, handler: Handler<unknown>): Handler<unknown> {
-  const misfit = (message: string) => new PermanentFailure(message, { code: "invalid_payload" });
   return async (payload, context) => handler(await validated(definition, payload, misfit), context);
+}
+
+function misfit(message: string): Error {
+  return new PermanentFailure(message, { code: "invalid_payload" });
 }
 
 function checkCount(name: string, count: number | undefined, most: number): void {

@@ -21,5 +21,8 @@ new Worker({
   handlers: { "report.build": async (payload, { attempt, signal }) => [payload.n, attempt, signal.aborted] },
 })
   .handle(sendEmail, (email, context) => email.at.getTime() + context.maxAttempts)
+  .handleBatch(sendEmail, (jobs) => jobs.map((job) => job.setResult(job.payload.at.getTime())), { maxJobs: 10 })
+  // @ts-expect-error: a batch's payloads have types too
+  .handleBatch(resize, (jobs) => jobs.map((job) => job.payload.height))
   // @ts-expect-error: the payload has no such field
   .handle(resize, (image) => image.height);
