@@ -43,6 +43,11 @@ def told(page, text, tone="good"):
     expect(page.locator(f".toast.{tone}").filter(has_text=text).last).to_be_visible()
 
 
+def refused(page, text):
+    button(page, "Save").click()
+    expect(page.get_by_role("alert")).to_contain_text(text)
+
+
 def visit(page, place):
     # Returns once the dashboard has heard of the new address, and so is marked busy.
     page.evaluate(

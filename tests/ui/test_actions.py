@@ -40,13 +40,16 @@ def test_a_double_click_acts_once(api, page, sign_in):
         ("queues", "Resume", 0.45, "queues/b/resume"),
         (f"jobs/{failed}", "Retry", 0.45, f"jobs/{failed}/retry"),
         (f"jobs/{early}", "Run now", 0.1, f"jobs/{early}/retry"),
-        (f"jobs/{unwanted}", "Cancel", 0.35, f"jobs/{unwanted}/cancel"),
         ("schedules", "Run now", 0.45, "schedules/leap/run"),
     ]
     for place, label, gap, _ in cases:
         visit(page, place)
         double_click(page, button(page, label).last, gap)
-    assert changes == [call for *_, call in cases]
+    visit(page, f"jobs/{unwanted}")
+    button(page, "Cancel").click()
+    double_click(page, button(page, "Cancel it"), 0.35)
+    told(page, "The job is cancelled.")
+    assert changes == [*(call for *_, call in cases), f"jobs/{unwanted}/cancel"]
     assert [api.state(job_id) for job_id in (failed, early, unwanted)] == ["ready", "ready", "cancelled"]
 
 

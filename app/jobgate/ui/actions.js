@@ -12,14 +12,16 @@ let previous = null;
 /** While this is true, the view's buttons and links do nothing. */
 export const isActing = () => acting;
 
-export function toast(content, tone = "good") {
-  const message = h("div.toast", { class: tone }, content);
+/** A message that has `more`, a button, stays until it is dismissed. */
+export function toast(content, tone = "good", more = null) {
+  const dismiss = h("button.small", { type: "button", onclick: () => message.remove() }, "Dismiss");
+  const message = h("div.toast", { class: tone }, content, more && h("div.actions", more, dismiss));
   document.getElementById("toasts").append(message);
-  setTimeout(() => message.remove(), tone === "good" ? 5000 : 12_000);
+  if (!more) setTimeout(() => message.remove(), tone === "good" ? 5000 : 12_000);
 }
 
-/** An outcome is `{text, tone}`, made from the gateway's reply. Plain text is a success. */
-export const report = (outcome) => outcome && toast(outcome.text ?? outcome, outcome.tone);
+/** An outcome is `{text, tone, more}`, made from the gateway's reply. Plain text is a success. */
+export const report = (outcome) => outcome && toast(outcome.text ?? outcome, outcome.tone, outcome.more);
 
 /**
  * A click handler. `work` calls the gateway and returns the outcome. The view then changes, and a button may come to

@@ -30,8 +30,9 @@ export function may(...scopes) {
 export const mayAdminAllQueues = () => may("admin") && !session.identity.queues;
 
 export class Problem extends Error {
-  constructor({ code, detail, request_id, status }) {
-    super(detail);
+  constructor({ code, detail, errors = [], request_id, status }) {
+    super(detail.replace(/^At \/\S*: /, "")); // a pointer into a request that the user has never seen
+    this.field = errors[0]?.pointer.split("/").slice(1); // the path of the first field that is at fault
     this.inDoubt = code === "unreachable" || status >= 500; // a change may have been made all the same
     this.code = code;
     this.requestId = request_id;
@@ -46,8 +47,18 @@ export function queryString(query) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
+/** A name with a slash, or one of only dots, would lead to another route. */
+function checkNames(route) {
+  const parts = route.split("?")[0].split("/").map(decodeURIComponent);
+  const odd = parts.find((part) => part.includes("/") || /^\.{0,2}$/.test(part));
+  if (odd === undefined) return;
+  const rule = odd.includes("/") ? "contain a slash" : "consist only of dots or spaces";
+  throw new Problem({ code: "not_found", detail: `A name or an id cannot ${rule}, as “${odd}” does.` });
+}
+
 /** The text of the reply, and its ETag. */
 export async function exchange(method, route, body, moreHeaders = {}) {
+  checkNames(route);
   const headers = { ...moreHeaders };
   if (session.key) headers.Authorization = `Bearer ${session.key}`;
   if (session.tenant) headers["Jobgate-Tenant"] = encodeURIComponent(session.tenant);

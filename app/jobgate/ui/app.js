@@ -3,7 +3,7 @@
 // A view is `async ({name, query, topology}) => ({title, draw})`. `draw` makes elements from what was loaded.
 
 import { isActing } from "./actions.js";
-import { Problem, get, getAll, may, session } from "./api.js";
+import { Problem, get, may, session } from "./api.js";
 import { closeDialogs } from "./dialogs.js";
 import { h, update } from "./dom.js";
 import { clock, setClock } from "./format.js";
@@ -12,6 +12,7 @@ import { isDue, liveness, loadStarted, toggleUpdates } from "./live.js";
 import { button, card, empty, heading, link, quiet } from "./parts.js";
 import { app, currentRoute, to } from "./route.js";
 import { shell, signIn } from "./shell.js";
+import { loadTenants } from "./tenants.js";
 import { events } from "./views/events.js";
 import { failed } from "./views/failed.js";
 import { job } from "./views/job.js";
@@ -34,7 +35,6 @@ const state = {
   address: null,
   route: null,
   topology: null,
-  tenants: [],
   stale: null,
   loadedAt: 0,
   live: null,
@@ -89,11 +89,11 @@ async function identify() {
   // So that an address that is passed on, from any key, leads to the same tenant.
   const search = new URLSearchParams({ tenant: session.identity.tenant });
   history.replaceState(history.state, "", `?${search}${location.hash}`);
-  state.tenants = session.identity.root ? (await getAll("tenants")).map((tenant) => tenant.name) : [];
 }
 
 async function fetchView(route) {
   if (!session.identity) await identify();
+  await loadTenants();
   const topology = (state.topology = await get("topology"));
   setClock(topology.as_of);
   const view = (route.name ? DETAILS : LISTS).get(route.section);

@@ -1,6 +1,6 @@
 // Retrying, moving, cancelling, purging and migrating many jobs: count them, ask, then go through them with progress.
 
-import { toast } from "./actions.js";
+import { report } from "./actions.js";
 import { get, may, send, sendForText } from "./api.js";
 import { openDialog } from "./dialogs.js";
 import { h, update } from "./dom.js";
@@ -9,6 +9,8 @@ import { asJson, asText, choice, field, group, jsonField, numberField, tick } fr
 import { Verbatim } from "./json.js";
 import { migrationKeys, trialOutcome } from "./migration.js";
 import { badge, button, capital } from "./parts.js";
+import { newQueueCaution, queueField } from "./queue-field.js";
+import { listButton, skippedByCause } from "./skipped.js";
 
 const FINISHED = ["failed", "succeeded", "cancelled"];
 const WAITING = ["ready", "delayed", "blocked"];
@@ -27,7 +29,7 @@ const VERBS = {
       group(
         null,
         choice("Pace", "spread_seconds", SPREADS),
-        field("To queue", { name: "to_queue", placeholder: "Where each is now" }),
+        queueField("To queue", { name: "to_queue", placeholder: "Where each is now" }),
       ),
       tick("Also retry expired jobs", "ignore_expiry"),
     ],
@@ -43,7 +45,7 @@ const VERBS = {
     done: "Moved",
     effect: () => "They keep their ids, delays and order. With no queue named, dead letters go back to where they failed.",
     fields: () => [
-      field("To queue", { name: "to_queue", placeholder: "Where each dead letter failed" }),
+      queueField("To queue", { name: "to_queue", placeholder: "Where each dead letter failed" }),
       tick("Also move expired jobs", "ignore_expiry"),
     ],
     body: (values) => ({ to_queue: asText(values.to_queue) ?? undefined, ignore_expiry: "ignore_expiry" in values }),
@@ -82,35 +84,14 @@ const VERBS = {
     }),
   },
 };
-const WHY_SKIPPED = {
-  "retry wrong_state": "past their expiry (tick “Also retry expired jobs”), or in a workflow that cannot run them",
-  failure_handled: "a later step of their workflow has dealt with the failure",
-  "retry cancelled": "someone cancelled them (tick “Also retry cancelled jobs”)",
-  "move wrong_state": "they have expired (tick “Also move expired jobs”), are there already, or need a queue named",
-  "move invalid_request": "they have a group, and that queue has no limits for groups",
-  "move forbidden": "this key may not use the queue that they would go to, or all the queues of their workflow",
-  "purge wrong_state": "they belong to a running workflow, which has to be cancelled first",
-  unique_conflict: "another job holds their unique key",
-  version_closed: "their version is retired",
-  unknown_type: "the queue takes only registered types",
-  "retry invalid_request": "they have a group, and that queue has no limits for groups",
-  invalid_payload: "their payload does not take the patch or fit the schema",
-};
 
-/** For example " Skipped 2 jobs: their version is retired.", from the `skipped` of replies. */
-export function skippedWords(verb, skipped) {
-  const why = (code) => WHY_SKIPPED[`${verb} ${code}`] ?? WHY_SKIPPED[code] ?? code.replaceAll("_", " ");
-  const byCode = Object.entries(Object.groupBy(skipped, (job) => job.code));
-  return byCode.map(([code, jobs]) => ` Skipped ${some(jobs.length, "job")}: ${why(code)}.`).join("");
-}
-
-/** A button for each verb that the key may use on jobs in these states. `filter` is as in an address. */
+/** A button for each verb that the key may use on jobs in these states. `filter` is as in an address, or has a list of `ids`. */
 export function bulkButtons(filter, states, { suffix = "", small, only = ["retry", "move", "cancel", "purge"], after } = {}) {
   const ids = typeof filter.ids === "string" && { ids: filter.ids.split(",").map((id) => id.trim()) };
   return only.map((verb) => {
     const state = states.filter((one) => VERBS[verb].states.includes(one));
     const style = `${small ? "small" : ""} ${verb === "purge" ? "danger" : ""}`;
-    const open = () => openBulk(verb, { ...filter, ...ids, state }, after);
+    const open = () => openBulk(verb, { ...filter, ...ids, state }, ids ? [] : (filter.ids ?? []), after);
     return state.length > 0 && may(VERBS[verb].scope) && button(capital(verb) + suffix, open, style);
   });
 }
@@ -140,28 +121,33 @@ async function pinned(filter) {
 }
 
 /** What the gateway's replies add up to. After a reply that was lost, that is only a lower bound. */
-function outcome(verb, { affected, asked, skipped, lost }, finished) {
+function outcome(verb, { affected, asked, skipped, lost, confirmed, chosen }, finished) {
   const done = affected - asked;
+  const missed = finished && !lost ? confirmed - affected - skipped.size : 0;
+  const lists = skippedByCause(verb, [...skipped.values()]);
   const text = [
     (done > 0 || lost) && `${VERBS[verb].done} ${lost ? "at least " : ""}${some(done, "job")}.`,
     asked > 0 && `Asked ${some(asked, "running job")} to stop, which may still succeed.`,
     !affected && !lost && `No job was ${VERBS[verb].done.toLowerCase()}.`,
-    !affected && !lost && !skipped.length && finished && "They had changed or gone since they were counted.",
+    missed > 0 && `Left ${some(missed, "job")} alone that no longer matched, as when a worker takes one.`,
     lost && "A reply was lost, so there may be more. Events has the exact count.",
     !finished && "It was stopped before the end.",
+    ...lists.map((list) => list.text),
   ];
-  const whole = done > 0 && !asked && !lost && !skipped.length && finished;
-  return { text: text.filter(Boolean).join(" ") + skippedWords(verb, skipped), tone: whole ? "good" : "warn" };
+  if (missed > 0 && chosen.length) lists.push({ text: "All the jobs that you chose, as they are now.", ids: chosen });
+  const whole = done > 0 && !asked && !lost && !skipped.size && missed <= 0 && finished;
+  return { text: text.filter(Boolean).join(" "), tone: whole ? "good" : "warn", more: listButton(lists) };
 }
 
-async function openBulk(verb, filter, after) {
+/** `chosen` has the ids that were picked by hand, each of which has to be accounted for. */
+async function openBulk(verb, filter, chosen, after) {
   const { effect, fields, body } = VERBS[verb];
   const call = (request) => send("POST", `jobs/${verb}`, { all: true, ...request });
   const status = h("div.stack", { "aria-live": "polite", hidden: verb === "migrate" }, h("p", "Counting…"));
   const terms = Object.entries(filter).map(([name, value]) =>
     badge(name === "ids" ? `${value.length} chosen` : `${name}: ${value}`),
   );
-  const tally = { affected: 0, asked: 0, skipped: [], lost: false };
+  const tally = { affected: 0, asked: 0, skipped: new Map(), lost: false, confirmed: 0, chosen };
   const keyOf = migrationKeys();
   let passes = [];
   let matched = 0;
@@ -173,19 +159,20 @@ async function openBulk(verb, filter, after) {
     const replies = await Promise.all(passes.map(ask));
     const trial = verb === "migrate" ? trialOutcome(replies) : null;
     matched = sum(replies, (reply) => JSON.parse(reply).matched);
+    tally.confirmed = Math.max(matched, chosen.length);
     dialog.accept.textContent = `${capital(verb)} ${some(matched, "job")}`;
     dialog.set({ ready: matched > 0 && !trial?.hopeless });
     return [h("strong", `${some(matched, "job")} ${matched === 1 ? "matches" : "match"}. `), trial?.content];
   }
 
   async function next(request) {
-    const handled = tally.affected + tally.skipped.length;
+    const handled = tally.affected + tally.skipped.size;
     status.hidden = false;
     update(status, h("p", `${number(handled)} of ${number(matched)}`), h("progress", { max: matched, value: handled }));
     const reply = await call({ ...request, ...passes[0], limit: 500 });
     tally.affected += reply.affected;
     tally.asked += reply.asked_to_stop ?? 0;
-    tally.skipped.push(...reply.skipped);
+    for (const job of reply.skipped) tally.skipped.set(job.id, job);
     passes[0].cursor = reply.next_cursor;
     if (!reply.next_cursor) passes.shift();
   }
@@ -215,16 +202,19 @@ async function openBulk(verb, filter, after) {
     confirm: capital(verb),
     danger: verb === "purge",
     check: verb === "migrate" && { label: "Dry run", run: dryRun, required: true },
+    caution: (values) => newQueueCaution(values.to_queue),
     stoppable: true,
     submit,
   });
-  dialog.element.addEventListener("close", () => interrupted && toast(outcome(verb, tally, false).text, "warn"));
+  dialog.element.addEventListener("close", () => interrupted && report(outcome(verb, tally, false)));
   if (verb === "migrate") return;
   dialog.set({ ready: false });
   try {
     // A purge's dry run needs a reason too, and records nothing.
     const counted = await count(verb === "purge" ? { reason: "Counting" } : {});
-    update(status, h("p", counted, matched > 0 && effect(filter)));
+    const others = chosen.length - matched;
+    const unfit = others > 0 && h("p.notice.warn", `${some(others, "chosen job")} will be left alone, for not being ${filter.state.join(" or ")} now.`);
+    update(status, h("p", counted, matched > 0 && effect(filter)), unfit);
   } catch (error) {
     update(status);
     dialog.complain(error);

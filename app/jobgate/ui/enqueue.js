@@ -5,6 +5,7 @@ import { openDialog } from "./dialogs.js";
 import { h, update } from "./dom.js";
 import { asJson, field, group, jsonField, numberField } from "./forms.js";
 import { button, link } from "./parts.js";
+import { queueField } from "./queue-field.js";
 import { to } from "./route.js";
 
 export const enqueueButton = (given = {}) => may("produce") && button("Enqueue a job", () => openEnqueue(given));
@@ -21,7 +22,7 @@ function openEnqueue(given) {
   // Sending again after a lost reply then makes no second job.
   const idempotency_key = `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
   const job = ({ payload, metadata, ...rest }) => ({
-    ...rest,
+    ...Object.fromEntries(Object.entries(rest).filter(([, typed]) => typed !== "")),
     idempotency_key,
     payload: asJson(payload, "The payload"),
     metadata: asJson(metadata, "The metadata"),
@@ -43,8 +44,10 @@ function openEnqueue(given) {
       null,
       field("Type", { name: "type", required: true, list: known.id, value: given.type }),
       numberField("Version", "version", given.version ?? 1, { min: 1, step: 1 }),
-      field("Queue", { name: "queue", placeholder: "The type's own", value: given.queue }),
+      queueField("Queue", { name: "queue", placeholder: "The type's own", value: given.queue }),
       numberField("Delay in seconds", "delay_seconds", null, { min: 0, placeholder: "0" }),
+      field("Group", { name: "group", placeholder: "None" }),
+      numberField("Priority", "priority", null, { step: 1, placeholder: "0" }),
     ),
     jsonField("Payload", "payload", "", { rows: 6, placeholder: '{"to": "a@example.com"}' }),
     jsonField("Metadata", "metadata", "", { rows: 2, placeholder: '{"tags": ["test"]}' }),

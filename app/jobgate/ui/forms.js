@@ -14,6 +14,10 @@ export function field(label, attributes, tag = "input", ...children) {
 export const numberField = (label, name, value, more) =>
   field(label, { name, value, type: "number", step: "any", ...more });
 
+// The wheel would step the value of a focused number or time, while its user means only to scroll.
+const releaseFocus = ({ target }) => target.matches?.("[type=number], [type=datetime-local]") && target.blur();
+addEventListener("wheel", releaseFocus, { passive: true, capture: true });
+
 export const jsonField = (label, name, text, more) => field(label, { name, rows: 4, ...more }, "textarea", text);
 
 /** `options` maps each value to its label. */

@@ -1,6 +1,6 @@
 // When the view is loaded again, and the one place that says whether it is live.
 
-import { selection } from "./selection.js";
+import { isSelecting } from "./selection.js";
 
 const EVERY_MS = 2000;
 const LATE_MS = 5000;
@@ -14,7 +14,7 @@ let pointedAt = 0;
 function holdReason() {
   if (off) return "Updates are off";
   if (document.hidden) return "Held while hidden";
-  if (selection.size) return "Held while selecting";
+  if (isSelecting()) return "Held while selecting";
   return Date.now() - pointedAt < EVERY_MS ? "Held while pointing" : null;
 }
 

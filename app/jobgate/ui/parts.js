@@ -53,6 +53,9 @@ export function heading(title, about, ...actions) {
   );
 }
 
+/** Buttons that come and go with a live update. Each keeps a place of its own, so none appears under a finger. */
+export const slots = (...buttons) => h("div.slots", buttons.map((one) => h("div", one)));
+
 export function card(title, actions, ...content) {
   const top = title && h("header", h("h2", title), h("div.actions", actions));
   return h("section.card", { key: `card ${title}`, "aria-label": title }, top, content);

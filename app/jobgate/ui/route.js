@@ -4,7 +4,7 @@ import { queryString } from "./api.js";
 
 export function currentRoute() {
   const [, place, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
-  const [section, name] = place.split("/").map(decoded);
+  const [section, name] = place.split(/\/(.*?)\/?$/s).map(decoded);
   return { section, name, place, query: Object.fromEntries(new URLSearchParams(search)) };
 }
 

@@ -1,12 +1,17 @@
-// The jobs that are ticked. They stay so through the pages of one search.
+// The jobs that are ticked. They stay so until another search is opened, whatever is looked at meanwhile.
 
-import { amended } from "./route.js";
+import { amended, currentRoute } from "./route.js";
 
 /** The state of each chosen job, by id. */
 export const selection = new Map();
 let search = amended({});
 
+/** Whether the view shows a search that has ticked jobs. */
+export const isSelecting = () => selection.size > 0 && search === amended({});
+
 addEventListener("hashchange", () => {
+  const { section, name } = currentRoute();
+  if (section !== "jobs" || name) return;
   if (search !== amended({})) selection.clear();
   search = amended({});
 });

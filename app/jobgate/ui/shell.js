@@ -7,6 +7,7 @@ import { compact, sum } from "./format.js";
 import { field } from "./forms.js";
 import { button, facts, link, quiet } from "./parts.js";
 import { refresh, repaint, to } from "./route.js";
+import { tenantPicker } from "./tenants.js";
 
 // The address, the label, and the key that follows `g`.
 export const SECTIONS = [
@@ -46,21 +47,7 @@ function signOut() {
 
 const brand = () => h("a.brand", { href: to("") }, h("img", { src: "icon.svg", alt: "" }), "Jobgate");
 
-function tenantPicker(tenants) {
-  const { tenant, root } = session.identity;
-  if (!root) return h("div.tenant", quiet("Tenant"), h("strong", tenant));
-  const options = [...new Set([tenant, ...tenants])]
-    .sort()
-    .map((name) => h("option", { key: name, selected: name === tenant }, name));
-  function onchange({ target }) {
-    const search = new URLSearchParams({ tenant: target.value });
-    target.value = tenant; // this page shows its own tenant to the end
-    location.assign(`?${search}${to("")}`);
-  }
-  return h("label.tenant", quiet("Tenant"), h("select", { onchange, autocomplete: "off" }, options));
-}
-
-export function shell({ section, topology, tenants, live, toggleLive, banner }, content) {
+export function shell({ section, topology, live, toggleLive, banner }, content) {
   const counts = {
     "": topology?.diagnostics.filter((diagnostic) => diagnostic.severity === "error").length,
     failed: topology && sum(topology.queues, (queue) => queue.counts.failed),
@@ -78,7 +65,7 @@ export function shell({ section, topology, tenants, live, toggleLive, banner }, 
   return h(
     "div.shell",
     button("Skip to the content", () => document.querySelector("main").focus(), "skip"),
-    h("header.side", brand(), tenantPicker(tenants), nav),
+    h("header.side", brand(), tenantPicker(), nav),
     h("main", { tabindex: -1 }, banner, content),
     h(
       "footer.side",

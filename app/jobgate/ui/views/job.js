@@ -1,7 +1,7 @@
 // One job: its payload, metadata and attempts.
 
 import { action } from "../actions.js";
-import { get, may, path, send, sendForText } from "../api.js";
+import { Problem, get, may, path, send, sendForText } from "../api.js";
 import { bulkButtons } from "../bulk.js";
 import { confirming, openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
@@ -20,9 +20,13 @@ import {
   outsideLink,
   queueLink,
   quiet,
+  slots,
   typeLink,
 } from "../parts.js";
 import { to } from "../route.js";
+import { handlers } from "./workflows.js";
+
+const RETRIABLE = ["failed", "cancelled", "delayed"];
 
 const dated = (time) => time && [moment(time), " ", quiet(when(time))];
 
@@ -57,7 +61,20 @@ function cancelled({ state }) {
   return { text, tone: "warn" };
 }
 
-function actions(shown) {
+/** Why the gateway would refuse to run this job again, as far as its type and its workflow tell. */
+function whyNoRetry(shown, type, workflow) {
+  const step = shown.workflow?.step;
+  if (type?.versions.some(({ version, status }) => version === shown.version && status === "retired")) {
+    return "its version is retired";
+  }
+  if (!workflow) return null;
+  if (workflow.state === "cancelled") return "its workflow was cancelled";
+  if (workflow.steps[step].state === "skipped") return "its step was skipped, and it runs only if that step comes back";
+  const handler = shown.finished_at && handlers(workflow.steps).find(([, one]) => one.started_by.includes(step));
+  return handler && `its failure has started the step ${handler[0]}. Only a retry of its workflow can go past that`;
+}
+
+function actions(shown, workflow, noRetry) {
   const { id, state } = shown;
   const retry = async (body) => `The job is ${(await send("POST", path`jobs/${id}/retry`, body)).state}.`;
   const cancel = async (body) => cancelled(await send("POST", path`jobs/${id}/cancel`, body));
@@ -71,16 +88,16 @@ function actions(shown) {
   const onRetry = secondsSince(shown.expires_at) > 0 ? expired : action(retry);
   const warning = "The job is cancelled at once and gives up its place, although its handler may still be running.";
   const force = confirming("Force the cancel", warning, "Cancel it now", () => cancel({ force: true }));
+  const effect = state === "reserved" ? "Its worker is asked to stop, and it may still succeed." : "It will not run.";
+  const askCancel = confirming("Cancel the job", effect, "Cancel it", () => cancel());
   const leave = () => (location.hash = to("jobs", { queue: shown.queue, state }));
-  return [
-    may("operate") &&
-      ["failed", "cancelled", "delayed"].includes(state) &&
-      button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
-    may("operate", "produce") && !shown.finished_at && !shown.cancel_requested && button("Cancel", action(cancel)),
+  return slots(
     may("operate") && state === "reserved" && button("Force cancel", force, "danger"),
+    may("operate", "produce") && !shown.finished_at && !shown.cancel_requested && button("Cancel", askCancel),
     bulkButtons({ ids: [id] }, [state], { only: ["move"], suffix: shown.dead_letter_source ? " back" : "" }),
-    bulkButtons({ ids: [id] }, [state], { only: ["purge"], after: leave }),
-  ];
+    workflow?.state !== "running" && bulkButtons({ ids: [id] }, [state], { only: ["purge"], after: leave }),
+    may("operate") && RETRIABLE.includes(state) && !noRetry && button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
+  );
 }
 
 function details(shown, type) {
@@ -124,9 +141,13 @@ function failedAttempts({ errors, sensitive }) {
 }
 
 export async function job({ name }) {
+  // The gateway would answer with its count of jobs.
+  if (name === "count") throw new Problem({ code: "not_found", detail: "There is no job 'count' in this tenant." });
   const text = await sendForText("GET", path`jobs/${name}`);
   const [shown, documents] = [JSON.parse(text), members(text)];
-  const type = await get(path`types/${shown.type}`).catch(() => null); // only for its title and link
+  const type = await get(path`types/${shown.type}`).catch(() => null); // the job can be shown without
+  const workflow = shown.workflow && (await get(path`workflows/${shown.workflow.id}`).catch(() => null));
+  const noRetry = RETRIABLE.includes(shown.state) && whyNoRetry(shown, type, workflow);
   const why = shown.sensitive
     ? "This job is sensitive, so only its worker sees the payload."
     : "It takes a key with the scope operate.";
@@ -137,10 +158,11 @@ export async function job({ name }) {
     heading(
       [title, badge(shown.state), shown.cancel_requested && !shown.finished_at && badge("asked to stop", "warn")],
       [h("code", shown.id), " ", copyButton(shown.id)],
-      actions(shown),
+      actions(shown, workflow, noRetry),
     ),
     deadLetter(shown),
     whyBlocked(shown),
+    noRetry && h("p.notice.info", { key: "no retry" }, `This job cannot be retried, because ${noRetry}.`),
     h(
       "div.columns",
       h(

@@ -15,7 +15,14 @@ const SCOPES = {
   operate: "read, retry, cancel and pause",
   admin: "everything in this tenant",
 };
-const SECRETS = { key: "Key", access_key_id: "SQS access key id", secret_access_key: "SQS secret access key" };
+const SECRETS = {
+  key: "Key",
+  access_key_id: "SQS access key id",
+  secret_access_key: "SQS secret access key",
+  endpoint: "SQS endpoint",
+  region: "SQS region (any will do)",
+};
+const SQS = { endpoint: new URL("..", location).href.replace(/\/$/, ""), region: "us-east-1" };
 
 function showSecrets(made) {
   const secret = ([name, label]) =>
@@ -31,7 +38,7 @@ function openKey() {
     const queues = values.queues.trim() ? values.queues.split(/[\s,]+/).filter(Boolean) : undefined;
     const expires_at = values.expires_at ? new Date(values.expires_at).toISOString() : undefined;
     const key = { name: values.name.trim(), scopes, queues, expires_at, sqs: "sqs" in values };
-    showSecrets(await postOnce("keys", key));
+    showSecrets({ ...(await postOnce("keys", key)), ...(key.sqs && SQS) });
   }
   const scope = ([name, meaning]) => tick([h("strong", name), quiet(` ${meaning}`)], name);
   const content = [

@@ -5,8 +5,9 @@ import { may, path, send } from "../api.js";
 import { confirming, openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
 import { edit } from "../editing.js";
-import { asNumber, asText, changed, field, group, numberField, saveChanges, tick } from "../forms.js";
+import { asNumber, asText, changed, group, numberField, saveChanges, tick } from "../forms.js";
 import { button, quiet } from "../parts.js";
+import { queueField } from "../queue-field.js";
 import { to } from "../route.js";
 
 // The numbers among the settings, by section. A dot leads into an object.
@@ -55,7 +56,20 @@ function rate({ jobs, per_seconds }) {
   return jobs === null ? null : { jobs, per_seconds };
 }
 
-/** `queue` is what the form showed. A rate is saved whole, so the half that was not typed is taken from `latest`. */
+/** A rate is saved whole, so the half that was not typed is taken from the `latest` one. */
+function mergedRate(shown, latest, typed) {
+  const merged = typed && { ...latest, ...changed(shown ?? {}, typed) };
+  if (!merged || ("jobs" in merged && "per_seconds" in merged)) return merged;
+  throw new Error("Someone else removed the rate of which you changed half. To set a new one, open the form again.");
+}
+
+function groupCaution(latest, changes) {
+  const takesGroups = (queue) => ["group_concurrency", "group_ready", "group_rate_limit"].some((name) => queue[name]);
+  const last = takesGroups(latest) && !takesGroups({ ...latest, ...changes });
+  return last && `That clears the last limit of each group, so ${latest.name} will refuse every new job that has a group.`;
+}
+
+/** `queue` is what the form showed, and `latest` is what the save would change. */
 function changesOf(queue, latest, values) {
   const typed = { dead_letter_queue: asText(values.dead_letter_queue), strict_types: "strict_types" in values };
   for (const name of Object.values(NUMBERS).flatMap(Object.keys)) {
@@ -65,7 +79,7 @@ function changesOf(queue, latest, values) {
   const { retry, rate_limit, group_rate_limit, ...rest } = typed;
   const backoff = changed(queue.retry, retry);
   const rates = Object.entries(changed(queue, { rate_limit: rate(rate_limit), group_rate_limit: rate(group_rate_limit) }));
-  const merged = ([name, limit]) => [name, limit && { ...limit, ...latest[name], ...changed(queue[name] ?? {}, limit) }];
+  const merged = ([name, limit]) => [name, mergedRate(queue[name], latest[name], limit)];
   return {
     ...changed(queue, rest),
     ...Object.fromEntries(rates.map(merged)),
@@ -80,15 +94,16 @@ async function openSettings(name) {
   const queue = JSON.parse(editing.opened);
   const changes = (values) => changesOf(queue, JSON.parse(editing.latest), values);
   const submit = (values) => saveChanges(changes(values), editing.save, `Saved the settings of ${queue.name}.`);
+  const caution = (values) => groupCaution(JSON.parse(editing.latest), changes(values));
   const stored = (name) => name.split(".").reduce((value, part) => value?.[part], queue);
   const input = ([name, label]) => numberField(label, name, stored(name));
   const content = () => [
     h("p", quiet("An empty field restores its default.")),
     Object.entries(NUMBERS).map(([title, fields]) => group(title, Object.entries(fields).map(input))),
-    field("Dead-letter queue", { name: "dead_letter_queue", value: queue.dead_letter_queue }),
+    queueField("Dead-letter queue", { name: "dead_letter_queue", value: queue.dead_letter_queue }),
     tick("Refuse types that are not registered", "strict_types", queue.strict_types),
   ];
-  openDialog({ title: `Settings of ${queue.name}`, content: content(), confirm: "Save", submit });
+  openDialog({ title: `Settings of ${queue.name}`, content: content(), confirm: "Save", caution, submit });
 }
 
 export function deleteButton({ name }) {

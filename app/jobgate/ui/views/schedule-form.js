@@ -7,6 +7,7 @@ import { create, edit } from "../editing.js";
 import { inZone } from "../format.js";
 import { asJson, asText, changed, choice, field, group, jsonField, numberField, saveChanges, tick } from "../forms.js";
 import { Verbatim, members } from "../json.js";
+import { queueField } from "../queue-field.js";
 
 export const MISSED = { latest: "run the latest", skip: "skip them", all: "run them all" };
 const NEW = { timezone: "UTC", missed: "latest", job: { version: 1 } };
@@ -85,7 +86,7 @@ export function openSchedule(editing) {
       "The job",
       field("Type", { name: "type", required: true, value: old.job.type }),
       numberField("Version", "version", old.job.version, { required: true, min: 1, step: 1 }),
-      field("Queue", { name: "queue", value: old.job.queue, placeholder: "The type's own" }),
+      queueField("Queue", { name: "queue", value: old.job.queue, placeholder: "The type's own" }),
     ),
     hidden && h("p.notice.warn", "The type is sensitive, so the stored payload is hidden. Enter it again to change the job."),
     jsonField("Payload", "payload", opened.payload, { rows: 3 }),

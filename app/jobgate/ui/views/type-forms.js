@@ -1,13 +1,14 @@
 // Registering and changing a type and its versions.
 
 import { action } from "../actions.js";
-import { get, mayAdminAllQueues, orNull, path, send } from "../api.js";
+import { mayAdminAllQueues, path } from "../api.js";
 import { openDialog } from "../dialogs.js";
 import { create, edit } from "../editing.js";
 import { asJson, asNumber, asText, changed, choice, field, group, jsonField } from "../forms.js";
 import { numberField, saveChanges, tick } from "../forms.js";
 import { members } from "../json.js";
 import { button } from "../parts.js";
+import { queueField } from "../queue-field.js";
 import { to } from "../route.js";
 
 const TEXTS = { title: "Title", queue: "Queue", link: "Link", alias_of: "Alias of" };
@@ -17,7 +18,9 @@ const STATUSES = {
   retired: "retired: has no jobs, and takes none",
 };
 
-function openType(old) {
+async function openType(listed) {
+  const editing = listed.registered ? await edit(path`types/${listed.type}`) : null;
+  const old = editing ? JSON.parse(editing.opened) : listed;
   async function submit(values) {
     const name = old.type ?? values.type.trim();
     const route = path`types/${name}`;
@@ -26,9 +29,8 @@ function openType(old) {
       timeout_seconds: asNumber(values.timeout_seconds),
       sensitive: "sensitive" in values,
     });
-    if (old.registered) return saveChanges(changes, () => send("PATCH", route, changes), `Saved ${name}.`);
-    if ((await orNull(get(route)))?.registered) throw new Error(`${name} is already registered.`);
-    await send("PUT", route, changes);
+    if (old.registered) return saveChanges(changes, editing.save, `Saved ${name}.`);
+    await create(route, changes, `${name} is already registered.`);
     location.hash = to(route);
     return `Registered ${name}.`;
   }
@@ -36,7 +38,7 @@ function openType(old) {
     !old.type && field("Name", { name: "type", required: true, placeholder: "email.send" }),
     group(
       null,
-      Object.entries(TEXTS).map(([name, label]) => field(label, { name, value: old[name] })),
+      Object.entries(TEXTS).map(([name, label]) => (name === "queue" ? queueField : field)(label, { name, value: old[name] })),
       numberField("Time limit in seconds", "timeout_seconds", old.timeout_seconds),
     ),
     tick("Sensitive: only workers see its payloads, and stored error text is erased", "sensitive", old.sensitive),
@@ -68,7 +70,7 @@ async function openVersion(one, listed) {
 }
 
 export const typeButton = (one = {}) =>
-  mayAdminAllQueues() && button(one.registered ? "Edit" : one.type ? "Register" : "New type", () => openType(one));
+  mayAdminAllQueues() && button(one.registered ? "Edit" : one.type ? "Register" : "New type", action(() => openType(one)));
 
 export const versionButton = (one, version) =>
   mayAdminAllQueues() &&

@@ -1,16 +1,16 @@
 // All workflows, and one with its steps.
 
 import { get, may, path, send, sendForText } from "../api.js";
-import { skippedWords } from "../bulk.js";
 import { confirming, openDialog } from "../dialogs.js";
 import { h, submitted } from "../dom.js";
 import { some, when } from "../format.js";
 import { field, tick } from "../forms.js";
 import { members } from "../json.js";
 import { STATES, badge, button, capital, card, copyButton, countLink, empty, heading } from "../parts.js";
-import { jsonCard, link, pager, quiet, separated, table, tabs } from "../parts.js";
+import { jsonCard, link, pager, quiet, separated, slots, table, tabs } from "../parts.js";
 import { amended, to } from "../route.js";
-import { graph, inOrder, progress } from "./workflow-graph.js";
+import { listButton, skippedByCause } from "../skipped.js";
+import { graph, inOrder, progress, stepBadges } from "./workflow-graph.js";
 
 const TABS = { "": "All", running: "Running", failed: "Failed", succeeded: "Succeeded", cancelled: "Cancelled" };
 const CONDITIONS = { succeeded: "if all succeed", failed: "if one fails", finished: "however they end" };
@@ -21,7 +21,7 @@ const NOTES = {
 };
 
 function standing({ steps }) {
-  const named = (state) => Object.keys(steps).filter((name) => steps[name].state === state);
+  const named = (state) => Object.keys(steps).filter((name) => steps[name].state === state || (state === "failed" && steps[name].counts.failed));
   const line = (state) => named(state).length > 0 && h("span.sample", `${state}: ${named(state).join(", ")}`);
   return [some(Object.keys(steps).length, "step"), line("failed"), line("running")];
 }
@@ -55,7 +55,8 @@ export async function workflows({ query }) {
 }
 
 /** The steps that have started because of a failure, and that hold back its retry. */
-const handlers = (steps) => Object.entries(steps).filter(([, step]) => step.started_by.length > 0 && !step.allows_retry);
+export const handlers = (steps) =>
+  Object.entries(steps).filter(([, step]) => step.started_by.length > 0 && !step.allows_retry);
 
 function retryChoices(steps) {
   const deed = ([name, step]) =>
@@ -81,8 +82,9 @@ function actions({ id, state, finished_at, steps }) {
       if (unnamed) throw new Error(`The step ${unnamed[0]} has started meanwhile. Close this, and look again.`);
     }
     const { retried, skipped } = await send("POST", `${route}/retry`, body);
-    const text = (retried ? `Retried ${some(retried, "job")}.` : "No job was retried.") + skippedWords("retry", skipped);
-    return { text, tone: retried && !skipped.length ? "good" : "warn" };
+    const lists = skippedByCause("retry", skipped);
+    const text = [retried ? `Retried ${some(retried, "job")}.` : "No job was retried.", ...lists.map((list) => list.text)];
+    return { text: text.join(" "), tone: retried && !skipped.length ? "good" : "warn", more: listButton(lists) };
   }
   async function cancel() {
     const reply = await send("POST", `${route}/cancel`);
@@ -100,11 +102,11 @@ function actions({ id, state, finished_at, steps }) {
   const askCancel = confirming("Cancel the workflow", "No further step starts. This is final.", "Cancel it", cancel);
   const askDelete = confirming("Delete the workflow", "Its jobs and their results go too.", "Delete it", remove);
   const troubled = Object.values(steps).some((step) => step.state === "failed" || step.counts.failed);
-  return [
-    may("operate") && troubled && state !== "cancelled" && button("Retry", askRetry, "primary"),
-    may("operate", "produce") && state === "running" && button("Cancel", askCancel),
+  return slots(
     may("admin") && finished_at && button("Delete", askDelete, "danger"),
-  ];
+    may("operate", "produce") && state === "running" && button("Cancel", askCancel),
+    may("operate") && troubled && state !== "cancelled" && button("Retry", askRetry, "primary"),
+  );
 }
 
 function stepTable({ id, steps }) {
@@ -119,7 +121,7 @@ function stepTable({ id, steps }) {
     ];
   return table(rows, (step) => step.name, [
     ["Step", (step) => link(to("jobs", { workflow: id, step: step.name }), step.name), "main"],
-    ["State", (step) => [badge(step.state), note(step)]],
+    ["State", (step) => [stepBadges(step), note(step)]],
     ["Runs after", after, "wide"],
     ...STATES.map(counts),
   ]);
