@@ -1,7 +1,7 @@
 // Defining a kind of job, and describing one job to enqueue.
 import { JobgateError } from "./errors.js";
 import { type Camel, toSnake, type Wire } from "./fields.js";
-import { copy } from "./json.js";
+import { copy, exactCopy } from "./json.js";
 
 /** The part of the Standard Schema interface that is used here. Zod, Valibot and ArkType all have it. */
 export interface Schema<Input = unknown, Output = Input> {
@@ -59,7 +59,8 @@ export function newJob<Kind extends string | JobDefinition>(...job: JobArguments
   if (typeof kind !== "string" && (typeof kind?.type !== "string" || "payload" in kind)) {
     throw new JobgateError("invalid_value", "Give a type's name or what defineJob returned, and then the payload.");
   }
-  return { kind, payload: copy(payload), options };
+  const metadata = options.metadata && (exactCopy(options.metadata) as typeof options.metadata);
+  return { kind, payload: exactCopy(payload), options: { ...options, metadata } };
 }
 
 /** The job as the gateway takes it. Its payload is checked as a worker will check it. */

@@ -2,12 +2,13 @@
 import { ApiError, Interrupted, JobgateError } from "./errors.js";
 import type { Wire } from "./fields.js";
 import type { JobCalls } from "./job-calls.js";
-import { copy, stringify } from "./json.js";
+import { readableCopy, stringify } from "./json.js";
 import { pause } from "./transport.js";
 
 /** A renewal also carries progress and hears of a cancel, so even a long lease is renewed this often. */
 const RENEWAL_SECONDS = 2;
 const PROGRESS_BYTES = 16 * 1024;
+const BAD_BODY = [400, 413, 422];
 
 export class Lease {
   readonly #interruption = new AbortController();
@@ -30,11 +31,12 @@ export class Lease {
   }
 
   report(progress: unknown): void {
-    const bytes = Buffer.byteLength(stringify(progress));
+    const readable = readableCopy(progress);
+    const bytes = Buffer.byteLength(stringify(readable));
     if (bytes > PROGRESS_BYTES) {
       throw new JobgateError("too_large", `Progress may be at most ${PROGRESS_BYTES} bytes of JSON; got ${bytes}.`);
     }
-    this.#unsentProgress = copy(progress);
+    this.#unsentProgress = readable;
   }
 
   /** Stops renewing, and sends the last progress. */
@@ -52,17 +54,23 @@ export class Lease {
     }
   }
 
-  async #renew(): Promise<void> {
+  async #renew(withProgress = true): Promise<void> {
     const { id, lease_token, lease_seconds } = this.job;
-    const body: Wire["Extend"] = { lease_token, lease_seconds, progress: this.#unsentProgress };
+    const progress = withProgress ? this.#unsentProgress : undefined;
+    const body: Wire["Extend"] = { lease_token, lease_seconds, progress };
     // A gateway that hangs must leave time to try another.
     const requestSeconds = Math.min(this.calls.transport.requestSeconds, Math.max(RENEWAL_SECONDS, lease_seconds / 3));
     try {
       const call = { body, requestSeconds, retrySeconds: 0 };
       const extended = await this.calls.send<Wire["Extended"]>(id, "extend", call);
-      if (this.#unsentProgress === body.progress) this.#unsentProgress = undefined;
+      if (this.#unsentProgress === progress) this.#unsentProgress = undefined;
       if (extended.cancel_requested) this.#interrupt("cancelled", "The job was cancelled.");
     } catch (error) {
+      if (progress !== undefined && error instanceof ApiError && BAD_BODY.includes(error.status)) {
+        // Progress that is refused must not cost the lease.
+        if (this.#unsentProgress === progress) this.#unsentProgress = undefined;
+        return this.#renew(false);
+      }
       // After any other trouble the next renewal tries again.
       if (isLeaseGone(error)) this.#lose("lease_lost", "The job no longer belongs to this worker.");
     }

@@ -9,7 +9,7 @@ import { Gatherer } from "./gatherer.js";
 import { BulkCalls, JobCalls } from "./job-calls.js";
 import { isLeaseGone, Lease } from "./lease.js";
 import { serveProbes } from "./probes.js";
-import { backoffSeconds, isOutage, now, pathOf, pause, type Transport } from "./transport.js";
+import { backoffSeconds, isOutage, isTurnedAway, now, pathOf, pause, type Transport } from "./transport.js";
 
 export interface RunSettings {
   id: string | undefined;
@@ -150,7 +150,7 @@ export class Run {
         if (signal.aborted) break;
         this.#inTouch = false;
         if (!this.#mayPass(error)) throw error;
-        if (awaySince === undefined) warn(`${error.message} Trying again.`);
+        if (awaySince === undefined) warn(waitingFor(error));
         awaySince ??= now();
         if (stopWhenEmpty && now() - awaySince >= this.transport.retrySeconds) throw error;
         await pause(backoffSeconds(failures), signal);
@@ -252,4 +252,10 @@ export class Run {
   #warnOf(job: Wire["ReservedJob"], what: string): void {
     this.settings.warn(`Attempt ${job.attempt} of job ${job.id} (${job.type}) ${what}.`);
   }
+}
+
+function waitingFor(error: Error): string {
+  return isTurnedAway(error)
+    ? `The gateway answered ${error.code}, so the worker will try again.`
+    : `${error.message} Trying again.`;
 }

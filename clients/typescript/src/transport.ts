@@ -58,6 +58,11 @@ export function isOutage(error: unknown): boolean {
   return error instanceof Unreachable || error instanceof OutcomeUnknown;
 }
 
+/** Whether a gateway itself said to come back later. Its own words then tell what was done. */
+export function isTurnedAway(error: unknown): error is ApiError {
+  return error instanceof ApiError && ["shutting_down", "overloaded"].includes(error.code);
+}
+
 export function backoffSeconds(failures: number): number {
   return Math.min(2, 0.05 * 2 ** failures) * (0.5 + Math.random() / 2);
 }
@@ -96,7 +101,8 @@ export class Transport {
     const body = call.body === undefined ? undefined : stringify(call.body);
     const first = this.#current;
     let deadline: number | undefined;
-    let maybeDone = false;
+    let unclear: JobgateError | undefined;
+    let refusal: JobgateError | undefined;
     for (let tries = 1; ; tries++) {
       const url = this.#urls[(first + tries - 1) % this.#urls.length] as URL;
       let trouble: JobgateError;
@@ -110,17 +116,16 @@ export class Transport {
         if (error instanceof ApiError && !TRY_LATER.includes(error.status)) throw error;
         trouble = error;
       }
-      maybeDone ||= trouble instanceof OutcomeUnknown || (trouble instanceof ApiError && trouble.status !== 429);
+      const maybeDone = trouble instanceof OutcomeUnknown || (trouble instanceof ApiError && trouble.status !== 429);
+      if (isTurnedAway(trouble)) refusal ??= trouble;
+      else if (maybeDone) unclear = trouble;
       this.#current = (first + tries) % this.#urls.length;
       deadline ??= now() + (call.retrySeconds ?? this.retrySeconds);
       const rounds = tries / this.#urls.length;
       const delay = Number.isInteger(rounds) ? Math.max(retryAfterSeconds, backoffSeconds(rounds)) : 0;
       const outOfTime = delay > 0 && now() + delay > deadline;
       if (outOfTime || call.signal?.aborted || (maybeDone && call.repeatable === false)) {
-        if (!maybeDone || trouble instanceof OutcomeUnknown) throw trouble;
-        const code = trouble instanceof ApiError ? trouble.code : "outcome_unknown";
-        const message = `The call may have taken effect. Its last try ended with: ${trouble.message}`;
-        throw new OutcomeUnknown(code, message, { cause: trouble });
+        throw unclear ? asUnknown(unclear) : (refusal ?? trouble);
       }
       await pause(delay, call.signal);
     }
@@ -185,6 +190,12 @@ export class Transport {
       call.signal?.removeEventListener("abort", hangUp);
     });
   }
+}
+
+function asUnknown(trouble: JobgateError): OutcomeUnknown {
+  if (trouble instanceof OutcomeUnknown) return trouble;
+  const message = `The call may have taken effect. One try ended with: ${trouble.message}`;
+  return new OutcomeUnknown(trouble.code, message, { cause: trouble });
 }
 
 function answerIn({ status, text }: Reply, url: URL): unknown {

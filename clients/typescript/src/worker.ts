@@ -5,6 +5,7 @@ import { JobgateError, PermanentFailure } from "./errors.js";
 import type { Wire } from "./fields.js";
 import { type JobDefinition, validated } from "./jobs.js";
 import { Run } from "./run.js";
+import { stopOnSignals } from "./signals.js";
 import { type ConnectionOptions, Transport } from "./transport.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: a handler by name says for itself what it expects, as after JSON.parse.
@@ -115,18 +116,12 @@ export class Worker {
       handlerFor: (job) => this.#handlerFor(job),
       warn: (message) => logger.warn(`jobgate: ${message}`),
     });
-    const signals = handleSignals ? ["SIGTERM", "SIGINT"] : [];
-    // With the listeners gone, a second signal ends the process at once.
-    const stop = () => {
-      run.stop();
-      for (const signal of signals) process.off(signal, stop);
-    };
-    for (const signal of signals) process.on(signal, stop);
+    const stopListening = handleSignals ? stopOnSignals(() => run.stop()) : undefined;
     this.#current = { run, done: run.untilDone() };
     try {
       return await this.#current.done;
     } finally {
-      stop();
+      stopListening?.();
       this.#current = undefined;
     }
   }
