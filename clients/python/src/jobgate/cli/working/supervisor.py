@@ -22,7 +22,7 @@ _HEALTH_PIPE = "JOBGATE_INTERNAL_HEALTH_PIPE"
 _TICK_SECONDS = 0.05
 _RESTART_SECONDS = 1
 _CANNOT_WORK = 78  # EX_CONFIG: a child has reported what a restart would not mend, such as a refused key
-_JOBGATE = (sys.executable, "-P", "-m", "jobgate")
+_THIS_COMMAND = (sys.executable, *sys.orig_argv[1:])  # `jobgate work`, or `manage.py jobgate_work`
 
 
 def child_number() -> int | None:
@@ -63,7 +63,7 @@ def replace_this_process(folder: str, *more_arguments: str) -> NoReturn:
     logging.shutdown()
     sys.stdout.flush()
     os.chdir(folder)
-    os.execv(sys.executable, [*_JOBGATE, *sys.argv[1:], *more_arguments])
+    os.execv(sys.executable, [*_THIS_COMMAND, *more_arguments])
 
 
 class Supervisor:
@@ -126,7 +126,7 @@ class Supervisor:
             if due <= time.monotonic() and number not in self._children.values():
                 environment = os.environ | {_CHILD: f"{os.getpid()} {number}", _HEALTH_PIPE: str(self._health.pipe)}
                 # In a group of its own, or Ctrl-C would reach it twice: from the terminal, and from here.
-                pid = os.posix_spawn(sys.executable, [*_JOBGATE, *sys.argv[1:]], environment, setpgroup=0)
+                pid = os.posix_spawn(sys.executable, _THIS_COMMAND, environment, setpgroup=0)
                 self._children[pid] = number
                 del self._starts[number]
 

@@ -67,7 +67,7 @@ def work(
     if id and slot is not None:
         raise typer.BadParameter("--id names the slot already.")
     given: dict[str, Any] = {
-        "queues": _weighted(queue) if queue else None,
+        "queues": weighted(queue) if queue else None,
         "slot": None if slot is None else str(slot),
         "id": id,
         "grace_seconds": grace,
@@ -140,7 +140,7 @@ def _ended_by_a_second_signal() -> Iterator[None]:
         os._exit(130)
 
 
-def _weighted(texts: list[str]) -> list[str] | dict[str, float]:
+def weighted(texts: list[str]) -> list[str] | dict[str, float]:
     if not any("=" in text for text in texts):
         return texts
     weights = {}

@@ -1,1 +1,1 @@
-"""A Django app that holds the outbox. Add "jobgate.contrib.django" to INSTALLED_APPS."""
+"""A Django app that holds the outbox and `jobgate_work`. Add "jobgate.contrib.django" to INSTALLED_APPS."""
