@@ -86,13 +86,13 @@ const VERBS = {
 };
 
 /** A button for each verb that the key may use on jobs in these states. `filter` is as in an address, or has a list of `ids`. */
-export function bulkButtons(filter, states, { suffix = "", small, only = ["retry", "move", "cancel", "purge"], after } = {}) {
+export function bulkButtons(filter, states, { suffix = "", label, small, only = ["retry", "move", "cancel", "purge"], after } = {}) {
   const ids = typeof filter.ids === "string" && { ids: filter.ids.split(",").map((id) => id.trim()) };
   return only.map((verb) => {
     const state = states.filter((one) => VERBS[verb].states.includes(one));
     const style = `${small ? "small" : ""} ${verb === "purge" ? "danger" : ""}`;
     const open = () => openBulk(verb, { ...filter, ...ids, state }, ids ? [] : (filter.ids ?? []), after);
-    return state.length > 0 && may(VERBS[verb].scope) && button(capital(verb) + suffix, open, style);
+    return state.length > 0 && may(VERBS[verb].scope) && button(label ?? capital(verb) + suffix, open, style);
   });
 }
 

@@ -1,20 +1,43 @@
 // Each diagnostic with its remedy, and the shortest way to it.
 
 import { path, session } from "../api.js";
+import { bulkButtons } from "../bulk.js";
 import { h } from "../dom.js";
 import { number } from "../format.js";
 import { badge } from "../parts.js";
 import { currentRoute, to } from "../route.js";
-import { pauseButton } from "./queue-actions.js";
+import { pauseButton, settingsButton } from "./queue-actions.js";
 
 const ALWAYS_SHOWN = 8;
 const MOST_SHOWN = 100;
 const go = (label, href) => h("a.button.small", { href }, label);
+const seeJob = ({ job_id }, label = "See the job") => job_id && go(label, to(path`jobs/${job_id}`));
+const seeQueue = ({ queue }) => queue && currentRoute().name !== queue && go("See the queue", to(path`queues/${queue}`));
+const seeWhy = ({ queue }) => go("See why", to("failed", { queue }));
+
+/** The message names each cause. Only a queue's own quota is mended on its page, and a refused queue may have none. */
+function waysPastRefusals({ queue, message }) {
+  const causes = message.slice(message.indexOf(" has refused "));
+  return [
+    causes.includes("its max_waiting") && settingsButton({ name: queue }, "Raise the quota"),
+    causes.includes("its max_waiting") && seeQueue({ queue }),
+    causes.includes("the tenant's") && go("See quotas", to("queues")),
+    /schema|version|strict_types/.test(causes) && go("See types", to("types")),
+  ];
+}
+
 const WAYS = {
-  failed_jobs: (queue) => go("See why", to("failed", { queue })),
-  queue_paused: (name) => pauseButton({ name, paused: true }, "small"),
-  unreadable_jobs: (queue) => go("See the jobs", to("jobs", { queue, state: "ready" })),
-  long_running: (queue) => go("See the jobs", to("jobs", { queue, state: "reserved" })),
+  jobs_failing: (found) => [seeWhy(found), seeJob(found, "See a job")],
+  queue_behind: (found) => [seeJob(found), seeQueue(found) || settingsButton({ name: found.queue }, "Settings")],
+  dead_letters: ({ queue }) => [
+    go("See why", to("jobs", { queue, state: "ready" })),
+    bulkButtons({ queue }, ["ready", "blocked"], { small: true, only: ["move"], label: "Send back" }),
+  ],
+  enqueues_refused: waysPastRefusals,
+  failed_jobs: seeWhy,
+  queue_paused: ({ queue }) => pauseButton({ name: queue, paused: true }, "small"),
+  unreadable_jobs: ({ queue }) => go("See the jobs", to("jobs", { queue, state: "ready" })),
+  long_running: (found) => [seeJob(found), go("All running", to("jobs", { queue: found.queue, state: "reserved" }))],
   schedule_failing: () => go("See schedules", to("schedules")),
   routing_mismatch: () => go("See types", to("types")),
 };
@@ -25,9 +48,9 @@ function inTenant(command) {
   return command.startsWith("jobgate ") && tenant !== "default" ? `JOBGATE_TENANT=${tenant} ${command}` : command;
 }
 
-function row({ code, severity, queue, message, remedy }) {
-  const there = !queue || currentRoute().name === queue;
-  const way = WAYS[code] ? WAYS[code](queue) : !there && go("See the queue", to(path`queues/${queue}`));
+function row(diagnostic) {
+  const { code, severity, queue, message, remedy } = diagnostic;
+  const ways = WAYS[code]?.(diagnostic) ?? [seeJob(diagnostic), seeQueue(diagnostic)];
   const words = remedy.split("`").map((part, i) => (i % 2 ? h("code", inTenant(part)) : part));
   const text = h("div", h("strong", message), h("p", words));
   return h(
@@ -35,7 +58,7 @@ function row({ code, severity, queue, message, remedy }) {
     { key: `${code} ${queue}`, title: code },
     badge(severity, severity === "error" ? "bad" : "warn"),
     text,
-    way,
+    h("span.actions", ways),
   );
 }
 

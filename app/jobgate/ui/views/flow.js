@@ -7,11 +7,14 @@ import { card, outsideLink, quiet } from "../parts.js";
 import { to } from "../route.js";
 
 const MOST_NODES = 4;
+const OBSTACLES = { routing_mismatch: "misrouted", enqueues_refused: "refused" };
 const BLOCKAGES = {
   unreadable_jobs: "unreadable",
   missing_worker: "too few",
   duplicate_worker_id: "same id",
   queue_paused: "paused",
+  jobs_failing: "failing",
+  queue_behind: "behind",
 };
 
 function nodes(all) {
@@ -24,7 +27,7 @@ function lane(queue, diagnostics) {
   const find = (...codes) => own.find(({ code }) => codes.includes(code));
   const tone = (diagnostic) => diagnostic && (diagnostic.severity === "error" ? "bad" : "warn");
   const unfed = find("queue_without_producer", "queue_is_job_type");
-  const inward = unfed ?? find("routing_mismatch");
+  const inward = unfed ?? find(...Object.keys(OBSTACLES));
   const outward = find(...Object.keys(BLOCKAGES));
   const sources = [
     ...queue.producers.map(({ name, active, link }) =>
@@ -49,7 +52,7 @@ function lane(queue, diagnostics) {
         ? sources
         : [h("span.node.gap", { class: tone(unfed) }, unfed ? "Nothing sends here" : "None declared")],
     ),
-    arrow(inward, inward && !unfed && "misrouted"),
+    arrow(inward, OBSTACLES[inward?.code]),
     h("a.node.queue", { href: to(path`queues/${queue.name}`) }, h("strong", queue.name), load),
     arrow(outward, BLOCKAGES[outward?.code]),
     nodes(workers.length ? workers : [h("span.node.gap", "None needed now")]),

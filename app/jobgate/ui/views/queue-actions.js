@@ -28,6 +28,7 @@ const NUMBERS = {
   Limits: {
     concurrency: "Concurrency",
     max_waiting: "Quota of waiting jobs",
+    max_wait_seconds: "Warn of a wait over, in seconds",
     "rate_limit.jobs": "Rate limit: jobs",
     "rate_limit.per_seconds": "Rate limit: per seconds",
   },
@@ -87,7 +88,8 @@ function changesOf(queue, latest, values) {
   };
 }
 
-export const settingsButton = ({ name }) => may("admin") && button("Change", action(() => openSettings(name)), "small");
+export const settingsButton = ({ name }, label = "Change") =>
+  may("admin") && button(label, action(() => openSettings(name)), "small");
 
 async function openSettings(name) {
   const editing = await edit(path`queues/${name}`);

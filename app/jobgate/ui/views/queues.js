@@ -13,16 +13,29 @@ import { flowCard } from "./flow.js";
 import { deleteButton, pauseButton, settingsButton } from "./queue-actions.js";
 import { loadQuotas } from "./quotas.js";
 
-const LONG_WAIT_SECONDS = 300;
-
 /** Errors first, then warnings, then by name; never by a count, or rows would jump at each refresh. */
 export function byUrgency({ queues, diagnostics }) {
   const rank = new Map(diagnostics.toReversed().map(({ queue, severity }) => [queue, severity === "error" ? 2 : 1]));
   return queues.toSorted((a, b) => (rank.get(b.name) ?? 0) - (rank.get(a.name) ?? 0));
 }
 
-function oldest({ oldest_ready_seconds: seconds }) {
-  return seconds === null ? quiet("–") : h("span", { class: seconds > LONG_WAIT_SECONDS && "late" }, duration(seconds));
+function wait({ longest_wait_seconds: seconds, max_wait_seconds: most, paused }) {
+  const late = most > 0 && seconds > most && !paused;
+  return seconds === null ? quiet("–") : h("span", { class: late && "late" }, duration(seconds));
+}
+
+/** Rounding never makes it look as if none had failed, or all. */
+const percent = (share) => `${share > 0 && share < 1 ? Math.min(99, Math.max(1, Math.round(share * 100))) : share * 100}%`;
+
+function failureRate({ name, failure_rate: share }) {
+  if (!share) return quiet(share === null ? "–" : "0%");
+  const title = "Of the attempts in the last 5 minutes";
+  return h("a.count", { href: to("failed", { queue: name }), class: share > 0.5 && "failed", title }, percent(share));
+}
+
+function standing(one) {
+  const waits = one.longest_wait_seconds === null ? "No job is waiting for a worker." : ["The longest wait is ", wait(one), "."];
+  return [waits, one.failure_rate !== null && [" In the last 5 minutes, ", failureRate(one), " of attempts failed."]];
 }
 
 function staffing({ workers, slots }) {
@@ -40,7 +53,8 @@ export function queueTable(queues) {
   return table(queues, (one) => one.name, [
     ["Queue", (one) => [queueLink(one.name), " ", one.paused && badge("paused", "warn")], "main"],
     ...STATES.filter(used).map(column),
-    ["Oldest ready", oldest, "number"],
+    ["Failure rate", failureRate, "number"],
+    ["Wait", wait, "number"],
     ["Workers", staffing, "number"],
     ["", (one) => pauseButton(one, "small"), "buttons"],
   ]);
@@ -75,6 +89,7 @@ function settings(shown) {
       "Priority after a failure": priority ?? "unchanged",
       "Dead-letter queue": shown.dead_letter_queue ? queueLink(shown.dead_letter_queue) : "none",
       "Quota of waiting jobs": shown.max_waiting?.toLocaleString("en") ?? "none",
+      "Warns of a wait over": shown.max_wait_seconds ? exactly(shown.max_wait_seconds) : "never",
       Concurrency: shown.concurrency ?? "no limit",
       "Rate limit": rate(shown.rate_limit),
       "Group concurrency": shown.group_concurrency ?? "no limit",
@@ -101,14 +116,10 @@ export async function queue({ name, query, topology }) {
       h("span", capital(state)),
       h("strong", number(shown.counts[state])),
     );
-  const waiting =
-    shown.oldest_ready_seconds === null
-      ? "No job is waiting for a worker."
-      : ["The oldest ready job has waited ", oldest(shown), "."];
   const draw = () => [
     heading(
       [name, shown.paused && badge("paused", "warn")],
-      made ? waiting : "No job has been sent to this name.",
+      made ? pictured.map(standing) : "No job has been sent to this name.",
       enqueueButton({ queue: name }),
       pauseButton(shown),
       made && deleteButton(made),

@@ -2,9 +2,9 @@
 
 import { getAll } from "../api.js";
 import { h } from "../dom.js";
-import { number, some, when } from "../format.js";
+import { some, when } from "../format.js";
 import { paged } from "../paging.js";
-import { badge, card, empty, heading, queueLink, quiet, separated, table, typeLink } from "../parts.js";
+import { badge, card, countLink, empty, heading, queueLink, quiet, separated, table, typeLink } from "../parts.js";
 import { diagnosticsCard } from "./diagnostics.js";
 import { filterChips } from "./search.js";
 
@@ -14,6 +14,7 @@ const ABOUT_WORKERS = [
   "queue_is_job_type",
   "queue_without_producer",
   "unreadable_jobs",
+  "queue_behind",
 ];
 
 function accepts(worker) {
@@ -32,7 +33,7 @@ export async function workers({ query, topology }) {
       ["Status", (worker) => badge(worker.status)],
       ["Queues", (worker) => separated(worker.queues.map(queueLink))],
       ["Accepts", accepts, "wide"],
-      ["Holds", (worker) => number(worker.reserved), "number"],
+      ["Holds", (worker) => countLink(worker.reserved, { state: "reserved", worker_id: worker.id }), "number"],
       ["First seen", (worker) => when(worker.first_seen_at)],
       ["Last seen", (worker) => when(worker.last_seen_at)],
     ]);
