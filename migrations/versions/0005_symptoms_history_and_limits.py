@@ -18,6 +18,7 @@ _KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql").with_variant
 
 def upgrade() -> None:
     _error_lines()
+    _held_jobs()
 
 
 def _has_column(table: str, name: str) -> bool:
@@ -44,3 +45,11 @@ def _error_lines() -> None:
 def _first_line(content: str) -> str | None:
     line = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", json.loads(content)["message"].lstrip().partition("\n")[0])
     return line.encode()[:200].decode(errors="ignore").strip() or None
+
+
+def _held_jobs() -> None:
+    if op.get_bind().dialect.name != "mysql":
+        op.execute(
+            "CREATE INDEX IF NOT EXISTS jobgate_jobs_held ON jobgate_jobs (tenant, queue, neg_priority, run_at, id) "
+            "WHERE state = 'blocked' AND step_delay IS NULL"
+        )

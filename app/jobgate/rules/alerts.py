@@ -6,8 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from jobgate.rules.documents import one_line
+from jobgate.rules.topology.symptoms import duration
 
-KINDS = ("job.failed", "workflow.failed", "worker.missing", "enqueue.no_worker", "schedule.failed")
+KINDS = (
+    *("job.failed", "workflow.failed", "worker.missing", "enqueue.no_worker", "schedule.failed"),
+    *("queue.failing", "queue.behind", "queue.dead_letters"),
+)
 _NAMED, _SAMPLES = 5, 20
 
 
@@ -23,6 +27,9 @@ def message(tenant: str, kind: str, events: Sequence[dict[str, Any]]) -> dict[st
         "worker.missing": "workers are missing",
         "enqueue.no_worker": "jobs were refused for want of a worker",
         "schedule.failed": "schedules could not make their jobs",
+        "queue.failing": "jobs keep failing",
+        "queue.behind": "jobs are waiting too long",
+        "queue.dead_letters": "dead letters have no worker",
     }[kind]
     return {
         "type": kind,
@@ -39,6 +46,12 @@ def _cause(kind: str, event: dict[str, Any]) -> str:
         return f"{(event['name'] or 'a workflow')[:100]} at {', '.join(event['steps'][:_NAMED])}"
     if kind == "worker.missing":
         return f"{event['queue']} has {event['workers']} of {event['expected']}"
+    if kind == "queue.failing":
+        return f"{event['queue']} ({event['error_code']})"
+    if kind == "queue.behind":
+        return f"{duration(event['wait_seconds'])} in {event['queue']}"
+    if kind == "queue.dead_letters":
+        return f"{event['count']:,} in {event['queue']}"
     if kind == "schedule.failed":
         return f"{event['schedule']} in {event['queue']} ({event['error_code']})"
     return f"{event['type']} in {event['queue']}"

@@ -12,9 +12,10 @@ QuotaName = Literal["max_waiting", "max_queues"]
 
 
 class QuotaExceeded(Problem):
-    def __init__(self, quota: QuotaName, detail: str) -> None:
+    def __init__(self, quota: QuotaName, detail: str, queue: str | None = None) -> None:
         super().__init__("quota_exceeded", detail)
         self.quota = quota
+        self.queue = queue  # None for a quota of the tenant
 
 
 def usage(catalog: Catalog, tenant: str, counts: Counts) -> dict[QuotaName, int]:
@@ -22,13 +23,13 @@ def usage(catalog: Catalog, tenant: str, counts: Counts) -> dict[QuotaName, int]
     return {"max_waiting": count_in(counts, WAITING), "max_queues": len(catalog.all(tenant, Queue))}
 
 
-def check_waiting(owner: str, most: int, waiting: int, new: int) -> None:
+def check_waiting(tenant: str, queue: str | None, most: int, waiting: int, new: int) -> None:
     if waiting + new > most:
         advice = "Send them in smaller batches" if new > most else "Try again when workers have taken some"
         jobs = "this job" if new == 1 else f"these {new:,} jobs"
-        raise QuotaExceeded(
-            "max_waiting", f"{owner} has max_waiting {most:,}, and no room for {jobs}. Nothing was stored. {advice}."
-        )
+        owner = f"The queue {queue}" if queue else f"The tenant {tenant}"
+        detail = f"{owner} has max_waiting {most:,}, and no room for {jobs}. Nothing was stored. {advice}."
+        raise QuotaExceeded("max_waiting", detail, queue)
 
 
 def check_queues(catalog: Catalog, tenant: str, names: Collection[str]) -> None:

@@ -35,6 +35,8 @@ class Activity:
     group_delays: int = 0
     waits: list[int] = field(default_factory=list)
     runs: list[int] = field(default_factory=list)
+    # For each failed attempt, the error's code, the job's id, and whether it will be tried again in this queue.
+    failures: list[tuple[str, str, bool]] = field(default_factory=list)
 
 
 @dataclass(slots=True)

@@ -20,9 +20,10 @@ class Diagnostic(NamedTuple):
     queue: str | None
     message: str
     remedy: str
+    job_id: str | None = None
 
 
-def _some(count: int, thing: str) -> str:
+def some(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
@@ -71,7 +72,7 @@ def diagnose(
 
 def of_the_clock(step: ClockStep | None) -> Iterator[Diagnostic]:
     if step:
-        size = _some(round(abs(step.by) / SECOND), "second")
+        size = some(round(abs(step.by) / SECOND), "second")
         effect = (
             "ahead. Delayed jobs and schedules may have run early, and jobs may have expired early."
             if step.by > 0
@@ -94,8 +95,8 @@ def _of_workers(tenant: str, queue: QueueTopology) -> Iterator[Diagnostic]:
             "missing_worker",
             "error",
             name,
-            f"{name} expects {_some(queue.settings.expected_workers, 'worker')} and has {len(queue.workers)}, "
-            f"with {_some(queue.counts['ready'], 'job')} ready.",
+            f"{name} expects {some(queue.settings.expected_workers, 'worker')} and has {len(queue.workers)}, "
+            f"with {some(queue.counts['ready'], 'job')} ready.",
             f"Start a worker: `jobgate work module:worker --queue {name} --slot {slot.rpartition('.')[2]}`, or "
             f"`systemctl start {systemd_unit(slot)}`. If fewer are enough, lower the queue's expected_workers.",
         )
@@ -106,7 +107,7 @@ def _of_workers(tenant: str, queue: QueueTopology) -> Iterator[Diagnostic]:
                 "unreadable_jobs",
                 "error",
                 name,
-                f"{name} has {_some(counts['ready'], 'ready job')} of {type_name} version {version}, "
+                f"{name} has {some(counts['ready'], 'ready job')} of {type_name} version {version}, "
                 "which none of its workers accepts.",
                 f"Deploy a worker that accepts {type_name} version {version}, or migrate the jobs to a version that "
                 "one does (POST /v1/jobs/migrate).",
@@ -117,18 +118,19 @@ def _of_jobs(queue: QueueTopology) -> Iterator[Diagnostic]:
     name = queue.name
     if failed := queue.counts["failed"]:
         remedy = f"See why with `jobgate failed list --queue {name}`. Mend the cause, then retry or purge them."
-        yield Diagnostic("failed_jobs", "warning", name, f"{name} has {_some(failed, 'failed job')}.", remedy)
+        yield Diagnostic("failed_jobs", "warning", name, f"{name} has {some(failed, 'failed job')}.", remedy)
     if hung := queue.long_running:
         yield Diagnostic(
             "long_running",
             "warning",
             name,
-            f"{name} has had {_some(hung.jobs, 'job')} running for over an hour with no time limit.",
+            f"{name} has had {some(hung.jobs, 'job')} running for over an hour with no time limit.",
             f"Look at one with `jobgate jobs show {hung.sample_id}`, and if it hangs, cancel it with --force. "
             "Then set timeout_seconds on the job, its type or the queue.",
+            hung.sample_id,
         )
     if queue.settings.paused:
-        message = f"{name} is paused, with {_some(queue.counts['ready'], 'job')} ready."
+        message = f"{name} is paused, with {some(queue.counts['ready'], 'job')} ready."
         yield Diagnostic("queue_paused", "warning", name, message, f"Resume it with `jobgate queues resume {name}`.")
 
 
@@ -137,7 +139,7 @@ def _of_quotas(caller: Caller, catalog: Catalog, queues: Sequence[QueueTopology]
         if used >= most and caller.sees(name):
             owner = f"The queue {name}" if name else f"The tenant {caller.tenant}"
             things, relief = ("queue", "Delete a queue") if quota == "max_queues" else ("waiting job", "Add workers")
-            message = f"{owner} has {_some(used, things)} and {quota} {most:,}, so a new one is refused."
+            message = f"{owner} has {some(used, things)} and {quota} {most:,}, so a new one is refused."
             command = (
                 f"queues set {name} {quota}=N" if name else f"tenants set {caller.tenant} --{quota.replace('_', '-')} N"
             )

@@ -19,7 +19,7 @@ from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.long_tasks import backfill_for_a_while
 from jobgate.store.db.database import Work
 from jobgate.store.maintenance import backfills, redrives, retention
-from jobgate.store.records import catalog, counts, group_rows, stats
+from jobgate.store.records import catalog, counts, group_rows, setbacks, stats
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import members
 from jobgate.wire.fields import Paging
@@ -156,6 +156,7 @@ async def delete(gateway: Gateway, caller: Caller, name: str, only_if: Precondit
             audit.record(tx, caller, "queue.changed", source, changes={"dead_letter_queue": None})
         counts.forget_queue(tx, *queue)
         stats.forget_queue(tx, *queue)
+        setbacks.forget_queue(tx, *queue)
         group_rows.forget_queue(tx, *queue)
         redrives.forget_queue(tx, *queue)
         audit.record(tx, caller, "queue.deleted", name)

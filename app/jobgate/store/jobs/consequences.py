@@ -82,6 +82,9 @@ def _count(tx: Tx, job: Job, report: Report) -> None:
     match report.kind:
         case "attempt_failed":
             activity.timed_out += job.error_code == "timed_out"
+            if job.state != "cancelled":  # or it was told to stop
+                is_retried = job.state in UNFINISHED and job.queue == report.queue
+                activity.failures.append((job.error_code or "", job.id, is_retried))
             if report.ran_for is not None:
                 activity.runs.append(report.ran_for)
         case "retry_scheduled":

@@ -1,10 +1,10 @@
-"""The oldest ready and finished jobs of many queues at once. The counts say where to look, and an index answers."""
+"""The oldest waiting and finished jobs of many queues at once. The counts say where to look, and an index answers."""
 
 from collections.abc import Collection
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
-from sqlalchemy import Executable, bindparam, case, func, literal_column, or_, select
+from sqlalchemy import Executable, Subquery, bindparam, case, func, literal_column, or_, select
 
 from jobgate.rules.jobs.job import FINISHED, QueueId
 from jobgate.store.records.counts import OF_KINDS
@@ -15,6 +15,7 @@ from jobgate.wire.fields import State
 
 _READ_WHOLE = 1000  # ready jobs; reading that many costs about as much as a few statements do
 _FINISHED = sorted(FINISHED)
+_Waiting = Literal["ready", "blocked"]
 
 
 def _holding(*states: State) -> Query:
@@ -24,48 +25,65 @@ def _holding(*states: State) -> Query:
     return select(*queue, *sums).where(OF_KINDS).group_by(*queue).having(or_(*(total > 0 for total in sums)))
 
 
-def _ready(tenant: Any, queue: Any, *columns: Any) -> Query:
-    of_queue = all_equal((jobs.c.tenant, tenant), (jobs.c.queue, queue))
-    ready = state_is(jobs.c.state, "ready"), jobs.c.attempt >= literal_column("0")
-    return by_index(select(*columns).where(*of_queue, *ready), "ready")
+def holding_in_some(state: State) -> Subquery:
+    """Those of the `:queues` of the `:tenants` that have jobs in that state."""
+    return _holding(state).where(among(tallies.c.tenant, "tenants"), among(tallies.c.queue, "queues")).subquery()
 
 
-def _first(query: Query, *order: Any) -> Any:
+def waiting(state: _Waiting, tenant: Any, queue: Any, *columns: Any) -> Query:
+    """A queue's jobs that are ready, or blocked by their groups. An index has them by priority and then by time."""
+    if state == "ready":
+        own = *all_equal((jobs.c.tenant, tenant), (jobs.c.queue, queue)), jobs.c.attempt >= literal_column("0")
+    else:
+        own = jobs.c.tenant == tenant, jobs.c.queue == queue, jobs.c.step_delay.is_(None)
+    return by_index(select(*columns).where(*own, state_is(jobs.c.state, state)), "ready")
+
+
+def first(query: Query, *order: Any) -> Any:
     return query.order_by(*order).limit(1).correlate_except(jobs).scalar_subquery()
 
 
 @cache
-def _oldest_ready(of_some_queues: bool) -> Executable:
-    """NULL for a queue with several priorities and too many jobs to read."""
-    chosen = _holding("ready").where(among(tallies.c.tenant, "tenants"))
-    held = (chosen.where(among(tallies.c.queue, "queues")) if of_some_queues else chosen).subquery()
-    queue, priority = (held.c.tenant, held.c.queue), jobs.c.neg_priority
-    one_priority = _first(_ready(*queue, priority), priority) == _first(_ready(*queue, priority), priority.desc())
-    head = _first(_ready(*queue, jobs.c.run_at), priority, jobs.c.run_at)
-    least = _ready(*queue, func.min(jobs.c.run_at)).correlate_except(jobs).scalar_subquery()
-    return select(*queue, case((one_priority, head), (held.c.ready <= _READ_WHOLE, least)))
+def _oldest_waiting(state: _Waiting, of_some_queues: bool) -> Executable:
+    """For each queue, whether it has such a job, and the time. That is NULL with several priorities and many jobs."""
+    of_tenants = _holding(state).where(among(tallies.c.tenant, "tenants")).subquery()
+    holding = holding_in_some(state) if of_some_queues else of_tenants
+    queue, priority = (holding.c.tenant, holding.c.queue), jobs.c.neg_priority
+    highest, lowest = (first(waiting(state, *queue, priority), order) for order in (priority, priority.desc()))
+    head = first(waiting(state, *queue, jobs.c.run_at), priority, jobs.c.run_at)
+    least = waiting(state, *queue, func.min(jobs.c.run_at)).correlate_except(jobs).scalar_subquery()
+    has_any = literal_column("1") if state == "ready" else highest.is_not(None)  # a workflow may block them all
+    return select(*queue, has_any, case((highest == lowest, head), (holding.c[state] <= _READ_WHOLE, least)))
 
 
-_NEXT_PRIORITY = (
-    _ready(parameter(jobs.c.tenant), parameter(jobs.c.queue), jobs.c.neg_priority, jobs.c.run_at)
-    .where(jobs.c.neg_priority > bindparam("after"))
-    .order_by(jobs.c.neg_priority, jobs.c.run_at)
-    .limit(1)
-)
+@cache
+def _next_priority(state: _Waiting) -> Executable:
+    order = jobs.c["neg_priority", "run_at"]
+    query = waiting(state, parameter(jobs.c.tenant), parameter(jobs.c.queue), *order)
+    return query.where(jobs.c.neg_priority > bindparam("after")).order_by(*order).limit(1)
 
 
 def ready(tx: Tx, tenants: Collection[str], queues: Collection[str] | None = None) -> dict[QueueId, int]:
     """When each queue's longest-waiting job became ready."""
     tx.dialect.begin_indexed_read(tx.connection)
-    rows = tx.rows(_oldest_ready(queues is not None), tenants=tenants, queues=queues)
-    found = {(tenant, queue): _by_priority(tx, tenant, queue) if at is None else at for tenant, queue, at in rows}
+    return _oldest(tx, "ready", tenants, queues)
+
+
+def held(tx: Tx, tenants: Collection[str], queues: Collection[str]) -> dict[QueueId, int]:
+    """The earliest `run_at` of each queue's jobs that their groups hold back. It follows a call of `ready`."""
+    return _oldest(tx, "blocked", tenants, queues)
+
+
+def _oldest(tx: Tx, state: _Waiting, tenants: Collection[str], queues: Collection[str] | None) -> dict[QueueId, int]:
+    rows = tx.rows(_oldest_waiting(state, queues is not None), tenants=tenants, queues=queues)
+    found = {(tenant, queue): at or _by_priority(tx, state, tenant, queue) for tenant, queue, has, at in rows if has}
     return {queue: at for queue, at in found.items() if at is not None}
 
 
-def _by_priority(tx: Tx, tenant: str, queue: str) -> int | None:
+def _by_priority(tx: Tx, state: _Waiting, tenant: str, queue: str) -> int | None:
     """One look-up for each priority in use."""
     times, after = [], -1001
-    while row := tx.run(_NEXT_PRIORITY, {"tenant": tenant, "queue": queue, "after": after}).first():
+    while row := tx.run(_next_priority(state), {"tenant": tenant, "queue": queue, "after": after}).first():
         after = row.neg_priority
         times.append(row.run_at)
     return min(times, default=None)
@@ -80,7 +98,7 @@ def _oldest_finished() -> Executable:
         key = all_equal(*of_queue, (jobs.c.state, literal_column(f"'{state}'")))
         finished = select(jobs.c.finished_at).where(*key, jobs.c.finished_at.is_not(None))
         finished = finished.where(jobs.c.workflow_id.is_(None))
-        return case((held.c[state] > 0, _first(by_index(finished, "finished"), jobs.c.finished_at)))
+        return case((held.c[state] > 0, first(by_index(finished, "finished"), jobs.c.finished_at)))
 
     return select(held.c.tenant, held.c.queue, *map(first_in, _FINISHED))
 

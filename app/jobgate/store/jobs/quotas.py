@@ -39,8 +39,7 @@ class Usage:
             bounds[None] = of_tenant.max_waiting, by_queue.total()
         self._read(tx, tenant, [queue for queue in bounds if (tenant, queue) not in self._waiting])
         for queue, (most, new) in bounds.items():
-            owner = f"The queue {queue}" if queue else f"The tenant {tenant}"
-            quotas.check_waiting(owner, most, self._waiting[tenant, queue], new)
+            quotas.check_waiting(tenant, queue, most, self._waiting[tenant, queue], new)
         if keep:
             for queue, (_, new) in bounds.items():
                 self._waiting[tenant, queue] += new

@@ -1,16 +1,25 @@
 """What each queue did, minute by minute."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import delete, select
+from sqlalchemy import BigInteger, cast, delete, func, literal_column, select
 
 from jobgate.rules.jobs.effects import Activity
 from jobgate.store.dialects.base import Merge
+from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import STAT_PEAKS, STAT_SUMS, stats
 from jobgate.store.transaction import Tx
 
 MinuteId = tuple[str, str, int]  # tenant, queue, the minute's start
+# As expressions, so that no planner follows the primary key through a whole day of each queue.
+_TENANT, _QUEUE = (column.concat(literal_column("''")) for column in stats.c["tenant", "queue"])
+_SUMS = [cast(func.sum(column), BigInteger) for column in stats.c["succeeded", "failed"]]
+_TOTALS = (
+    select(_TENANT, _QUEUE, *_SUMS, func.min(stats.c.minute))
+    .where(among(stats.c.minute, "minutes"), among(_TENANT, "tenants"))
+    .group_by(_TENANT, _QUEUE)
+)
 
 
 class Minute(dict[str, int]):
@@ -38,6 +47,11 @@ def add(tx: Tx, minutes: Mapping[MinuteId, Minute]) -> None:
 def since(tx: Tx, tenant: str, queue: str, start: int) -> Sequence[Any]:
     query = select(stats).where(stats.c.tenant == tenant, stats.c.queue == queue, stats.c.minute > start)
     return tx.rows(query.order_by(stats.c.minute))
+
+
+def totals(tx: Tx, tenants: Collection[str], minutes: Collection[int]) -> Sequence[Any]:
+    """For each tenant and queue, the jobs that succeeded and failed in those minutes, and the first that it has."""
+    return tx.rows(_TOTALS, tenants=tenants, minutes=minutes)
 
 
 def forget_queue(tx: Tx, tenant: str, queue: str) -> None:

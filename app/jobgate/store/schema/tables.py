@@ -38,6 +38,11 @@ def _hashed(name: str, where: str, plain: tuple[str, ...], hashed: str, order: t
 
 _QUEUE_HASH = "hashtextextended(queue, hashtextextended(tenant, 0::bigint))"
 NAME, TYPE, WORD, DIGEST = name_type(128), name_type(200), name_type(16), name_type(40)
+# The jobs that their groups hold back. On MySQL `jobs_ready` has every state, and serves for these too.
+_HELD = _partial(
+    "jobs_held", "state = 'blocked' AND step_delay IS NULL", "tenant", "queue", "neg_priority", "run_at", "id"
+)
+_HELD.info["engines"] = ("sqlite", "postgresql")
 
 # rules/jobs/job.py explains the columns. On PostgreSQL the table's pages are filled to 50% and the key's to 30%, which
 # leaves room beside a job for the versions that its hand-out and its ack write.
@@ -121,6 +126,7 @@ jobs = _table(
         hashed=f"hashtextextended(state, {_QUEUE_HASH})",
         order=("finished_at",),
     ),
+    _HELD,
     _partial("jobs_due", "due_at IS NOT NULL", "state", "due_at"),
     _partial(
         "jobs_set_aside",

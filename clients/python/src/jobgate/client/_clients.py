@@ -43,6 +43,7 @@ class QueueSettings(TypedDict, total=False):
     strict_types: bool | None
     expected_workers: int | None
     max_waiting: int | None
+    max_wait_seconds: float | None
     concurrency: int | None
     rate_limit: dict[str, float] | None
     group_concurrency: int | None

@@ -17,6 +17,7 @@ QUEUE_DEFAULTS: dict[str, Any] = {
     "keep_succeeded_seconds": 3600,
     "strict_types": False,
     "expected_workers": 1,
+    "max_wait_seconds": 600,
 }
 
 

@@ -16,6 +16,8 @@ _QUEUE_COLUMNS: list[Column] = [
     ("expected", lambda queue: queue["expected_workers"] if queue["needs_workers"] else 0),
     "backlog",
     ("failed", lambda queue: queue["counts"]["failed"]),
+    ("failing", lambda queue: f"{queue['failure_rate']:.0%}" if queue.get("failure_rate") is not None else None),
+    ("wait", lambda queue: f"{queue['longest_wait_seconds']:,.0f} s" if queue.get("longest_wait_seconds") else None),
     "paused",
 ]
 
@@ -24,12 +26,12 @@ def topology(
     cached: Annotated[bool, Option("--cached", help="Accept counts a few seconds old.")] = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Show who produces, who works and what is wrong. Exits with 1 when something is."""
+    """Show who produces, who works and what is wrong. Exits with 1 for an error, and not for a warning."""
     seen = call("GET", "/v1/topology", fresh=not cached)
     if format is Format.json:
         say_json(seen)
     else:
-        transport, verdict = seen["transport"], "ok" if seen["ok"] else "NOT OK"
+        transport, verdict = seen["transport"], _verdict(seen)
         say(safe(f"Tenant {seen['tenant']} on {transport['database']}, woken by {transport['active']}: {verdict}"))
         say("")
         table(seen["queues"], _QUEUE_COLUMNS, "No queues.")
@@ -37,6 +39,13 @@ def topology(
             say("\n" + safe(f"{found['severity']} {found['code']}: {found['message']}"))
             say("  " + safe(found["remedy"]))
     raise Exit(0 if seen["ok"] else 1)
+
+
+def _verdict(seen: dict[str, Any]) -> str:
+    if not seen["ok"]:
+        return "NOT OK"
+    warnings = len(seen["diagnostics"])
+    return f"{warnings} warning{'' if warnings == 1 else 's'}" if warnings else "ok"
 
 
 def events(
