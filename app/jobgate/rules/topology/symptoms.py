@@ -87,19 +87,20 @@ def _behind(queue: QueueTopology, signs: Signs, now: int) -> Symptom | None:
     return _symptom("queue_behind", name, message, remedy, cause.job_id, wait_seconds=round(waited))
 
 
-def _held_by(front: GroupFront | None) -> _Cause | None:
-    """A first job that is ready lacks only a worker, so then the group is not the cause."""
+def _held_by(settings: Queue, front: GroupFront | None) -> _Cause | None:
+    """None where the group lacks only workers."""
     if front is None or front.state == "ready":
         return None
     job_id, state = front
-    if state == "blocked":
+    if state != "blocked" and settings.group_concurrency:
+        is_running = state == "reserved"
+        text = f"It waits behind its group's first job, which is {'running' if is_running else 'delayed'}."
+        mend = "cancel it if it hangs" if is_running else "retry or cancel it"
+        return _Cause(text, f"Look at that job with `jobgate jobs show {job_id}`, and {mend}.", job_id)
+    if state == "blocked" or settings.group_rate_limit:
         text = "Its group is held back by a limit or a delay of its own."
         return _Cause(text, "Raise the queue's group_rate_limit, or wait for the group's delay to end.", job_id)
-    doing, mend = (
-        ("is running", "cancel it if it hangs") if state == "reserved" else ("is delayed", "retry or cancel it")
-    )
-    remedy = f"Look at that job with `jobgate jobs show {job_id}`, and {mend}."
-    return _Cause(f"It waits behind its group's first job, which {doing}.", remedy, job_id)
+    return None
 
 
 def _slowed_by(queue: QueueTopology, signs: Signs, now: int) -> _Cause:
