@@ -16,15 +16,16 @@ from typing import Any, TypeVar, overload
 import pytest
 from pydantic import TypeAdapter
 
-from jobgate.client import Client, Context, Job
+from jobgate.client import BatchJob, Client, Context, Job
 from jobgate.installation import throwaway_gateway
 from jobgate.transport.calls import Gateways
 from jobgate.transport.raw_json import dumps
 from jobgate.wire.workflows import WorkflowResult
+from jobgate.worker_runtime.batches.leased_batch import Verdict
 from jobgate.worker_runtime.leased_job import LeasedJob
 
 __all__ = [
-    "FakeContext", "TemporaryGateway", "enqueued", "jobgate_client", "jobgate_gateway", "skip_delays",
+    "FakeBatchJob", "FakeContext", "TemporaryGateway", "enqueued", "jobgate_client", "jobgate_gateway", "skip_delays",
     "temporary_gateway",
 ]  # fmt: skip
 T = TypeVar("T")
@@ -155,7 +156,7 @@ class FakeContext(Context):
         fields |= {"lease_token": "test", "max_attempts": max_attempts, "metadata": dumps(dict(metadata or {}))}
         created_at, workflow = datetime.now(UTC).isoformat(), step and {"id": "test-workflow", "step": step}
         rest = {"created_at": created_at, "workflow": workflow, "timeout_seconds": timeout_seconds}
-        super().__init__(LeasedJob({**fields, **rest}, cancelled=cancelled))
+        Context.__init__(self, LeasedJob({**fields, **rest}, cancelled=cancelled))
         self._results = results or {}
         self.reports: list[object] = []
 
@@ -176,3 +177,12 @@ class FakeContext(Context):
             else WorkflowResult(id=f"test-{step}-{number}", step=step, state="succeeded", result=each, error_code=None)
             for number, each in enumerate(self._results[step])
         ]
+
+
+class FakeBatchJob(FakeContext, BatchJob[T]):
+    """For calling a batch handler directly. It takes the options of `FakeContext`. `verdict` has its outcome."""
+
+    def __init__(self, payload: T, **options: Any) -> None:
+        super().__init__(**options)
+        self.payload = payload
+        self.verdict = self._verdict = Verdict()

@@ -1,5 +1,6 @@
 """Producers and workers in Python. The names below are public; the modules that hold them are internal."""
 
+from jobgate.client._batches import BatchJob
 from jobgate.client._clients import AsyncClient, Client, RanInPlace
 from jobgate.client._context import Context
 from jobgate.client._errors import JobFailed, WaitTimeout
@@ -16,8 +17,8 @@ from jobgate.wire.workflows import Workflow, WorkflowResult
 from jobgate.worker_runtime.errors import Cancelled, HandlersHung, PermanentFailure, Snooze, StopProcess, TimedOut
 
 __all__ = [
-    "ApiError", "AsyncClient", "Cancelled", "Client", "Context", "Enqueued", "HandlersHung", "Job", "JobCount",
-    "JobFailed", "JobOptions", "JobgateError", "NewJob", "NewWorkflow", "OutcomeUnknown", "PermanentFailure",
-    "RanInPlace", "RawJson", "Snooze", "StopProcess", "TenantQuotas", "TimedOut", "Unreachable", "WaitTimeout",
-    "Worker", "Workflow", "WorkflowResult", "job", "outbox_row",
+    "ApiError", "AsyncClient", "BatchJob", "Cancelled", "Client", "Context", "Enqueued", "HandlersHung", "Job",
+    "JobCount", "JobFailed", "JobOptions", "JobgateError", "NewJob", "NewWorkflow", "OutcomeUnknown",
+    "PermanentFailure", "RanInPlace", "RawJson", "Snooze", "StopProcess", "TenantQuotas", "TimedOut", "Unreachable",
+    "WaitTimeout", "Worker", "Workflow", "WorkflowResult", "job", "outbox_row",
 ]  # fmt: skip

@@ -14,7 +14,7 @@ from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.job_logs import add_job_id_to_records
 from jobgate.worker_runtime.runner import Runner
 from jobgate.worker_runtime.settlements import log
-from jobgate.worker_runtime.workload import Workload
+from jobgate.worker_runtime.workload import Batching, Workload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -71,6 +71,38 @@ class Worker:
             return function
 
         return add
+
+    @overload
+    def batch_handler(self, function: Function, /) -> Function: ...
+    @overload
+    def batch_handler(
+        self,
+        type: str | None = None,
+        /,
+        *,
+        versions: Iterable[int] | None = None,
+        max_jobs: int = 100,
+        wait_seconds: float = 1,
+    ) -> Callable[[Function], Function]: ...
+    def batch_handler(
+        self,
+        what: Any = None,
+        /,
+        *,
+        versions: Iterable[int] | None = None,
+        max_jobs: int = 100,
+        wait_seconds: float = 1,
+    ) -> Any:
+        """Adds a handler that takes a `list[BatchJob[...]]` of up to `max_jobs`, gathered for up to `wait_seconds`."""
+        type_name = what if isinstance(what, str) else None
+        if versions is not None and type_name is None:
+            raise TypeError("versions goes with a type's name. A job class declares its own version.")
+
+        def add(function: Function) -> Function:
+            self._handlers.add(function, type_name, versions, Batching(max_jobs, wait_seconds))
+            return function
+
+        return add(what) if callable(what) else add
 
     def resource(self, function: Function, /) -> Function:
         """Makes a value at start-up, for every parameter that has the function's name. It may `yield` and clean up."""
@@ -153,6 +185,7 @@ class Worker:
             find=cache(partial(handlers.find, resources)),
             accepts=handlers.accepts(),
             has_sync=handlers.has(is_async=False),
+            has_batches=handlers.has_batches(),
             has_async=handlers.has(is_async=True),
             lifespan=partial(hooks.lifespan, resources),
             middleware=django_middleware() + hooks.middleware(resources, handlers.has(is_async=False)),

@@ -39,21 +39,27 @@ def consumer_spans() -> Spans | None:
     tracer, propagator = trace.get_tracer("jobgate.client", __version__), TraceContextTextMapPropagator()
 
     def span(job: Mapping[str, Any]) -> AbstractContextManager[Any]:
-        producer = trace.get_current_span(propagator.extract({"traceparent": job["traceparent"] or ""}))
-        origin = producer.get_span_context()
+        batch = job.get("batch")  # the jobs that one call of a batch handler takes
+        parents = dict.fromkeys(each["traceparent"] or "" for each in batch or [job])
+        producers = (trace.get_current_span(propagator.extract({"traceparent": parent})) for parent in parents)
+        origins = [producer.get_span_context() for producer in producers]
+        own = (
+            {"messaging.batch.message_count": len(batch)}
+            if batch
+            else {"messaging.message.id": job["id"], "jobgate.job.attempt": job["attempt"]}
+        )
         return tracer.start_as_current_span(
             f"process {job['queue']}",
             context=trace.set_span_in_context(trace.INVALID_SPAN),
             kind=trace.SpanKind.CONSUMER,
-            links=[trace.Link(origin)] if origin.is_valid else [],
+            links=[trace.Link(origin) for origin in origins if origin.is_valid],
             attributes={
                 "messaging.system": "jobgate",
                 "messaging.operation.type": "process",
                 "messaging.destination.name": job["queue"],
-                "messaging.message.id": job["id"],
                 "jobgate.job.type": job["type"],
                 "jobgate.job.version": job["version"],
-                "jobgate.job.attempt": job["attempt"],
+                **own,
             },
             # An exception's text may quote a sensitive payload, so only its code is recorded, by `mark_failed`.
             record_exception=False,

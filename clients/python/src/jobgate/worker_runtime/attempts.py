@@ -42,7 +42,7 @@ class Attempts:
                         awaitable, result = result, None
                         result = self._on_the_loop(self._awaited(held, awaitable))
                 self._end_a_fork(0)
-                return ack(held, _encoded(handler, result))
+                return ack(held, encoded(handler, result))
             except BaseException as error:
                 return self.failed_in_thread(held, error, span)
 
@@ -65,7 +65,7 @@ class Attempts:
                             stack.enter_context(manager)
                     result = await _cancellable(held, handler.call(held))
                 self._end_a_fork(0)
-                return ack(held, _encoded(handler, result))
+                return ack(held, encoded(handler, result))
             except BaseException as raised:
                 if isinstance(raised, SecondSignal) or not self._loop.is_running():  # the run is over
                     raise
@@ -127,7 +127,7 @@ async def _cancellable(held: LeasedJob, awaitable: Awaitable[Any]) -> Any:
         held.task = None
 
 
-def _encoded(handler: Handler, result: object) -> RawJson | None:
+def encoded(handler: Handler, result: object) -> RawJson | None:
     try:
         return None if result is None else handler.encode(result)
     except Exception as error:

@@ -2,10 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from queue import SimpleQueue
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobgate.transport.calls import Transport
 from jobgate.worker_runtime.config import MAX_BATCH, RunConfig
@@ -18,6 +18,13 @@ _SHORT_LIMIT_SECONDS = 10  # a time limit under this would lose too much of itse
 _RENEW_SECONDS = 2.0  # at the latest, since a renewal is also how a cancel arrives
 _PROGRESS_SECONDS = 0.25
 _SETTLE_DELAY_SECONDS = 0.05  # how long a settlement waits for a reserve that could carry it
+
+
+class TopUp(NamedTuple):
+    """A reserve for a batch that is not full."""
+
+    wanted: int
+    accepts: list[dict[str, Any]]
 
 
 class JobBuffer:
@@ -110,6 +117,10 @@ class JobBuffer:
         self.on_work()
         self.wakeups.put(None)
 
+    def top_ups(self) -> Iterable[TopUp]:
+        """What to ask for next. Go through all of it after each `receive`."""
+        return ()
+
     def take(self, block: bool) -> LeasedJob | None:
         with self._lock:
             while not self.over:
@@ -171,7 +182,7 @@ class JobBuffer:
         with self._lock:
             released = self._release_stale(now)
             renewals = []
-            for held in self._running:
+            for held in self._leased():
                 progress = held.progress if held.progress is not held.reported else None
                 every = min(held.fields["lease_seconds"] / 3, _PROGRESS_SECONDS if progress else _RENEW_SECONDS)
                 if now - held.renewed_at >= every and not held.lost:
@@ -182,6 +193,10 @@ class JobBuffer:
             items = self.take_unsent() if late or renewals or released or self.parked or self.over else []
             self.settling = bool(items)
             return items
+
+    def _leased(self) -> Iterable[LeasedJob]:
+        """The jobs whose leases are renewed."""
+        return self._running
 
     def _release_stale(self, now: float) -> bool:
         stale = []

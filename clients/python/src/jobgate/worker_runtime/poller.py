@@ -95,7 +95,7 @@ class Poller:
             unsent = buffer.take_unsent()
             wait = 0 if unsent else self._wait_seconds(had_jobs, was_idle)
             try:
-                jobs = self._reserve(1 if config.once else wanted, wait, unsent)
+                jobs = self._reserve(1 if config.once else wanted, wait, unsent, self._accepts)
             except JobgateError as error:
                 if buffer.stopping:
                     return
@@ -107,12 +107,23 @@ class Poller:
                 continue
             failures, had_jobs = 0, bool(jobs)
             if jobs:
-                buffer.receive(jobs, self._rate_limited, self._for_handlers)
-                if config.stop_when_empty and any(job.get("workflow") for job in jobs):
-                    self._last_wait = max(self._last_wait, _NEXT_STEP_SECONDS)
+                self._receive(jobs)
+                self._top_up()
             waited = wait == self._last_wait
             if config.once or (config.stop_when_empty and jobs == [] and was_idle and waited and buffer.idle):
                 return
+
+    def _receive(self, jobs: list[dict[str, Any]]) -> None:
+        if jobs:
+            self._buffer.receive(jobs, self._rate_limited, self._for_handlers)
+        if self._config.stop_when_empty and any(job.get("workflow") for job in jobs):
+            self._last_wait = max(self._last_wait, _NEXT_STEP_SECONDS)
+
+    def _top_up(self) -> None:
+        """Fills batches with jobs that are ready, and with no other kind, for which there might be no place."""
+        for wanted, accepts in self._buffer.top_ups():
+            with contextlib.suppress(JobgateError):  # the batch runs as it is, and the next poll reports the trouble
+                self._receive(self._reserve(wanted, 0, [], accepts) or [])
 
     def _wait_seconds(self, had_jobs: bool, idle: bool) -> float:
         """A poll that may park carries no settlement, so hanging up on it loses nothing."""
@@ -123,14 +134,16 @@ class Poller:
             return 0
         return 0.25 if config.stop_when_empty else config.wait_seconds or _POLL_SECONDS
 
-    def _reserve(self, wanted: int, wait: float, unsent: list[Settlement]) -> list[dict[str, Any]] | None:
+    def _reserve(
+        self, wanted: int, wait: float, unsent: list[Settlement], accepts: list[dict[str, Any]] | None
+    ) -> list[dict[str, Any]] | None:
         config, lists = self._config, by_verb(unsent)
         if self._id is None:
             tenant = self._gateways.tenant or self._polls.send(Call("GET", "/v1/whoami", retry_seconds=0))["tenant"]
             self._id = f"{tenant}.{next(iter(config.queues))}.{config.slot}"
         body = {
             "queues": config.queue_order(),
-            "accepts": RawJson(dumps(self._accepts)),
+            "accepts": RawJson(dumps(accepts)),
             "worker_id": self._id,
             "instance": self._instance,
             "max_jobs": wanted,

@@ -15,6 +15,8 @@ from typing import TypeVar
 from jobgate.transport.calls import Gateways
 from jobgate.worker_runtime import health
 from jobgate.worker_runtime.attempts import Attempts, reason_to_stop
+from jobgate.worker_runtime.batches.attempts import BatchAttempts
+from jobgate.worker_runtime.batches.buffer import BatchBuffer
 from jobgate.worker_runtime.buffer import JobBuffer
 from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.errors import HandlersHung
@@ -49,7 +51,7 @@ def _in_thread(name: str, function: Callable[..., T], *arguments: object) -> Fut
 class Runner:
     def __init__(self, gateways: Gateways, config: RunConfig, workload: Workload) -> None:
         self._config, self._workload = config, workload
-        self._buffer = JobBuffer(config)
+        self._buffer = BatchBuffer(config, workload) if workload.has_batches else JobBuffer(config)
         self._poller = Poller(gateways, config, self._buffer, workload.accepts)
         self._for_threads: SimpleQueue[LeasedJob | None] = SimpleQueue()
         self._tasks: dict[LeasedJob, asyncio.Task[None]] = {}  # the loop itself holds them only weakly
@@ -98,7 +100,8 @@ class Runner:
             stack.enter_context(self._probes())
             await stack.enter_async_context(self._workload.lifespan())
             self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
-            self._attempts = Attempts(self._workload, self._loop, self._config.log_exceptions)
+            attempts = BatchAttempts if self._workload.has_batches else Attempts
+            self._attempts = attempts(self._workload, self._loop, self._config.log_exceptions)
             on_started()
             await self._work()
         if self._too_many_hung and not self._asked_to_stop:

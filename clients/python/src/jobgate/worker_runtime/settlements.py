@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from jobgate.transport.raw_json import RawJson, dumps
@@ -26,6 +26,7 @@ class Settlement(NamedTuple):
     held: LeasedJob
     text: str
     code: str | None = None  # of a failure
+    parts: Sequence["Settlement"] = ()  # of a batch, which is settled through its members
 
 
 class AttemptFailed(Exception):
