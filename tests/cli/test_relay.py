@@ -7,6 +7,7 @@ import pytest
 from jobgate.relay.outbox import definition
 from tests.client.support import JOBGATE, finish, one_engine
 from tests.support.processes import eventually
+from tests.support.servers import PgBouncer
 
 DIGITS = '{"zz": 9007199254740993, "a": 1.0, "s": "😀"}'
 DRAIN = (*JOBGATE, "relay", "--stop-when-empty")
@@ -110,3 +111,13 @@ def test_an_insert_that_the_application_has_not_committed_holds_up_no_later_row(
         app.insert("type", *["'later'"] * 20)
         finish(spawn(*DRAIN))
         assert api.counts() == {"ready": 20} and app.left() == []
+
+
+@pytest.mark.engines("postgresql")
+def test_the_relay_finds_the_urls_schema_through_a_pooler(app, api, spawn):
+    app.insert("type", "'t'")
+    app.sql("CREATE SCHEMA shop")
+    app.sql("ALTER TABLE jobgate_outbox SET SCHEMA shop")
+    with PgBouncer(app.server) as pooler:
+        finish(spawn(*DRAIN, "--database", f"{pooler.in_front_of(app.url)}?schema=shop"))
+    assert api.counts() == {"ready": 1}

@@ -94,7 +94,9 @@ def _sqlite(url: DatabaseUrl) -> Driver:
     url.pass_over(list(url.options))
 
     def connect() -> sqlite3.Connection:
-        connection = sqlite3.connect(url.database, TIMEOUT_SECONDS * 0.8, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            url.database, timeout=TIMEOUT_SECONDS * 0.8, isolation_level=None, check_same_thread=False
+        )
         connection.execute("PRAGMA synchronous=FULL")
         return connection
 
