@@ -42,3 +42,20 @@ def test_confirming_again_after_a_lost_reply_patches_no_job_twice(api, page, sig
     button(page, "Migrate 1 job").click()
     told(page, "Migrated 1 job.")
     assert api.job(job_id)["payload"] == ["a", "b"]
+
+
+def test_a_job_that_is_skipped_again_after_an_interruption_is_counted_once(api, page, sign_in):
+    def lose_the_second_page(route):
+        route.abort() if route.request.post_data_json.get("cursor") else route.continue_()
+
+    api.enqueue_many([{"payload": []}] + [{"payload": ["a"]}] * 500)
+    sign_in(api, "types/t")
+    button(page, "Migrate jobs").click()
+    fill(page, {PATCH: '[{"op": "remove", "path": "/0"}]'})
+    page.route("**/v1/jobs/migrate", lose_the_second_page)
+    button(page, "Dry run").click()
+    button(page, "Migrate 501 jobs").click()
+    expect(page.get_by_role("alert")).to_contain_text("may or may not")
+    button(page, "Dry run").click()
+    button(page, "Migrate 2 jobs").click()
+    told(page, "Skipped 1 job:", "warn")

@@ -159,7 +159,8 @@ async function openBulk(verb, filter, chosen, after) {
     const replies = await Promise.all(passes.map(ask));
     const trial = verb === "migrate" ? trialOutcome(replies) : null;
     matched = sum(replies, (reply) => JSON.parse(reply).matched);
-    tally.confirmed = Math.max(matched, chosen.length);
+    tally.skipped.clear(); // a new count starts from the first job, so they are tried again
+    tally.confirmed = tally.affected + Math.max(matched, chosen.length);
     dialog.accept.textContent = `${capital(verb)} ${some(matched, "job")}`;
     dialog.set({ ready: matched > 0 && !trial?.hopeless });
     return [h("strong", `${some(matched, "job")} ${matched === 1 ? "matches" : "match"}. `), trial?.content];
