@@ -14,6 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 
@@ -22,7 +23,7 @@ from tests.client.support import JOBGATE, connected, finish, one_engine, spawn  
 from tests.support.api import ROOT
 from tests.support.gateway import environment
 from tests.support.libraries import project_with  # noqa: F401
-from tests.support.processes import free_port, program
+from tests.support.processes import eventually, free_port, program
 
 pytestmark = one_engine
 PAGES = {page: page.read_text() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -105,16 +106,25 @@ def test_a_recipe_prints_what_it_shows(title, gateway, api, tmp_path):
 
 
 def test_the_kubernetes_recipe_has_probes_that_answer_and_a_worker_that_works(connected, api, spawn, tmp_path):  # noqa: F811
-    gateways, service, workers = yaml.safe_load_all(files_of(KUBERNETES)["jobgate.yml"])
+    files = [(ROOT / path).read_text() for path in re.findall(r"kubectl apply -f (\S+)", KUBERNETES)]
+    gateways, service, workers = (each for file in files for each in yaml.safe_load_all(file))
     assert service["spec"]["selector"] == gateways["spec"]["template"]["metadata"]["labels"]
     [gateway], [worker] = (each["spec"]["template"]["spec"]["containers"] for each in (gateways, workers))
-    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
-        assert api.http.get(gateway[probe]["httpGet"]["path"]).status_code == 200
 
     (tmp_path / "shop.py").write_text(files_of(manual("tutorial.md"))["shop.py"])
-    api.enqueue("card.charge", queue="shop", payload={"order": 1, "cents": 1})
-    finish(spawn(*JOBGATE, *worker["args"], "--stop-when-empty", JOBGATE_KEY=api.with_key("consume").key))
-    assert api.counts("shop") == {"succeeded": 1}
+    ports = {worker["args"][worker["args"].index("--health-port") + 1]: str(free_port())}
+    process = spawn(
+        *JOBGATE, *(ports.get(word, word) for word in worker["args"]), JOBGATE_KEY=api.with_key("consume").key
+    )
+    job = api.enqueue("card.charge", queue="shop", payload={"order": 1, "cents": 1})
+    eventually(lambda: api.state(job) == "succeeded", seconds=60)
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        assert api.http.get(gateway[probe]["httpGet"]["path"]).status_code == 200
+        asked = worker[probe]["httpGet"]
+        url = f"http://127.0.0.1:{ports[str(asked['port'])]}{asked['path']}"
+        assert httpx.get(url, trust_env=False, timeout=30).status_code == 200
+    process.terminate()
+    finish(process)
 
 
 def anchors_of(text):
