@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jobgate.rules.access import Caller
+from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import quoted
 from jobgate.rules.times import SECOND
 from jobgate.rules.topology.diagnostics import Diagnostic, some
@@ -81,7 +82,7 @@ def _behind(queue: QueueTopology, signs: Signs, now: int) -> Symptom | None:
     if not is_overdue(queue.settings, signs.due_since, now):
         return None
     name, waited = queue.name, signs.longest_wait_seconds(now) or 0
-    cause = _held_by(signs.group_front) or _slowed_by(queue, signs, now)
+    cause = _held_by(queue.settings, signs.group_front) or _slowed_by(queue, signs, now)
     message = f"A job in {name} has been due for {duration(waited)}. {cause.text} {_outlook(queue, signs, now)}"
     remedy = f"{cause.remedy} If such a wait is fine, run `jobgate queues set {name} max_wait_seconds=N`."
     return _symptom("queue_behind", name, message, remedy, cause.job_id, wait_seconds=round(waited))
