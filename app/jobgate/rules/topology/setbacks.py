@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,7 +14,7 @@ _LATEST_KEPT, _CAUSES_KEPT, _OTHER_CAUSES = 10, 10, ""
 _SUCCESS_MAY_BE_UNWRITTEN = 5 * SECOND
 
 
-class Failure(NamedTuple):
+class Failure(Struct, array_like=True, order=True, gc=False):
     at: int
     code: str
     job_id: str
@@ -28,7 +27,7 @@ def minutes_lately(now: int) -> range:
     return range(present - LATELY + MINUTE, present + 1, MINUTE)
 
 
-class Setbacks(Struct):
+class Setbacks(Struct, gc=False):
     """Either the failed attempts of one queue, or its refused jobs."""
 
     last_at: int = 0

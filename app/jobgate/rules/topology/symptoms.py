@@ -110,9 +110,7 @@ def _slowed_by(queue: QueueTopology, signs: Signs, now: int) -> _Cause:
         return _Cause("The queue has no worker.", f"Start one: `jobgate work module:worker --queue {queue.name}`.")
     job_id = running.job_id if running else None
     longest = f", and one job has run for {duration((now - running.since) / SECOND)}" if running else ""
-    look = f" Look at that job with `jobgate jobs show {job_id}`, and if it hangs, cancel it with --force." * bool(
-        job_id
-    )
+    look = f" If that job hangs (`jobgate jobs show {job_id}`), cancel it with --force." if job_id else ""
     if settings.concurrency is not None and reserved >= settings.concurrency:
         text = f"The queue is at its concurrency of {settings.concurrency:,}{longest}."
         return _Cause(text, f"Raise its concurrency.{look}", job_id)

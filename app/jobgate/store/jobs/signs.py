@@ -19,6 +19,7 @@ from jobgate.store.transaction import Tx
 
 _Found = defaultdict[QueueId, Signs]
 _FEW = 100  # ready jobs, among which the dead letters are counted exactly
+_ORDER = jobs.c["neg_priority", "run_at", "id"]
 _IN_TENANTS = among(jobs.c.tenant, "tenants")
 _BY_ID = by_index(select(*jobs.c["id", "queue", "state", "lease_ended_by"]), "PRIMARY").where(
     _IN_TENANTS, among(jobs.c.id, "ids")
@@ -84,7 +85,6 @@ def _dead_letters() -> Executable:
     """A long queue is judged by its two ends."""
     held = oldest.holding_in_some("ready")
     source, is_short = jobs.c.dead_letter_source, held.c.ready <= _FEW
-    order = jobs.c["neg_priority", "run_at", "id"]
 
     def ready(column: Any) -> Any:
         return oldest.waiting("ready", held.c.tenant, held.c.queue, column)
@@ -94,8 +94,8 @@ def _dead_letters() -> Executable:
         return case((is_short, of_dead_letters), else_=oldest.first(ready(column), *by))
 
     count = case((is_short, ready(func.count(source)).correlate_except(jobs).scalar_subquery()))
-    ends = at_end(source, *order), at_end(source, *(column.desc() for column in order))
-    return select(held.c.tenant, held.c.queue, count, at_end(jobs.c.id, *order), *ends)
+    ends = at_end(source, *_ORDER), at_end(source, *(column.desc() for column in _ORDER))
+    return select(held.c.tenant, held.c.queue, count, at_end(jobs.c.id, *_ORDER), *ends)
 
 
 def _add_dead_letters(tx: Tx, tenants: Collection[str], queues: Collection[str | None], found: _Found) -> None:
@@ -110,9 +110,7 @@ def _group_fronts() -> Executable:
     held, member = oldest.holding_in_some("blocked"), jobs.alias("member")
 
     def of_next(column: Any) -> Any:
-        return oldest.first(
-            oldest.waiting("blocked", held.c.tenant, held.c.queue, column), *jobs.c["neg_priority", "run_at", "id"]
-        )
+        return oldest.first(oldest.waiting("blocked", held.c.tenant, held.c.queue, column), *_ORDER)
 
     in_group = member.c.tenant == held.c.tenant, member.c.queue == held.c.queue, member.c.group_position.is_not(None)
     front = (
