@@ -95,3 +95,18 @@ def test_a_job_that_fails_during_a_purge_is_spared(jobgate, api, middleman, monk
     middleman.loses = lambda path: path.startswith("/v1/jobs?") and fail_all(api)
     jobgate(*PURGE, "--all", "--count", "1")
     assert [job["id"] for job in api.get("/v1/jobs")["jobs"]] == [late]
+
+
+def test_one_plain_error_and_the_jobs_being_retried_can_be_seen_and_chosen(jobgate, api):
+    for error in ("card declined", "database is down"):
+        api.enqueue()
+        fail_all(api, error=error)
+    retrying, scheduled = api.enqueue(), api.enqueue(delay_seconds=3600)
+    api.settle("fail", api.reserve_one(), error="too slow", delay_seconds=3600)
+    assert "card declined" in jobgate("failed", "summary").out
+    waiting = jobgate("failed", "summary", "--retrying").out
+    assert "too slow" in waiting and "NEXT AT" in waiting and "card declined" not in waiting
+    assert retrying in jobgate("failed", "list", "--retrying").out
+    assert jobgate("failed", "retry", "--error-line", "database is down").out == "Retried 1 job.\n"
+    assert jobgate("failed", "retry", "--retrying").out == "Retried 1 job.\n"
+    assert (api.state(retrying), api.state(scheduled)) == ("ready", "delayed")
