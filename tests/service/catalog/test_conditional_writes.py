@@ -1,4 +1,4 @@
-"""Changes that do not undo each other: partial changes of schedules, and tags on schedules, queues and versions."""
+"""Changes that do not undo each other: partial changes of schedules, and tags on settings."""
 
 import pytest
 
@@ -12,6 +12,7 @@ YEARLY = {"cron": "0 0 1 1 *", "job": {"type": "t", "payload": {"pin": 1234}}}
 THINGS = {
     SCHEDULE: ("PUT", YEARLY, [{"cron": f"{n} 1 1 1 *"} for n in range(6)]),
     QUEUE: ("PATCH", {}, [{"max_attempts": n + 1} for n in range(6)]),
+    "/v1/types/t": ("PUT", {}, [{"title": f"title {n}"} for n in range(6)]),
     VERSION: ("PUT", {}, [{"schema": {"maxLength": n}} for n in range(6)]),
 }
 each_thing = pytest.mark.parametrize("path", THINGS)
