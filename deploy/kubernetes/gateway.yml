@@ -9,8 +9,6 @@ spec:
   template:
     metadata: {labels: {app: jobgate}}
     spec:
-      # Or the Service below would set JOBGATE_PORT and the like in every pod.
-      enableServiceLinks: false
       containers:
         - name: gateway
           image: registry.example.com/jobgate

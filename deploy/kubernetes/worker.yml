@@ -10,7 +10,6 @@ spec:
   template:
     metadata: {labels: {app: shop-worker}}
     spec:
-      enableServiceLinks: false
       # Keep --grace about 10 seconds below this. Jobs that still run then are handed back, and use no attempt.
       terminationGracePeriodSeconds: 60
       containers:
