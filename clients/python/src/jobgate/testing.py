@@ -1,6 +1,7 @@
 """A real gateway for your own tests. In `conftest.py`, write `pytest_plugins = ["jobgate.testing"]`."""
 
 import json
+import os
 import secrets
 import subprocess
 import tempfile
@@ -10,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-import pytest
 from pydantic import TypeAdapter
 
 from jobgate.client import BatchJob, Client, Context, Job
@@ -25,7 +26,7 @@ from jobgate.worker_runtime.batches.leased_batch import Verdict
 from jobgate.worker_runtime.leased_job import LeasedJob
 
 __all__ = [
-    "FakeBatchJob", "FakeContext", "TemporaryGateway", "enqueued", "jobgate_client", "jobgate_gateway", "skip_delays",
+    "FakeBatchJob", "FakeContext", "TemporaryGateway", "empty_tenant", "enqueued", "skip_delays",
     "temporary_gateway",
 ]  # fmt: skip
 T = TypeVar("T")
@@ -67,24 +68,42 @@ def _url_when_ready(process: "subprocess.Popen[bytes]", log: Path) -> str:
     raise RuntimeError(f"The gateway did not start:\n{log.read_text(errors='replace')}")
 
 
-@pytest.fixture(scope="session")
-def jobgate_gateway() -> Iterator[TemporaryGateway]:
-    """One gateway for the whole run."""
-    with temporary_gateway() as gateway:
-        yield gateway
-
-
-@pytest.fixture
-def jobgate_client(jobgate_gateway: TemporaryGateway, monkeypatch: pytest.MonkeyPatch) -> Iterator[Client]:
-    """A client in an empty tenant. Every other client, worker and command uses that tenant too during the test."""
+@contextmanager
+def empty_tenant(gateway: TemporaryGateway) -> Iterator[Client]:
+    """A client in an empty tenant. Every other client, worker and command uses that tenant too during the block."""
     tenant = f"test-{secrets.token_hex(6)}"
-    monkeypatch.setenv("JOBGATE_URL", jobgate_gateway.url)
-    monkeypatch.setenv("JOBGATE_KEY", jobgate_gateway.key)
-    monkeypatch.setenv("JOBGATE_TENANT", tenant)
-    monkeypatch.setattr(Gateways, "redirect", partial(_redirect, jobgate_gateway, tenant))
-    with Client() as client:
-        yield client
-    _earlier_tenants.add(tenant)
+    variables = {"JOBGATE_URL": gateway.url, "JOBGATE_KEY": gateway.key, "JOBGATE_TENANT": tenant}
+    earlier, redirect = {name: os.environ.get(name) for name in variables}, Gateways.redirect
+    os.environ.update(variables)
+    Gateways.redirect = partial(_redirect, gateway, tenant)
+    try:
+        with Client() as client:
+            yield client
+    finally:
+        _earlier_tenants.add(tenant)
+        Gateways.redirect = redirect
+        for name, value in earlier.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+if find_spec("pytest"):  # the rest also serves unittest and `manage.py test`
+    import pytest
+
+    __all__ += ["jobgate_client", "jobgate_gateway"]
+
+    @pytest.fixture(scope="session")
+    def jobgate_gateway() -> Iterator[TemporaryGateway]:
+        """One gateway for the whole run."""
+        with temporary_gateway() as gateway:
+            yield gateway
+
+    @pytest.fixture
+    def jobgate_client(jobgate_gateway: TemporaryGateway) -> Iterator[Client]:
+        """An `empty_tenant` for the test."""
+        with empty_tenant(jobgate_gateway) as client:
+            yield client
 
 
 def _redirect(gateway: TemporaryGateway, tenant: str, asked: Gateways) -> Gateways:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -85,12 +85,14 @@ class Hooks:
         return [partial(call, hook) for hook in self._errors]
 
     @contextlib.asynccontextmanager
-    async def lifespan(self, resources: dict[str, Any]) -> AsyncIterator[None]:
+    async def lifespan(
+        self, resources: dict[str, Any], in_thread: Callable[..., Awaitable[Any]] | None = None
+    ) -> AsyncIterator[None]:
         """Fills `resources`. Sync code runs in one thread beside the loop, where Django's ORM allows it."""
         async with contextlib.AsyncExitStack() as stack:
             thread = ThreadPoolExecutor(1, "jobgate-lifespan")
             stack.callback(thread.shutdown, wait=False)
-            in_thread = partial(asyncio.get_running_loop().run_in_executor, thread)
+            in_thread = in_thread or partial(asyncio.get_running_loop().run_in_executor, thread)
 
             async def run(hook: Hook) -> Any:
                 value = await in_thread(hook.call, resources, None)

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from jobgate.client import _django_tests as django_tests
 from jobgate.client._django import django_middleware
 from jobgate.client._handlers import Handlers
 from jobgate.client._hooks import Hooks
@@ -131,18 +132,19 @@ class Worker:
 
     def run(self, **options: Unpack[RunOptions]) -> int:
         """Works until stopped, and returns how many jobs succeeded. In the main thread, SIGTERM and SIGINT stop it."""
-        with self._runner(options) as runner:
-            return runner.run()
+        in_test = django_tests.in_test_case()
+        with self._runner(options, in_test) as runner:
+            return django_tests.wait_for(runner.run_async()) if in_test else runner.run()
 
     async def run_async(self, **options: Unpack[RunOptions]) -> int:
         """The same on the running event loop, leaving signals alone. Cancelling it acts as `stop` does."""
-        with self._runner(options) as runner:
+        with self._runner(options, await django_tests.in_async_test_case()) as runner:
             return await runner.run_async()
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None, /, **options: Unpack[RunOptions]) -> AsyncIterator[None]:
         """Works in the background for as long as the block lasts, as in `FastAPI(lifespan=worker.lifespan)`."""
-        with self._runner(options) as runner:
+        with self._runner(options, await django_tests.in_async_test_case()) as runner:
             started = asyncio.Event()
             run = asyncio.create_task(runner.run_async(started.set))
             run.add_done_callback(lambda _: started.set())
@@ -162,10 +164,10 @@ class Worker:
             runner.stop()
 
     @contextlib.contextmanager
-    def _runner(self, options: RunOptions) -> Iterator[Runner]:
+    def _runner(self, options: RunOptions, in_test: bool) -> Iterator[Runner]:
         given: dict[str, Any] = {**self._options, **options}
         access = {name: given.pop(name) for name in ("url", "key", "tenant", "retry_seconds") if name in given}
-        workload = self._workload()
+        workload = django_tests.for_test_case(self._workload(True)) if in_test else self._workload(False)
         queues = given.pop("queues", None) or list(self._handlers.queues)
         if "slot" in given:
             given["slot"] = str(given["slot"])
@@ -178,18 +180,19 @@ class Worker:
         finally:
             self._runners.remove(runner)
 
-    def _workload(self) -> Workload:
+    def _workload(self, in_test: bool) -> Workload:
         handlers, hooks = self._handlers, self._hooks
         resources: dict[str, Any] = {}  # of this run alone
+        connections = [] if in_test else django_middleware()  # closing a test's connection would end its transaction
         return Workload(
             find=cache(partial(handlers.find, resources)),
             accepts=handlers.accepts(),
             has_sync=handlers.has(is_async=False),
             has_batches=handlers.has_batches(),
             has_async=handlers.has(is_async=True),
-            lifespan=partial(hooks.lifespan, resources),
-            middleware=django_middleware() + hooks.middleware(resources, handlers.has(is_async=False)),
-            loop_middleware=django_middleware(),
+            lifespan=partial(hooks.lifespan, resources, django_tests.in_test_thread if in_test else None),
+            middleware=connections + hooks.middleware(resources, handlers.has(is_async=False)),
+            loop_middleware=connections,
             error_hooks=hooks.error_hooks(resources),
         )
 

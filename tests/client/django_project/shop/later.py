@@ -1,0 +1,6 @@
+from shop.framework import task
+
+
+@task
+def listed(a, b):
+    return a + b
