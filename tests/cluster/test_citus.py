@@ -1,13 +1,17 @@
 """`jobgate db distribute`. All but the first test need JOBGATE_TEST_CITUS; see docs/scaling-out.md."""
 
 import shutil
+import time
+from functools import partial
 
 import pytest
 
 from jobgate.store.db import migrate
 from jobgate.store.jobs import idempotency
 from jobgate.store.schema import tables
+from tests.support.api import in_background
 from tests.support.citus import BINARIES, Citus, distribute
+from tests.support.processes import eventually
 from tests.support.store import Store
 
 _SHARDED = "SELECT logicalrelid::text, colocationid FROM pg_dist_partition"
@@ -94,3 +98,56 @@ def test_a_later_migration_runs_on_a_sharded_database_and_its_new_table_is_shard
     assert citus.sql("SELECT region FROM jobgate_jobs", url) == [("north",)]
     sharded = dict(citus.sql(_SHARDED, url))
     assert sharded["jobgate_notes"] == sharded["jobgate_jobs"]
+
+
+@pytest.mark.parametrize("down", [0, 1])  # one of them also has the rows that belong to no tenant
+def test_while_a_node_is_down_the_other_tenants_go_on_and_then_its_own_catch_up(citus, start_gateway, down):
+    url, node = citus.new_database(), citus.workers[down]
+    gateway = start_gateway(url)
+    apis = {citus.worker_of(tenant, url): gateway.api(tenant) for tenant in (f"tenant{n}" for n in range(8))}
+    cut_off, live = apis.pop(node), apis.popitem()[1]
+    for api in (cut_off, live):
+        api.enqueue(queue="leased")
+    delayed = cut_off.enqueue(queue="later", delay_seconds=6)
+    held, leased_at = cut_off.reserve_one("leased", lease_seconds=6), time.monotonic()
+    node.kill()
+    try:
+        calls = [
+            (api, in_background(partial(api.send, "POST", "/v1/jobs", {"type": "t"}))) for api in (cut_off, live) * 20
+        ]
+        assert {(api, call.result().status_code) for api, call in calls} == {(cut_off, 503), (live, 201)}
+        assert (
+            "Citus node" in cut_off.refused("database_unavailable", "POST", "/v1/reserve", {"queues": ["x"]})["detail"]
+        )
+        _goes_on(citus, url, live)
+        for path in ("/v1/queues", "/v1/types"):
+            live.get(path)
+            cut_off.refused("database_unavailable", "GET", path)
+        start_gateway(url).stop()  # another can start, and says that it is ready
+        metrics = live.send("GET", "/metrics").text
+        assert any(line.startswith("jobgate_jobs{") and live.tenant in line for line in metrics.splitlines())
+        eventually(lambda: time.monotonic() > leased_at + 6)
+    finally:
+        node.start()
+
+    eventually(lambda: cut_off.send("GET", f"/v1/jobs/{delayed}").json().get("state") == "ready")
+    assert cut_off.state(held["id"]) == "reserved"  # leases are looked at before delays
+    assert cut_off.wait_for(held["id"], "ready")["attempt"] == 1
+    assert "A background duty failed" not in gateway.log()
+
+
+def _goes_on(citus, url, api):
+    def stored(table, condition):
+        return citus.sql(f"SELECT 1 FROM jobgate_{table} WHERE tenant = '{api.tenant}' AND {condition}", url)
+
+    lapsing = api.reserve_one("leased", lease_seconds=1, worker_id="here")
+    api.configure("brief", keep_succeeded_seconds=1)
+    pruned = api.enqueue(queue="brief", delay_seconds=0.2)
+    api.settle("ack", api.reserve_one("brief", wait_seconds=15))
+    api.put("/v1/schedules/often", {"cron": "* * * * * *", "job": {"type": "t", "queue": "ticks"}})
+    left_open = api.post("/v1/workflows", {"steps": {"only": {"open": True, "open_seconds": 1}}})["id"]
+    assert api.get(f"/v1/workflows/{left_open}", wait_seconds=15)["state"] == "failed"
+    api.reserve_one("ticks", wait_seconds=15)
+    api.wait_for(lapsing["id"], "ready")
+    eventually(lambda: not stored("jobs", f"id = '{pruned}'"))
+    eventually(lambda: stored("workers", "worker_id = 'here'") and stored("stats", "queue = 'brief'"))

@@ -57,6 +57,7 @@ async def running(settings: Settings, migrate: bool = True) -> AsyncIterator[Gat
 def _duties(gateway: Gateway) -> list[Duty]:
     long_tasks = LongTasks(gateway.db)
     duties = [
+        Duty("watch Citus's nodes", gateway.db.watch_nodes),
         *gateway.wakeups.duties.values(),
         *Timers(gateway).duties,
         *Resolving(gateway.db).duties,

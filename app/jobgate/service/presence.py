@@ -178,7 +178,9 @@ class Presence:
         if everything or now >= self._next_store:
             self._next_store, settled_at = now + SECOND, dict(self._settled_at)
             due |= self._unstored if everything or not self._redis.active else set()
-        pending = list(due)
+        cut_off = self._database.reach.cut_off
+        pending = [seen for seen in due if seen.heartbeat.tenant not in cut_off]
+        settled_at = {instance: at for instance, at in settled_at.items() if instance[0] not in cut_off}
         while pending or settled_at:
             batch, pending = pending[:_BATCH], pending[_BATCH:]
             await self._store(batch, settled_at)
@@ -218,7 +220,7 @@ class Presence:
             for signature, seen in list(known.items()):
                 if seen.polls:
                     seen.heartbeat.polled_at = seen.heartbeat.seen_at = now
-                    if seen not in self._unstored:
+                    if seen not in self._unstored and seen.heartbeat.tenant not in self._database.reach.cut_off:
                         parked[seen.heartbeat.tenant].append(seen)
                 elif seen.heartbeat.seen_at < now - self._timeout and seen not in self._unstored:
                     del known[signature]

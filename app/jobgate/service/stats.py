@@ -21,8 +21,9 @@ class StatsWriter:
             self._minutes[tenant, queue, minute].add(activity)
 
     async def flush(self) -> float:
+        cut_off = self._database.reach.cut_off
+        minutes = {key: self._minutes.pop(key) for key in list(self._minutes) if key[0] not in cut_off}
         # Not kept for another try: after a commit of unknown outcome that would count them twice.
-        minutes, self._minutes = self._minutes, defaultdict(stats.Minute)
         if minutes:
             await self._database.write(lambda tx: stats.add(tx, minutes), ())
         return _EVERY_SECONDS

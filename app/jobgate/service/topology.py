@@ -66,16 +66,17 @@ def _arrange(
 
 
 async def of_all_tenants(gateway: Gateway) -> dict[str, TenantTopology]:
-    """In the same few statements however many tenants there are."""
+    """In the same few statements however many tenants there are. Those whose Citus node is down are left out."""
+    reach = gateway.db.reach
 
     def read(
         tx: Tx,
     ) -> tuple[list[str], list[Outline], Sequence[Any], dict[QueueId, int], dict[QueueId, LongRunning], int]:
-        tenants = tx.catalog.tenants()
+        tenants = [tenant for tenant in tx.catalog.tenants() if tenant not in reach.cut_off]
         since, hung = oldest.ready(tx, tenants), search.long_running(tx, tenants)
         return tenants, schedules.running(tx), counts.rows_of_all_tenants(tx), since, hung, tx.now()
 
-    tenants, running, rows, oldest_ready, long_running, as_of = await gateway.db.refresh_with(read)
+    tenants, running, rows, oldest_ready, long_running, as_of = await gateway.db.refresh_with(reach.narrowed(read))
     known, workers = gateway.db.catalog, await gateway.presence.workers_by_tenant(tenants)
 
     def arrange() -> dict[str, TenantTopology]:

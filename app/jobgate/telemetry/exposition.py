@@ -60,7 +60,7 @@ async def exposition(gateway: Gateway, counted: Metrics) -> bytes:
     """Writes every metric as text. In a database outage it still answers, without the queues' gauges."""
     writable = asyncio.create_task(gateway.readiness.holds())
     try:
-        workflows = await gateway.db.read(workflow_rows.running_and_failed)
+        workflows = await gateway.db.survey(workflow_rows.running_and_failed)
         stored = await asyncio.to_thread(_stored, gateway, await topology.of_all_tenants(gateway), workflows)
     except Unavailable:
         stored = None

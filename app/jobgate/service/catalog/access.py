@@ -114,7 +114,8 @@ async def revoke_key(gateway: Gateway, caller: Caller, key_id: str) -> None:
 
 
 async def list_tenants(gateway: Gateway, paging: Paging) -> views.View:
-    with_events = await gateway.db.refresh_with(events.latest)  # a tenant with only a schedule is not in the catalog
+    # A tenant whose queues have all been deleted may not be in the catalog.
+    with_events = await gateway.db.refresh_with(gateway.db.reach.narrowed(events.latest))
     names, cursor = page({*gateway.db.catalog.tenants(), *with_events}, str, paging)
     return {"tenants": [views.named(name, gateway.db.catalog.quotas(name)) for name in names], "next_cursor": cursor}
 

@@ -34,6 +34,9 @@ class KeyUses:
 
     async def flush(self) -> float:
         for tenant, uses in list(self._unstored.items()):
+            if tenant in self._database.reach.cut_off:
+                self.storing.wake()
+                continue
             await self._database.write(partial(_store, tenant, uses), tenant)
             if self._unstored.get(tenant) is uses:  # otherwise more were noted meanwhile
                 del self._unstored[tenant]

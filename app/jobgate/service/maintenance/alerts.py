@@ -48,7 +48,7 @@ class Alerts:
             log.warning("Alerts will not be signed, because JOBGATE_ALERT_WEBHOOK_SECRET is not set")
 
     async def send(self) -> float:
-        latest, saved = await self._db.read(lambda tx: (events.latest(tx), memos.every(tx, "alerted")))
+        latest, saved = await self._db.survey(lambda tx: (events.latest(tx), memos.every(tx, "alerted")))
         for tenant, position in latest.items():
             memo = saved.get((tenant, ""))
             is_due = memo is None or (memo.until <= self._db.now() and position > _progress(memo).sent)

@@ -48,10 +48,10 @@ class LongTasks:
         self._held_up: HeldUp[tuple[str, str]] = HeldUp()  # by tenant, and the name of a queue or a type
 
     async def finish_backfills(self) -> float:
-        for call in await self._db.read(audit.abandoned_audits):
+        for call in await self._db.survey(audit.abandoned_audits):
             with suppress(Locked):
                 await self._db.write(partial(audit.close_audit, call=call), (), waits_for_locks=False)
-        begun = await self._db.read(
+        begun = await self._db.survey(
             lambda tx: [(backfill, key) for kind, backfill in _BACKFILLS.items() for key in memos.every(tx, kind)]
         )
         any_left = False
@@ -63,7 +63,7 @@ class LongTasks:
 
     async def advance_redrives(self) -> float:
         pause: float = _EVERY_SECONDS
-        for source, due_at, redrive in await self._db.read(redrives.every_running):
+        for source, due_at, redrive in await self._db.survey(redrives.every_running):
             if self._held_up.passes_over(source):
                 continue
             wait = (due_at - self._db.now()) / SECOND

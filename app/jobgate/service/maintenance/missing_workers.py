@@ -35,9 +35,10 @@ class MissingWorkers:
 
         A queue must be short at two checks in a row, so that a restart or a first enqueue raises nothing.
         """
-        db = self._gateway.db
-        raised, unfinished, running = await db.refresh_with(_read)
+        db, reach = self._gateway.db, self._gateway.db.reach
+        raised, unfinished, running = await db.refresh_with(reach.narrowed(_read))
         needy = await asyncio.to_thread(_needing_workers, db.catalog, unfinished, running)
+        needy = {tenant: queues for tenant, queues in needy.items() if tenant not in reach.cut_off}
         workers = await self._gateway.presence.workers_by_tenant(list(needy)) if needy else {}
         short = await asyncio.to_thread(_short, needy, workers)
         for tenant, names in tenant_batches((short.keys() & self._short_before) - raised, _BATCH):

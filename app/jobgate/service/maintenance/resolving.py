@@ -66,7 +66,7 @@ class Resolving:
             tx.dialect.begin_indexed_read(tx.connection)
             return step_counts.with_unseen_finishes(tx, _MOST_SWEPT), rows.due(tx, _MOST_SWEPT)
 
-        unseen, due = await self._db.read(find)
+        unseen, due = await self._db.survey(find)
         self._suspects &= {*unseen, *due}
         done = await self._resolve([*unseen, *due])
         return 0 if done and _MOST_SWEPT in (len(unseen), len(due)) else _SWEEP_SECONDS

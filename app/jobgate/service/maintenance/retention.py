@@ -31,7 +31,7 @@ class Retention:
         """One round, in which each tenant with anything to delete gets one batch."""
         pause = None
         if time.monotonic() >= self._next_look:
-            found = await self._db.read(oldest.finished)
+            found = await self._db.survey(oldest.finished)
             self._due = await asyncio.to_thread(self._choose, found)
             pause = max(_JOBS_EVERY_SECONDS, len(found) / _QUEUES_PER_SECOND)
         for tenant in list(self._due):
@@ -66,7 +66,7 @@ class Retention:
         """Returns whether there may be more."""
         more = False
         for column in retention.SIDE_TABLES:
-            tenants = await self._db.read(partial(retention.tenants_with_old_rows, time=column))
+            tenants = await self._db.survey(partial(retention.tenants_with_old_rows, time=column))
             for tenant in tenants:
                 prune = partial(retention.prune_side_table, tenant=tenant, time=column)
                 await self._write(prune, tenant, uses_catalog=False)
@@ -76,10 +76,10 @@ class Retention:
     async def _prune_leftovers(self) -> bool:
         """Returns whether there may be more."""
         db = self._db
-        for tenant in await db.read(retention.tenants_with_lapsed_memos):
+        for tenant in await db.survey(retention.tenants_with_lapsed_memos):
             await self._write(partial(retention.forget_lapsed_memos, tenant=tenant), tenant, uses_catalog=False)
         await self._prune_catalog()
-        crowded = await db.read(retention.queues_with_many_empty_kinds)
+        crowded = await db.survey(retention.queues_with_many_empty_kinds)
         for tenant, queue in crowded.items():
             await self._write(partial(retention.forget_empty_kinds, tenant=tenant, queue=queue), tenant, exclusive=True)
         return any(tenant not in self._held_up for tenant in crowded)

@@ -21,7 +21,10 @@ class StuckGroups:
         self._held_up: HeldUp[str] = HeldUp()
 
     async def check(self) -> float:
-        self._tenants = self._tenants or await self._db.scan(stuck_groups.tenants_with_blocked_jobs, "")
+        reach = self._db.reach
+        self._tenants = self._tenants or await self._db.scan(reach.narrowed(stuck_groups.tenants_with_blocked_jobs), "")
+        while self._tenants and self._tenants[-1] in reach.cut_off:
+            self._tenants, self._after = self._tenants[:-1], ""
         if self._tenants:
             tenant = self._tenants[-1]
             stuck, reached = await self._db.read(partial(stuck_groups.find, tenant=tenant, after=self._after))

@@ -54,6 +54,8 @@ class Ticks:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._looked_at = self._watched_since = 0
+        self._cut_off: frozenset[str] = frozenset()  # the tenants whose Citus node was down at the last look
+        self._back_since: dict[str, int] = {}
         # Schedules that this gateway failed to run, and until when. They stay due, and must not hold up the others.
         self._set_aside: dict[tuple[str, str], float] = {}
         self._held_up: HeldUp[str] = HeldUp()
@@ -63,7 +65,10 @@ class Ticks:
         """The timers also wake this duty when a schedule falls due."""
         self._set_aside = {key: until for key, until in self._set_aside.items() if until > time.monotonic()}
         looked_at, self._looked_at = self._looked_at, 0  # it stays 0 if the database fails the read or the write
-        batch, now = await self._gateway.db.refresh_with(lambda tx: (self._read(tx), tx.now()))
+        reach = self._gateway.db.reach
+        batch, now = await self._gateway.db.refresh_with(reach.narrowed(lambda tx: (self._read(tx), tx.now())))
+        self._back_since |= dict.fromkeys(self._cut_off, now)
+        self._cut_off = reach.cut_off
         if abs(now - looked_at) > _LONGEST_BATCH:
             self._watched_since = now
         # A schedule that stays due hides from the timers when the next one falls due.
@@ -82,14 +87,16 @@ class Ticks:
 
     def _plan(self, batch: list[Schedule], now: int) -> list[_Plan]:
         """Each schedule gets an equal share of the batch. One with more ticks to make up stays due for the rest."""
-        due_for = cache(partial(cron.due, now=now, watched_since=self._watched_since))
+        due_for = cache(partial(cron.due, now=now))
         plans = []
         for schedule in batch:
             try:
                 if schedule.next_run_at is None:
                     continue
                 if schedule.next_run_at <= now:
-                    due = due_for(Timing(schedule.cron, schedule.timezone, schedule.missed, schedule.next_run_at))
+                    timing = Timing(schedule.cron, schedule.timezone, schedule.missed, schedule.next_run_at)
+                    since = max(self._watched_since, self._back_since.get(schedule.tenant, 0))
+                    due = due_for(timing, watched_since=since)
                 elif (schedule.planned_at or 0) > now + cron.STEP_WAITED_OUT:
                     due = Due([], None, cron.after_a_step_back(schedule, now))
                 else:  # another gateway has just run it

@@ -40,7 +40,7 @@ class DueJobs:
         Returns whether there were any.
         """
         besides = {tenant for tenant, its_state in self.held_up.passed_over() if its_state == state}
-        batch = await self._db.read(partial(timers.due, state=state, besides=besides))
+        batch = await self._db.survey(partial(timers.due, state=state, besides=besides))
         await self._serve(state, batch)
         if time.monotonic() >= self._next_look_behind.get(state, 0):
             await self._look_behind(state, batch, besides)
@@ -54,7 +54,7 @@ class DueJobs:
             if not heavy or sum(map(len, batch.values())) < timers.BATCH:
                 break
             besides, started = besides | heavy, time.monotonic()
-            batch = await self._db.read(partial(timers.due, state=state, besides=besides))
+            batch = await self._db.survey(partial(timers.due, state=state, besides=besides))
             reading += time.monotonic() - started
             await self._serve(state, batch)
         if reading:
@@ -96,12 +96,14 @@ class Timers:
             self._timers.wake()
 
     async def _note_the_time(self) -> float:
-        if self._leases_exist:
+        if self._leases_exist and not self._db.dialect.has_citus:
             await self._db.write(timers.note_the_time, ())
+        elif self._leases_exist and (tenants := await self._db.survey(timers.tenants_with_leases)):
+            await self._db.write(partial(timers.note_the_time_of_each, tenants=tenants), ())
         return _NOTE_SECONDS
 
     async def _check(self) -> float:
-        due, next_tick = await self._db.refresh_with(timers.upcoming)
+        due, next_tick = await self._db.refresh_with(self._db.reach.narrowed(timers.upcoming))
         self._leases_exist = due["reserved"] != NEVER
         if (seconds := self._until(next_tick)) < _CHECK_SECONDS:
             self._schedules.wake(seconds)

@@ -85,7 +85,7 @@ class Wakeups:
 
         self.looks_for_work += 1
         next_change = NEVER
-        for queue, held, (allowed, grows_at) in await self._database.read(look):
+        for queue, held, (allowed, grows_at) in await self._database.survey(look):
             if allowed < held.ready.total():
                 next_change = min(next_change, grows_at)
             for kind, count in held.ready.items():
@@ -95,17 +95,17 @@ class Wakeups:
     async def _look_for_results(self) -> float:
         if ids := list(self.results.by_key):
             tenants = {waiter.caller.tenant for waiter in self.results}
-            self.results.wake(await self._database.read(lambda tx: search.no_longer_running(tx, tenants, ids)))
+            self.results.wake(await self._database.survey(lambda tx: search.no_longer_running(tx, tenants, ids)))
         return self._interval()
 
     async def _look_for_workflows(self) -> float:
         if watched := list(self.workflows.by_key):
-            self.workflows.wake(await self._database.read(lambda tx: workflow_rows.no_longer_running(tx, watched)))
+            self.workflows.wake(await self._database.survey(lambda tx: workflow_rows.no_longer_running(tx, watched)))
         return self._interval()
 
     async def _look_for_events(self) -> float:
         if tenants := list(self.events.by_key):
-            for tenant, position in (await self._database.read(lambda tx: events.latest(tx, tenants))).items():
+            for tenant, position in (await self._database.survey(lambda tx: events.latest(tx, tenants))).items():
                 for waiter in self.events.by_key.get(tenant, ()):
                     if position > waiter.position:
                         waiter.wake()

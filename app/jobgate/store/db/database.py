@@ -19,6 +19,7 @@ from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import ClockStep
 from jobgate.store.db.clock import ClockWatch
 from jobgate.store.db.fair_semaphore import FairSemaphore
+from jobgate.store.db.nodes import Reach, find_reach, narrow_reads
 from jobgate.store.dialects import Dialect
 from jobgate.store.dialects.base import CatalogLocks, ErrorClass, Sql, steady_micros
 from jobgate.store.records import catalog, counts, events, group_rows, memos
@@ -35,13 +36,21 @@ _SLOW_READS = 2
 _LOCK_WAITERS = 3
 _SLOW_READ_PATIENCE = 12  # times the usual timeout
 _FULL_SECONDS = 10
+_NODES_EVERY_SECONDS = 0.5
 
 
 class Locked(Unavailable):
     """Another transaction held what the work needed. It is certainly undone, and the database itself is well."""
 
+    def __init__(self, cause: str = "another transaction holds a lock that this call needs") -> None:
+        super().__init__(cause)
+
+
+class NodeDown(Locked):
+    """Like a lock, it stops only some tenants, so whatever passes over a lock passes over this too."""
+
     def __init__(self) -> None:
-        super().__init__("another transaction holds a lock that this call needs")
+        super().__init__("a Citus node that this call needs is down")
 
 
 class _Dropped(Unavailable):
@@ -52,6 +61,7 @@ class Database:
     def __init__(self, dialect: Dialect, timeout: float) -> None:
         self.dialect = dialect
         self.catalog = Catalog()
+        self.reach = Reach()
         self.on_commit: list[Callable[[Effects], None]] = []
         self.on_catalog: list[Callable[[], None]] = []
         self.on_superseded: list[Callable[[], None]] = []
@@ -88,6 +98,8 @@ class Database:
         After Unavailable the outcome is unknown. After any other error nothing was committed.
         """
         named = {tenants} if isinstance(tenants, str) else set(tenants)
+        if self.reach.cut_off and not self.reach.cut_off.isdisjoint(named):
+            raise NodeDown
         locks = CatalogLocks(named, named if exclusive else (), waits_for_locks)
         if not waits_for_locks or len(named) != 1:
             return await self._commit(work, locks)
@@ -116,13 +128,28 @@ class Database:
 
     async def probe(self) -> None:
         """Raises Unavailable unless the database takes writes. A full disk may take this small one, and no job."""
-        await self.write(lambda tx: _write_something(tx, self._first_slot), ())
+        tenant = next(iter(self.reach.only or ()), "")
+        await self.write(lambda tx: _write_something(tx, [tenant], self._first_slot), ())
         if time.monotonic() < self._full_until:
             raise Unavailable("its disk is full")
 
     async def read(self, work: Work[T]) -> T:
         deadline = Deadline(self._timeout)
         return await self._within(deadline, self._read(work, deadline))
+
+    async def survey(self, work: Work[T]) -> T:
+        """A read across tenants, which leaves out those whose Citus node is down."""
+        return await self.read(self.reach.narrowed(work))
+
+    async def watch_nodes(self) -> float:
+        """Keeps `reach` up to date, and returns the seconds until the next look."""
+        if self.dialect.has_citus:
+            was, self.reach = self.reach, await self.read(lambda tx: find_reach(tx, self._timeout / 5))
+            if was.only is None and self.reach.only is not None:
+                log.error("A Citus node is down", tenants=len(self.reach.cut_off))
+            elif was.only is not None and self.reach.only is None:
+                log.info("Every Citus node is answering again")
+        return _NODES_EVERY_SECONDS
 
     async def scan(self, work: Work[T], tenant: str) -> T:
         """A read that may take long. Only a few run at once, and one whose caller is cancelled is ended."""
@@ -236,7 +263,7 @@ class Database:
             # A resend changes nothing, and the first try, which it saw, may not have reached the disk or a standby.
             # A commit waits for those only if it wrote something, and then it waits for every earlier commit too.
             if tx.confirms and not (tx.effects.entered or tx.effects.left or tx.catalog_changes or tx.events):
-                _write_something(tx, slot)
+                _write_something(tx, tx.tenants, slot)
             return (result, tx), tx.unsent
 
         for attempt in range(_TRIES):
@@ -273,6 +300,8 @@ class Database:
             raise Unavailable(f"no connection could be made ({_name(error)})") from error
         try:
             try:
+                if self.reach.only is not None:
+                    narrow_reads(connection)
                 result, last_writes = work(connection)
             except (exc.DBAPIError, OSError) as error:
                 failure = self._as_failure(error)
@@ -307,14 +336,16 @@ class Database:
             return Conflict()
         if kind == "locked":
             return Locked()
+        if kind == "node_down":
+            return NodeDown()
         if kind:
             return Unavailable(f"it refused the work ({_name(error)})")
         return RuntimeError(f"A statement failed ({_name(error)}): {(error.statement or '')[:200]}")
 
 
-def _write_something(tx: Tx, slot: int) -> None:
+def _write_something(tx: Tx, tenants: Collection[str], slot: int) -> None:
     """Makes the commit wait for the disk and the standby: once for each tenant, whose servers may differ on Citus."""
-    memos.put_for_each(tx, "written", tx.tenants or [""], str(slot % counts.SLOTS), tx.now())
+    memos.put_each(tx, "written", str(slot % counts.SLOTS), dict.fromkeys(tenants, memos.Memo(tx.now(), None)))
 
 
 def after_commit(listener: Callable[[*Ts], None], *arguments: *Ts) -> None:

@@ -20,7 +20,7 @@ Columns = Mapping[str, Sequence[Any]]
 Lists = Mapping[str, Collection[str]]
 Names = tuple[str, ...]
 Keyed = Callable[..., Query]
-ErrorClass = Literal["contention", "locked", "read_only", "full", "unavailable"]
+ErrorClass = Literal["contention", "locked", "read_only", "full", "node_down", "unavailable"]
 _MOST_BRANCHES = 32
 
 
@@ -94,6 +94,7 @@ class Dialect(ABC):
     # True where a scan reads on through dead entries beyond the end of its range, and one that locks looks up the row
     # of each.
     scans_dead_entries: ClassVar[bool] = False
+    has_citus = False  # known once a write has begun
     engine: sa.Engine
     clock: sa.ColumnElement[int]
     place: str  # where the database is, for messages; never a password

@@ -52,6 +52,9 @@ _ERRORS: dict[str, ErrorClass] = {
 }
 # The first match counts, because the message for a duplicate key also has "violates".
 _SHARD_MESSAGES = {"duplicate key": "23505", "deadlock": "40P01", "lock timeout": "55P03", "violates": "23000"}
+_FROM_A_LOST_NODE = ("08006", "57P01", "57P02", "57P03")
+# Where Citus raises an error with no code of its own, when a connection that it had kept to a node has died.
+_ON_A_DEAD_CONNECTION = ("ReportResultError", "ReportCopyError", "MarkRemoteTransactionFailed")
 _OUT_OF_SERVICE = ("08", "25P03", "28", "3D", "53", "57", "58", "F0", "XX")
 
 
@@ -97,7 +100,7 @@ class PostgreSQL(ServerDialect):
         if self._connector.pooled:
             log.info("PostgreSQL is behind a pooler, so prepared statements are not kept")
         if self._connector.pooled and (path := self._connector.search_path):
-            setting = f"SELECT set_config('search_path', {_literal(path)}, true)"
+            setting = f"SELECT set_config('search_path', {literal(path)}, true)"
             self._begin += f"{setting}; "
 
             @sa.event.listens_for(self.engine, "begin")
@@ -114,12 +117,13 @@ class PostgreSQL(ServerDialect):
         The fourth migration has that function. It locks the catalogs, makes sure that the commit will be synchronous,
         and reads the revision with a snapshot from after its wait for the locks.
         """
-        tenants = f"{_literal(sorted(locks.tenants))}, {_literal(list(locks.exclusive))}"
+        tenants = f"{literal(sorted(locks.tenants))}, {literal(list(locks.exclusive))}"
         script = f"{self._begin}SET LOCAL lock_timeout = {self._lock_waits[locks.waits_for_locks]}; "
         connection.execution_options(isolation_level="AUTOCOMMIT")  # or SQLAlchemy would send a BEGIN of its own
         notices = _run_script(connection, f"{script}SELECT jobgate_begin_write({tenants})")
         now, revision, found_format, *citus_version = notices["jobgate_begin_write"].split()
         if citus_version:
+            self.has_citus = True
             connection.exec_driver_sql(_PASS_ON_TO_SHARDS)
         return Beginning(int(now), int(revision), found_format)
 
@@ -165,9 +169,12 @@ class PostgreSQL(ServerDialect):
 
     def classify_error(self, error: BaseException) -> ErrorClass | None:
         code = getattr(error, "sqlstate", None) or ""
-        if getattr(error.__cause__, "server_source_function", None) == "ReportCopyError":
+        source = getattr(error.__cause__, "server_source_function", None)
+        if source == "ReportCopyError":
             # Citus passes on a shard's refusal of inserted rows with its message, but without its code.
             code = next((its for words, its in _SHARD_MESSAGES.items() if words in str(error.__cause__)), code)
+        if self.has_citus and (code in _FROM_A_LOST_NODE or (code == "XX000" and source in _ON_A_DEAD_CONNECTION)):
+            return "node_down"
         return _ERRORS.get(code, "unavailable" if code.startswith(_OUT_OF_SERVICE) else None)
 
     def insert(self, table: sa.Table, columns: Columns) -> Iterable[Sql]:
@@ -253,15 +260,15 @@ def _send_script(cursor: object, statement: str, context: Any) -> bool:
     return True
 
 
-def _literal(value: object) -> str:
+def literal(value: object) -> str:
     """A script has no parameters. An E string is read the same way whatever the server's settings are."""
     if isinstance(value, list):
-        return f"ARRAY[{', '.join(map(_literal, value))}]::text[]"
+        return f"ARRAY[{', '.join(map(literal, value))}]::text[]"
     return "NULL" if value is None else "E'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 def _with_literals(sql: Sql) -> str:
-    return re.sub(r"\$(\d+)", lambda match: _literal(sql.parameters[int(match[1]) - 1]), str(sql.statement))
+    return re.sub(r"\$(\d+)", lambda match: literal(sql.parameters[int(match[1]) - 1]), str(sql.statement))
 
 
 def _packed(columns: Columns) -> tuple[tuple[bool, ...], tuple[Any, ...]]:

@@ -2,7 +2,8 @@
 
 A lease is lengthened after an outage, which is a time when no gateway could write, so that no worker could extend it.
 While any job is reserved, gateways keep noting the time in one memo. A gap between two notes is an outage,
-whether it was the database that was away or all the gateways.
+whether it was the database that was away or all the gateways. On Citus one node can be away by itself, so there each
+tenant has a memo of its own.
 """
 
 from collections import defaultdict
@@ -16,7 +17,7 @@ from jobgate.rules.times import NEVER, SECOND
 from jobgate.store.jobs import changes
 from jobgate.store.jobs.rows import load
 from jobgate.store.records import memos
-from jobgate.store.records.locks import DutyLock, try_duty
+from jobgate.store.records.locks import DutyLock, lock_duty, try_duty
 from jobgate.store.schema.columns import by_ids, state_is
 from jobgate.store.schema.tables import by_index, schedules
 from jobgate.store.schema.tables import jobs as table
@@ -42,7 +43,9 @@ _NEXT_TICK = (
 )
 _UPCOMING = select(*(query.limit(1).scalar_subquery() for query in (*_SOONEST.values(), _NEXT_TICK)))
 _UNLOCKED = by_index(select(table.c.id).where(*by_ids(table)), "PRIMARY").with_for_update(skip_locked=True)
+_WITH_LEASES = _SOONEST["reserved"].with_only_columns(table.c.tenant).order_by(None).distinct()
 _FRESH = SECOND // 4
+_NEVER_NOTED = memos.Memo(0, [])
 
 
 def upcoming(tx: Tx) -> tuple[dict[State, int], int]:
@@ -71,16 +74,21 @@ def advance(tx: Tx, tenant: str, state: State, ids: Collection[str]) -> None:
     """Moves on those of the jobs that are still due."""
     if try_duty(tx, tenant, DUTY_LOCKS[state]):
         found, now = load(tx, tenant, ids).values(), tx.now()
-        missed = recent_outages(tx, now) if state == "reserved" else []
+        missed = _outages_of(tx, tenant, now) if state == "reserved" else []
         for job in found:
             make_up_for(job, missed)
             transitions.fall_due(job, tx.catalog.queue(tenant, job.queue), now)
         changes.save(tx, found)
 
 
-def recent_outages(tx: Tx, now: int, lock: bool = False) -> list[Outage]:
+def _outages_of(tx: Tx, tenant: str, now: int) -> list[Outage]:
+    if tx.dialect.has_citus:
+        return _recent_outages(memos.get(tx, "outages", tenant, "") or _NEVER_NOTED, now)
+    return _recent_outages(memos.get(tx, "outages", "", ""), now)
+
+
+def _recent_outages(last: memos.Memo | None, now: int) -> list[Outage]:
     """The last few outages, including one that ends only now."""
-    last = memos.get(tx, "outages", "", "", lock)
     return with_gap([Outage(*each) for each in last.value], last.until, now) if last else []
 
 
@@ -88,4 +96,19 @@ def note_the_time(tx: Tx) -> None:
     """Records that the database takes writes at this moment, unless another gateway has just done so."""
     last, now = memos.get(tx, "outages", "", ""), tx.now()
     if not (last and abs(now - last.until) < _FRESH):
-        memos.put(tx, "outages", "", "", now, recent_outages(tx, now, lock=True))
+        memos.put(tx, "outages", "", "", now, _recent_outages(memos.get(tx, "outages", "", "", lock=True), now))
+
+
+def tenants_with_leases(tx: Tx) -> list[str]:
+    tx.dialect.begin_indexed_read(tx.connection)
+    return [row.tenant for row in tx.rows(_WITH_LEASES)]
+
+
+def note_the_time_of_each(tx: Tx, tenants: Collection[str]) -> None:
+    """The same on Citus, which cannot lock the rows of several tenants in one statement."""
+    lock_duty(tx, "", DutyLock.MEMO)
+    noted, now = dict.fromkeys(tenants, _NEVER_NOTED) | memos.of_each(tx, "outages", tenants, ""), tx.now()
+    stale = {tenant: last for tenant, last in noted.items() if abs(now - last.until) >= _FRESH}
+    memos.put_each(
+        tx, "outages", "", {tenant: memos.Memo(now, _recent_outages(last, now)) for tenant, last in stale.items()}
+    )

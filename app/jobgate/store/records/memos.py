@@ -1,6 +1,6 @@
 """Memos: how far some shared work has got, so that any gateway can go on with it and none repeats it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, delete, select
 
 from jobgate.store.dialects.base import Merge
 from jobgate.store.records.locks import DutyLock, lock_duty
+from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import memos as table
 from jobgate.store.transaction import Tx
 
@@ -27,6 +28,7 @@ MemoKind = Literal[
 
 _THIS = [table.c[name] == bindparam(f"of_{name}") for name in ("kind", "tenant", "name")]
 _EVERY = select(table).where(_THIS[0])
+_OF_EACH = _EVERY.where(among(table.c.tenant, "tenants"), _THIS[2])
 _OF_TENANT = select(table.c.name, table.c.until).where(*_THIS[:2])
 _GET = select(table.c.until, table.c.value).where(*_THIS)
 _LOCK = _GET.with_for_update()
@@ -43,6 +45,11 @@ def every(tx: Tx, kind: MemoKind) -> dict[tuple[str, str], Memo]:
     return {(row.tenant, row.name): Memo(row.until, msgspec.json.decode(row.value)) for row in rows}
 
 
+def of_each(tx: Tx, kind: MemoKind, tenants: Collection[str], name: str) -> dict[str, Memo]:
+    rows = tx.rows(_OF_EACH, of_kind=kind, tenants=tenants, of_name=name)
+    return {row.tenant: Memo(row.until, msgspec.json.decode(row.value)) for row in rows}
+
+
 def times(tx: Tx, kind: MemoKind, tenant: str) -> dict[str, int]:
     """The time on each of a tenant's memos, by name."""
     return dict(map(tuple, tx.rows(_OF_TENANT, of_kind=kind, of_tenant=tenant)))
@@ -54,12 +61,15 @@ def get(tx: Tx, kind: MemoKind, tenant: str, name: str, lock: bool = False) -> M
 
 
 def put(tx: Tx, kind: MemoKind, tenant: str, name: str, until: int = 0, value: object = None) -> None:
-    put_for_each(tx, kind, [tenant], name, until, value)
+    put_each(tx, kind, name, {tenant: Memo(until, value)})
 
 
-def put_for_each(tx: Tx, kind: MemoKind, tenants: Collection[str], name: str, until: int, value: object = None) -> None:
-    row = {"kind": kind, "name": name, "until": until, "value": msgspec.json.encode(value).decode()}
-    tx.upsert(table, [row | {"tenant": tenant} for tenant in sorted(tenants)], Merge(put=("until", "value")))
+def put_each(tx: Tx, kind: MemoKind, name: str, by_tenant: Mapping[str, Memo]) -> None:
+    rows = [
+        {"kind": kind, "name": name, "until": until, "value": msgspec.json.encode(value).decode(), "tenant": tenant}
+        for tenant, (until, value) in sorted(by_tenant.items())
+    ]
+    tx.upsert(table, rows, Merge(put=("until", "value")))
 
 
 def take(tx: Tx, kind: MemoKind, tenant: str, name: str, until: int) -> bool:
