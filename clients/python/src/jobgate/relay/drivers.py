@@ -110,9 +110,11 @@ def _of_the_application(url: DatabaseUrl) -> Driver:
         raise StartupError(f"The relay needs a driver for {url.engine}. Install {' or '.join(known)}, or {extra}.")
     if len(url.hosts) > 1:
         raise StartupError(f"JOBGATE_OUTBOX_URL has several hosts. To find the primary among them, {extra}.")
-    (host, port), options = url.hosts[0], url.options
+    host, port = url.hosts[0]
+    options = dict(url.options)
     if url.engine == "mysql" and host and host.startswith("/"):
-        host, options = None, options | {"unix_socket": host}
+        options["unix_socket"] = host
+        host = None
     address = sa.URL.create(f"{url.engine}+{module.lower()}", url.user, url.password, host, port, url.database, options)
     return Driver(
         sa.create_engine(
