@@ -104,6 +104,8 @@ class _Retries:
         self._content = None if call.body is None else dumps(call.body).encode()
         self._deadline: float | None = None
         self._failures = 0
+        self._refusal: ApiError | None = None
+        self._unclear: str | None = None  # what became of the last try that may have taken effect
         self._index = self._gateways.current
 
     @property
@@ -147,6 +149,10 @@ class _Retries:
             return self._pause_for_room(trouble)
         call.maybe_done |= not isinstance(trouble, _NOT_SENT)
         place, cause = _shown(self.url), str(trouble).rstrip(".") or type(trouble).__name__
+        if isinstance(trouble, ApiError) and trouble.turned_away:
+            self._refusal = self._refusal or trouble
+        elif not isinstance(trouble, _NOT_SENT):
+            self._unclear = f"The gateway at {place} gave no clear answer: {cause}."
         gateways.current = self._index = (self._index + 1) % len(gateways.urls)
         self._failures += 1
         rounds, untried = divmod(self._failures, len(gateways.urls))
@@ -156,9 +162,11 @@ class _Retries:
                 return 0
             if left > 0 and (call.patient or call.maybe_done):
                 return 0 if untried else min(left, backoff(rounds))
-        if not call.maybe_done:
-            raise Unreachable(f"No gateway could be reached at {place}: {cause}. Check JOBGATE_URL.") from trouble
-        raise OutcomeUnknown(f"The gateway at {place} gave no clear answer: {cause}.") from trouble
+        if self._unclear:
+            raise OutcomeUnknown(self._unclear) from trouble
+        if self._refusal:
+            raise self._refusal
+        raise Unreachable(f"No gateway could be reached at {place}: {cause}. Check JOBGATE_URL.") from trouble
 
     def _pause_for_room(self, refusal: ApiError) -> float:
         """Nothing was stored, so any call may be sent again, and every other gateway would say the same."""

@@ -21,6 +21,11 @@ class ApiError(JobgateError):
         self.retry_after = 0.0  # the seconds that the reply's Retry-After asked for
         self.errors: Sequence[Mapping[str, str]] = problem.get("errors", ())
 
+    @property
+    def turned_away(self) -> bool:
+        """Whether a gateway itself said to come back later. Its own words then tell what was done."""
+        return self.code in ("shutting_down", "overloaded")
+
     def __str__(self) -> str:
         return f"{self.detail} ({self.code})"
 

@@ -19,6 +19,7 @@ from jobgate.worker_runtime.settlements import (
     by_verb,
     log,
     refused_follow_ups,
+    second_try,
     settle_body,
     unfit_result,
 )
@@ -178,7 +179,10 @@ class Poller:
             raise error
         if (since := self._down_since) is None:
             self._down_since = time.monotonic()
-            log.warning("%s Trying again.", error)
+            if isinstance(error, ApiError) and error.turned_away:
+                log.warning("The gateway answered %s, so the worker will try again.", error.code)
+            else:
+                log.warning("%s Trying again.", error)
         elif ends and time.monotonic() - since > self._gateways.retry_seconds:
             raise error
 
@@ -266,6 +270,8 @@ class Poller:
         gone = code in ("lease_lost", "not_found", "forbidden")
         if one.verb == "extend" and gone:
             one.held.lost = one.held.cancelled = True
+        elif not gone and (plainer := second_try(one)):
+            self._buffer.add_unsent([plainer])
         elif one.verb == "ack" and one.held.follow_ups and code not in ("lease_lost", "not_found"):
             self._buffer.add_unsent([after_error(one.held, refused_follow_ups(code, detail))])
         elif one.verb == "ack" and not gone:
