@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from jobgate.cli.calls import call, given, pages
 from jobgate.cli.output import Column, Format, FormatOption, complain, safe, say, say_json, table
-from jobgate.transport.errors import OutcomeUnknown, Unreachable
+from jobgate.transport.errors import ApiError, OutcomeUnknown, Unreachable
 
 _QUEUE_COLUMNS: list[Column] = [
     ("queue", lambda queue: queue["name"]),
@@ -74,7 +74,9 @@ def events(
         query: dict[str, Any] = {"limit": 1} if last_id else {"limit": 1000, "wait_seconds": 20, **chosen}
         try:
             page = call("GET", "/v1/events", cursor=cursor, **query)
-        except (Unreachable, OutcomeUnknown) as error:
+        except (Unreachable, OutcomeUnknown, ApiError) as error:
+            if isinstance(error, ApiError) and not error.turned_away:
+                raise
             if not away:
                 complain(error)
             away = True
