@@ -7,7 +7,7 @@ from jobgate.rules.access import Caller
 from jobgate.rules.times import NEVER
 from jobgate.service import scheduling, topology
 from jobgate.service.catalog import types
-from jobgate.service.maintenance.missing_workers import MissingWorkers
+from jobgate.service.maintenance.watch import Watch
 from jobgate.store.records import schedules
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
@@ -57,5 +57,5 @@ def test_no_overview_reads_a_schedules_job(store, gateway, read):  # noqa: F811
     store.run(topology.topology(gateway, caller, fresh=True))
     store.run(topology.of_all_tenants(gateway))
     store.run(types.list_types(gateway, caller, Paging()))
-    store.run(MissingWorkers(gateway).check())
+    store.run(Watch(gateway).check())
     assert len(read) >= 4 * COUNT and sum(read) < SIZE

@@ -14,14 +14,14 @@ from jobgate.service import timed_cache, topology
 from jobgate.service.catalog import queues, types
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import operating
-from jobgate.service.maintenance.missing_workers import MissingWorkers
 from jobgate.service.maintenance.retention import Retention
+from jobgate.service.maintenance.watch import Watch
 from jobgate.settings import Settings
 from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.db.migrate import open_database
 from jobgate.store.jobs import changes, enqueue, oldest
 from jobgate.store.jobs.rows import load
-from jobgate.store.maintenance import retention, shortages
+from jobgate.store.maintenance import alarms, retention
 from jobgate.store.records import counts, memos
 from jobgate.telemetry.exposition import exposition
 from jobgate.telemetry.metrics import Metrics
@@ -85,7 +85,7 @@ def test_no_view_or_duty_takes_more_statements_for_1000_queues_tenants_and_types
             "queues": queues.list_queues(gateway, ROOT, Paging(limit=1000)),
             "types": types.list_types(gateway, ROOT, Paging(limit=1000)),
             "failures": operating.failures(gateway, ROOT, FailuresQuery(limit=1000)),
-            "missing workers": MissingWorkers(gateway).check(),
+            "missing workers": Watch(gateway).check(),
             "pruning": Retention(store.db).prune(),
         }
         found, replies = {}, {}
@@ -110,12 +110,14 @@ def test_no_view_or_duty_takes_more_statements_for_1000_queues_tenants_and_types
 
 def test_shortages_in_many_queues_are_each_reported_once_in_a_few_statements(store, gateway):
     store.enqueue(*({"queue": f"q{n}"} for n in range(300)))
-    duty = MissingWorkers(gateway)
+    duty = Watch(gateway)
     store.run(duty.check())
     with store.statements() as sent:
         store.run(duty.check())
-    assert len(store.read(shortages.reported)) == 300 and len(sent) < 25
-    assert store.write(partial(shortages.report, tenant=store.tenant, queues=["q1", "new"])) == ["new"]
+    assert len(store.read(partial(memos.every, kind="worker_missing"))) == 300 and len(sent) < 25
+    assert store.write(partial(alarms.report, kind="worker_missing", tenant=store.tenant, queues=["q1", "new"])) == [
+        "new"
+    ]
 
 
 def test_the_oldest_jobs_are_found_without_reading_a_backlog(store):

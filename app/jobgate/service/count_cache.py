@@ -2,19 +2,22 @@
 
 import asyncio
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jobgate.redis.connection import RedisConnection
 from jobgate.redis.shared_cache import SharedCache
 from jobgate.rules.counts import TenantCounts
+from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import SECOND
 from jobgate.rules.topology.overview import LongRunning
+from jobgate.rules.topology.signs import Signs
 from jobgate.store.db.database import Database
-from jobgate.store.jobs import oldest, search
+from jobgate.store.jobs import oldest, search, signs
 from jobgate.store.records import counts
 from jobgate.store.transaction import Tx
 
-_Shared = tuple[list[tuple[str, str, int, list[int]]], dict[str, int], dict[str, LongRunning]]
+T = TypeVar("T")
+_Shared = tuple[list[tuple[str, str, int, list[int]]], dict[str, int], dict[str, LongRunning], dict[str, Signs]]
 
 
 class RecentCounts(NamedTuple):
@@ -22,6 +25,7 @@ class RecentCounts(NamedTuple):
     tenant_counts: TenantCounts
     oldest_ready: dict[str, int]  # by queue, for those with a ready job
     long_running: dict[str, LongRunning]  # by queue, and only in a count of the whole tenant
+    signs: dict[str, Signs]  # the same
 
     def oldest_ready_seconds(self, queue: str) -> float | None:
         since = self.oldest_ready.get(queue)
@@ -29,19 +33,24 @@ class RecentCounts(NamedTuple):
 
 
 def _read(tx: Tx, tenant: str, queues: Collection[str] | None) -> _Shared:
-    since = {queue: at for (_, queue), at in oldest.ready(tx, [tenant], queues).items()}
+    since = oldest.ready(tx, [tenant], queues)
     rows = counts.rows_of_tenant(tx, tenant, queues)
     hung = search.long_running(tx, [tenant]) if queues is None else {}
-    long_running = {queue: found for (_, queue), found in hung.items()}
-    return [(queue, name, version, by_state) for _, queue, name, version, *by_state in rows], since, long_running
+    seen = signs.read(tx, [tenant], since) if queues is None else {}
+    counted = [(queue, name, version, by_state) for _, queue, name, version, *by_state in rows]
+    return counted, _by_name(since), _by_name(hung), _by_name(seen)
+
+
+def _by_name(by_queue: dict[QueueId, T]) -> dict[str, T]:
+    return {name: value for (_, name), value in by_queue.items()}
 
 
 def _unpacked(as_of: int, shared: _Shared) -> RecentCounts:
-    rows, oldest_ready, long_running = shared
+    rows, oldest_ready, long_running, seen = shared
     tenant_counts = TenantCounts()
     for queue, name, version, by_state in rows:
         tenant_counts.add(queue, (name, version), by_state)
-    return RecentCounts(as_of, tenant_counts, oldest_ready, long_running)
+    return RecentCounts(as_of, tenant_counts, oldest_ready, long_running, seen)
 
 
 def count(tx: Tx, tenant: str, queues: Collection[str]) -> RecentCounts:

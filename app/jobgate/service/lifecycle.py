@@ -14,11 +14,11 @@ from jobgate.service.duty import Duty
 from jobgate.service.gateway import Gateway, database_for
 from jobgate.service.maintenance.alerts import Alerts
 from jobgate.service.maintenance.long_tasks import LongTasks
-from jobgate.service.maintenance.missing_workers import MissingWorkers
 from jobgate.service.maintenance.resolving import Resolving
 from jobgate.service.maintenance.retention import Retention
 from jobgate.service.maintenance.stuck_groups import StuckGroups
 from jobgate.service.maintenance.timers import Timers
+from jobgate.service.maintenance.watch import Watch
 from jobgate.settings import Settings
 from jobgate.store.db.database import Database
 from jobgate.store.db.migrate import distribute_database, open_database
@@ -70,7 +70,7 @@ def _duties(gateway: Gateway) -> list[Duty]:
         Duty("finish backfills", long_tasks.finish_backfills, least_gap=0.005),
         Duty("redrive", long_tasks.advance_redrives, least_gap=0.005),
         Duty("free stuck groups", StuckGroups(gateway.db).check),
-        Duty("find missing workers", MissingWorkers(gateway).check),
+        Duty("watch the queues", Watch(gateway).check),
     ]
     if gateway.settings.alert_webhook_url:
         duties.append(Duty("send alerts", Alerts(gateway).send))

@@ -5,6 +5,7 @@ producers declare themselves, so that it is known which queues need workers, and
 """
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from functools import partial
@@ -18,24 +19,29 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Producer
 from jobgate.rules.cron import Outline
 from jobgate.rules.cursors import page
-from jobgate.rules.errors import no_such
+from jobgate.rules.errors import Problem, no_such
 from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.times import rfc3339, rfc3339_or_none
-from jobgate.rules.topology import diagnostics
+from jobgate.rules.topology import diagnostics, symptoms
 from jobgate.rules.topology.inventory import types_known_to
 from jobgate.rules.topology.overview import LongRunning, QueueTopology, queue_topologies, systemd_unit
 from jobgate.rules.topology.presence import Worker, workers_of
+from jobgate.rules.topology.signs import NO_SIGNS, Signs
 from jobgate.service import audit, scheduling, views
 from jobgate.service.count_cache import RecentCounts
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs.working import reserve_request
 from jobgate.service.waiting.waiters import Peer
-from jobgate.store.jobs import oldest, search
+from jobgate.store.jobs import oldest, search, signs
 from jobgate.store.records import catalog, counts, schedules
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 from jobgate.wire.topology import NewProducer
 from jobgate.wire.work import Heartbeat
+
+_OfAllTenants = tuple[
+    list[str], list[Outline], Sequence[Any], dict[QueueId, int], dict[QueueId, LongRunning], dict[QueueId, Signs], int
+]
 
 
 class TenantTopology(NamedTuple):
@@ -69,25 +75,28 @@ async def of_all_tenants(gateway: Gateway) -> dict[str, TenantTopology]:
     """In the same few statements however many tenants there are. Those whose Citus node is down are left out."""
     reach = gateway.db.reach
 
-    def read(
-        tx: Tx,
-    ) -> tuple[list[str], list[Outline], Sequence[Any], dict[QueueId, int], dict[QueueId, LongRunning], int]:
+    def read(tx: Tx) -> _OfAllTenants:
         tenants = [tenant for tenant in tx.catalog.tenants() if tenant not in reach.cut_off]
         since, hung = oldest.ready(tx, tenants), search.long_running(tx, tenants)
-        return tenants, schedules.running(tx), counts.rows_of_all_tenants(tx), since, hung, tx.now()
+        seen = signs.read(tx, tenants, since)
+        return tenants, schedules.running(tx), counts.rows_of_all_tenants(tx), since, hung, seen, tx.now()
 
-    tenants, running, rows, oldest_ready, long_running, as_of = await gateway.db.refresh_with(reach.narrowed(read))
+    tenants, running, rows, oldest_ready, long_running, seen, as_of = await gateway.db.refresh_with(
+        reach.narrowed(read)
+    )
     known, workers = gateway.db.catalog, await gateway.presence.workers_by_tenant(tenants)
 
     def arrange() -> dict[str, TenantTopology]:
         stored, by_tenant = defaultdict(list), counts.by_tenant(rows)
         for schedule in running:
             stored[schedule.tenant].append(schedule)
-        recent = {tenant: RecentCounts(as_of, by_tenant[tenant], {}, {}) for tenant in tenants}
+        recent = {tenant: RecentCounts(as_of, by_tenant[tenant], {}, {}, {}) for tenant in tenants}
         for (tenant, queue), since in oldest_ready.items():
             recent[tenant].oldest_ready[queue] = since
         for (tenant, queue), hung in long_running.items():
             recent[tenant].long_running[queue] = hung
+        for (tenant, queue), its in seen.items():
+            recent[tenant].signs[queue] = its
         return {tenant: _arrange(tenant, known, stored[tenant], workers[tenant], recent[tenant]) for tenant in tenants}
 
     return await asyncio.to_thread(arrange)
@@ -102,6 +111,8 @@ async def topology(gateway: Gateway, caller: Caller, fresh: bool) -> Raw:
         return reply, len(found.queues) + len(found.workers)
 
     if fresh:
+        with contextlib.suppress(Problem):  # a database that takes no writes can still be looked at
+            await gateway.stats.flush()
         return (await compute())[0]
     return await gateway.topologies.get((caller.tenant, caller.queues, gateway.db.catalog.revision), compute)
 
@@ -112,6 +123,7 @@ def _describe(gateway: Gateway, caller: Caller, tenant: TenantTopology) -> views
     redis = gateway.redis
     known_types = () if caller.queues is None else types_known_to(caller, gateway.db.catalog, recent.tenant_counts)
     found = diagnostics.diagnose(caller, gateway.db.catalog, queues, workers, redis.degraded_since)
+    found += symptoms.diagnose(caller, queues, recent.signs, recent.as_of)
     found += diagnostics.of_the_clock(gateway.db.recent_clock_step())
     return {
         "tenant": caller.tenant,
@@ -131,7 +143,11 @@ def _describe(gateway: Gateway, caller: Caller, tenant: TenantTopology) -> views
 
 
 def _queue(caller: Caller, queue: QueueTopology, recent: RecentCounts, known_types: Container[str]) -> views.View:
+    seen = recent.signs.get(queue.name, NO_SIGNS)
     return views.queue_load(queue.name, queue.settings, recent) | {
+        "failure_rate": seen.failure_rate,
+        "longest_wait_seconds": seen.longest_wait_seconds(recent.as_of),
+        "max_wait_seconds": queue.settings.max_wait_seconds,
         "needs_workers": queue.needs_workers,
         "producers": [views.named(name, producer) for name, producer in queue.producers.items()],
         "schedules": [target.name for target in queue.schedules],

@@ -1,7 +1,7 @@
 """The text of /metrics: what the processes counted, and what the database holds now."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import nlargest
 from itertools import accumulate
@@ -14,8 +14,9 @@ from jobgate.rules.access import Caller
 from jobgate.rules.counts import Counts, count_in
 from jobgate.rules.errors import Unavailable
 from jobgate.rules.jobs.job import OUTSTANDING, STATES, QueueId
-from jobgate.rules.topology import diagnostics
+from jobgate.rules.topology import diagnostics, symptoms
 from jobgate.rules.topology.overview import QuotaInUse, quotas_in_use
+from jobgate.rules.topology.signs import NO_SIGNS
 from jobgate.service import topology, views
 from jobgate.service.gateway import Gateway
 from jobgate.store.workflows import rows as workflow_rows
@@ -29,6 +30,8 @@ _QUEUE = ("tenant", "queue")
 _QUEUE_GAUGES = {
     "backlog": "Reserved jobs plus, unless the queue is paused, those that are ready or await their group's turn.",
     "oldest_ready_seconds": "How long the oldest ready job has waited; 0 if there is none.",
+    "longest_wait_seconds": "How long the longest-waiting job has been due, ready or held by its group; 0 if none is.",
+    "failure_ratio": "The share of the last 5 minutes' attempts that failed.",
     "paused": "1 if the queue is paused.",
     "workers": "Active and busy workers.",
     "missing_workers": "How many fewer workers the queue has than it needs.",
@@ -39,6 +42,7 @@ class _Depth(NamedTuple):
     queue: QueueId
     counts: Counts
     gauges: dict[str, float]
+    symptoms: set[str]
 
 
 class _Stored(NamedTuple):
@@ -84,16 +88,23 @@ def _stored(gateway: Gateway, tenants: dict[str, topology.TenantTopology], workf
     found: Counter[tuple[str, str]] = Counter()
     for tenant, (queues, workers, recent) in tenants.items():
         diagnosed = diagnostics.diagnose(Caller(tenant, "metrics"), catalog, queues, workers, None, most_hints=0)
+        shown = defaultdict(set)
+        for symptom in symptoms.diagnose(Caller(tenant, "metrics"), queues, recent.signs, recent.as_of):
+            diagnosed.append(symptom)
+            shown[symptom.queue].add(symptom.code)
         found.update((diagnostic.code, diagnostic.severity) for diagnostic in diagnosed)
         quotas += [(tenant, quota) for quota in quotas_in_use(tenant, catalog, queues)]
         for queue in queues:
             if queue.exists or queue.declared:  # a name that is only polled would be a label of any caller's choice
                 load = views.queue_load(queue.name, queue.settings, recent)
                 load |= {"workers": len(queue.workers), "missing_workers": queue.missing_workers}
+                seen = recent.signs.get(queue.name, NO_SIGNS)
+                load["longest_wait_seconds"] = seen.longest_wait_seconds(recent.as_of)
+                load["failure_ratio"] = seen.failure_rate
                 gauges = {name: load[name] or 0 for name in _QUEUE_GAUGES}
-                depths.append(_Depth((tenant, queue.name), queue.counts, gauges))
+                depths.append(_Depth((tenant, queue.name), queue.counts, gauges, shown[queue.name]))
     found.update((each.code, each.severity) for each in diagnostics.of_the_clock(gateway.db.recent_clock_step()))
-    depths.sort(key=lambda depth: -count_in(depth.counts, OUTSTANDING))
+    depths.sort(key=lambda depth: (not depth.symptoms, -count_in(depth.counts, OUTSTANDING)))
     fullest = nlargest(metrics.MOST_QUEUES, quotas, key=lambda entry: entry[1].used / entry[1].most)
     left_out = max(0, len(depths) - metrics.MOST_QUEUES)
     return _Stored(sorted(depths[: metrics.MOST_QUEUES]), left_out, found, fullest, workflows)
@@ -111,6 +122,8 @@ def _of_queues(stored: _Stored) -> Iterator[Metric]:
     yield _gauge("queue_jobs", "Stored jobs, by state.", [*_QUEUE, "state"], jobs)
     for name, meaning in _QUEUE_GAUGES.items():
         yield _gauge(f"queue_{name}", meaning, _QUEUE, ((depth.queue, depth.gauges[name]) for depth in stored.queues))
+    shown = (([*depth.queue, code], code in depth.symptoms) for depth in stored.queues for code in symptoms.CODES)
+    yield _gauge("queue_symptom", "1 while the queue has that diagnostic.", [*_QUEUE, "code"], shown)
     yield GaugeMetricFamily("jobgate_queues_left_out", "Queues beyond the limit, with no gauges.", stored.left_out)
     yield _gauge("diagnostics", "Topology's diagnostics.", ["code", "severity"], sorted(stored.diagnostics.items()))
     quotas = [([tenant, quota.queue or "", quota.quota], quota) for tenant, quota in stored.quotas]

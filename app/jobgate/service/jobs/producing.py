@@ -10,6 +10,7 @@ from jobgate.rules.jobs.accepts import takes
 from jobgate.rules.jobs.admission import Destination
 from jobgate.rules.times import MINUTE
 from jobgate.service.gateway import Gateway
+from jobgate.service.jobs import refused_jobs
 from jobgate.store.jobs.enqueue import CheckedCall, EnqueueCall, Outdated, Receipt
 from jobgate.store.records import memos
 from jobgate.store.transaction import Tx
@@ -37,6 +38,8 @@ async def check_and_store(
             return outcome
         if isinstance(outcome, Problem) and outcome.code == "no_active_worker" and not call.dry_run:
             await _report_no_worker(gateway, checked)
+        if isinstance(outcome, Problem):
+            refused_jobs.note(gateway, checked, outcome)
         if not isinstance(outcome, Outdated):
             raise outcome
     raise keeps_changing()

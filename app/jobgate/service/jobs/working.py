@@ -9,7 +9,7 @@ from jobgate.rules.jobs.accepts import accepts_of
 from jobgate.rules.jobs.job import Handout
 from jobgate.service import views
 from jobgate.service.gateway import Gateway
-from jobgate.service.jobs import follow_ups, producing
+from jobgate.service.jobs import follow_ups, producing, refused_jobs
 from jobgate.service.waiting.waiters import Peer, Poll
 from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.calls.settle import Settled, Settlement
@@ -28,9 +28,12 @@ async def _submit(gateway: Gateway, call: WorkerCall, size: int) -> Outcome:
     for _ in range(producing.TRIES):
         checked = {index: await follow_ups.check(gateway, call.caller, *ack) for index, ack in acks.items()}
         try:
-            return await _commit(gateway, replace(call, follow_ups=checked), size)
+            outcome = await _commit(gateway, replace(call, follow_ups=checked), size)
         except Outdated:  # the whole call was rolled back
             await gateway.db.refresh()
+        else:
+            refused_jobs.note_follow_ups(gateway, checked, outcome.settled)
+            return outcome
     raise producing.keeps_changing()
 
 

@@ -15,7 +15,6 @@ from jobgate.store.transaction import Tx
 MemoKind = Literal[
     "alerted",
     "no_worker",
-    "worker_missing",
     "regroup",
     "conceal",
     "bulk",
