@@ -29,11 +29,28 @@ groups:
         annotations:
           summary: "{{ $labels.tenant }}/{{ $labels.queue }} is short of workers."
       - alert: JobgateQueueStalled
-        expr: max by (tenant, queue) (jobgate_queue_oldest_ready_seconds unless jobgate_queue_paused == 1) > 600
-        for: 5m
+        expr: max by (tenant, queue) (jobgate_queue_symptom{code="queue_behind"}) == 1
+        for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "A job in {{ $labels.tenant }}/{{ $labels.queue }} has been ready for {{ $value | humanizeDuration }}."
+          summary: "A job in {{ $labels.tenant }}/{{ $labels.queue }} has been due for longer than its max_wait_seconds."
+      - alert: JobgateAttemptsFailing
+        expr: max by (tenant, queue) (jobgate_queue_symptom{code="jobs_failing"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Attempts in {{ $labels.tenant }}/{{ $labels.queue }} keep failing."
+      - alert: JobgateDeadLetters
+        expr: max by (tenant, queue) (jobgate_queue_symptom{code="dead_letters"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.tenant }}/{{ $labels.queue }} holds dead letters and has no worker."
+      - alert: JobgateEnqueuesRefused
+        expr: max by (tenant, queue) (jobgate_queue_symptom{code="enqueues_refused"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.tenant }}/{{ $labels.queue }} has refused jobs in the last 5 minutes."
       - alert: JobgateJobsFailing
         expr: sum by (tenant, queue) (increase(jobgate_job_outcomes_total{outcome="failed"}[15m])) > 0
         labels: {severity: warning}

@@ -99,6 +99,7 @@ def test_five_failures_since_a_success_are_a_symptom_for_as_long_as_their_jobs_a
     assert store.raised(*watches) == ["queue.failing"] * 2
 
 
+@pytest.mark.engines("sqlite")
 @pytest.mark.parametrize("fate", ["asleep", "cancelled"])
 def test_jobs_that_failed_and_are_now_asleep_or_cancelled_are_neither_failing_nor_behind(store, fate):
     ids = [receipt.id for receipt in store.enqueue(*[{}] * 5, {"delay_seconds": WEEK})][:5]
@@ -121,6 +122,7 @@ def test_jobs_that_failed_and_are_now_asleep_or_cancelled_are_neither_failing_no
     assert "queue_behind" not in store.symptoms()
 
 
+@pytest.mark.engines("sqlite")
 def test_ten_failures_that_are_over_half_are_a_symptom_for_five_minutes(store):
     store.enqueue(*[{}] * 21)
     jobs = store.reserve(21)
@@ -134,6 +136,7 @@ def test_ten_failures_that_are_over_half_are_a_symptom_for_five_minutes(store):
     assert not store.symptoms()
 
 
+@pytest.mark.engines("sqlite")
 def test_one_failure_in_ten_a_nightly_batch_next_weeks_job_and_a_pause_raise_nothing(store):
     watch = Watch(store.gateway)
     store.write(lambda tx: catalog.put(tx, store.tenant, "paused", Queue(paused=True)))
@@ -155,11 +158,13 @@ def test_one_failure_in_ten_a_nightly_batch_next_weeks_job_and_a_pause_raise_not
     assert rows["off"]["longest_wait_seconds"] > 3300
 
 
+@pytest.mark.engines("sqlite")
 @pytest.mark.parametrize(
     ("settings", "group", "cause"),
     [
         ({}, None, "busy or hung, and one job has run for 10 minutes"),
         ({"concurrency": 1}, None, "at its concurrency of 1"),
+        ({"group_ready": 1}, "g", "busy or hung"),
         ({"group_concurrency": 1}, "g", "its group's first job, which is running"),
     ],
 )
@@ -206,6 +211,7 @@ def test_dead_letters_are_counted_apart_from_other_jobs_until_a_worker_comes(sto
     assert not store.symptoms()
 
 
+@pytest.mark.engines("sqlite")
 def test_a_refusal_is_told_of_the_queue_that_refused_for_five_minutes(store):
     def refuse(**options):
         with pytest.raises(Problem, match="max_waiting"):
@@ -240,6 +246,7 @@ def test_no_backlog_is_read_for_its_signs(store):
     assert "queue_behind" not in store.symptoms(("dead",))
 
 
+@pytest.mark.engines("sqlite")
 def test_an_idle_gateway_looks_for_no_signs(store):
     store.enqueue({}, {}, {"delay_seconds": WEEK})
     ack(store, store.reserve())

@@ -1,20 +1,44 @@
 # For `promtool test rules`. Two gateways report the same queues.
 rule_files: [../../deploy/prometheus-alerts.yml]
 tests:
-  - name: a stalled queue alerts once, and a paused one does not
+  - name: each symptom alerts once and ends by itself, and a long wait that the queue allows does not
     interval: 1m
     input_series:
-      - {series: 'jobgate_queue_oldest_ready_seconds{instance="a",tenant="t",queue="stuck"}', values: 900x10}
-      - {series: 'jobgate_queue_oldest_ready_seconds{instance="b",tenant="t",queue="stuck"}', values: 900x10}
-      - {series: 'jobgate_queue_oldest_ready_seconds{instance="a",tenant="t",queue="held"}', values: 900x10}
-      - {series: 'jobgate_queue_paused{instance="a",tenant="t",queue="stuck"}', values: 0x10}
-      - {series: 'jobgate_queue_paused{instance="a",tenant="t",queue="held"}', values: 1x10}
+      - {series: 'jobgate_queue_oldest_ready_seconds{instance="a",tenant="t",queue="nightly"}', values: 900x20}
+      - {series: 'jobgate_queue_symptom{instance="a",tenant="t",queue="nightly",code="queue_behind"}', values: 0x20}
+      - {series: 'jobgate_queue_symptom{instance="a",tenant="t",queue="stuck",code="queue_behind"}', values: 1x10 0x10}
+      - {series: 'jobgate_queue_symptom{instance="b",tenant="t",queue="stuck",code="queue_behind"}', values: 1x10 0x10}
+      - {series: 'jobgate_queue_symptom{instance="a",tenant="t",queue="mail",code="jobs_failing"}', values: 1x10 0x10}
+      - {series: 'jobgate_queue_symptom{instance="b",tenant="t",queue="mail",code="jobs_failing"}', values: 1x10 0x10}
+      - {series: 'jobgate_queue_symptom{instance="a",tenant="t",queue="dead",code="dead_letters"}', values: 1x10 0x10}
+      - {series: 'jobgate_queue_symptom{instance="b",tenant="t",queue="dead",code="dead_letters"}', values: 1x10 0x10}
+      - {series: 'jobgate_queue_symptom{instance="a",tenant="t",queue="full",code="enqueues_refused"}', values: 1x10 0x10}
+      - {series: 'jobgate_queue_symptom{instance="b",tenant="t",queue="full",code="enqueues_refused"}', values: 1x10 0x10}
     alert_rule_test:
       - eval_time: 8m
         alertname: JobgateQueueStalled
         exp_alerts:
           - exp_labels: {severity: warning, tenant: t, queue: stuck}
-            exp_annotations: {summary: A job in t/stuck has been ready for 15m 0s.}
+            exp_annotations: {summary: A job in t/stuck has been due for longer than its max_wait_seconds.}
+      - {eval_time: 12m, alertname: JobgateQueueStalled}
+      - eval_time: 8m
+        alertname: JobgateAttemptsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: t, queue: mail}
+            exp_annotations: {summary: Attempts in t/mail keep failing.}
+      - {eval_time: 12m, alertname: JobgateAttemptsFailing}
+      - eval_time: 8m
+        alertname: JobgateDeadLetters
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: t, queue: dead}
+            exp_annotations: {summary: t/dead holds dead letters and has no worker.}
+      - {eval_time: 12m, alertname: JobgateDeadLetters}
+      - eval_time: 8m
+        alertname: JobgateEnqueuesRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: t, queue: full}
+            exp_annotations: {summary: t/full has refused jobs in the last 5 minutes.}
+      - {eval_time: 12m, alertname: JobgateEnqueuesRefused}
   - name: one failure alerts, and the alert ends by itself
     interval: 1m
     input_series:
