@@ -13,11 +13,13 @@ from jobgate.rules.topology.overview import LongRunning
 from jobgate.rules.topology.signs import Signs
 from jobgate.store.db.database import Database
 from jobgate.store.jobs import oldest, search, signs
-from jobgate.store.records import counts
+from jobgate.store.records import counts, group_rows
 from jobgate.store.transaction import Tx
 
 T = TypeVar("T")
-_Shared = tuple[list[tuple[str, str, int, list[int]]], dict[str, int], dict[str, LongRunning], dict[str, Signs]]
+_Shared = tuple[
+    list[tuple[str, str, int, list[int]]], dict[str, int], dict[str, LongRunning], dict[str, Signs], dict[str, int]
+]
 
 
 class RecentCounts(NamedTuple):
@@ -26,6 +28,7 @@ class RecentCounts(NamedTuple):
     oldest_ready: dict[str, int]  # by queue, for those with a ready job
     long_running: dict[str, LongRunning]  # by queue, and only in a count of the whole tenant
     signs: dict[str, Signs]  # the same
+    next_minute: dict[str, int]  # for queues with a rate_limit, how many jobs it lets out in that time
 
     def oldest_ready_seconds(self, queue: str) -> float | None:
         since = self.oldest_ready.get(queue)
@@ -37,8 +40,9 @@ def _read(tx: Tx, tenant: str, queues: Collection[str] | None) -> _Shared:
     rows = counts.rows_of_tenant(tx, tenant, queues)
     hung = search.long_running(tx, [tenant]) if queues is None else {}
     seen = signs.read(tx, [tenant], since) if queues is None else {}
+    allowed = group_rows.next_minute(tx, [tenant], queues)
     counted = [(queue, name, version, by_state) for _, queue, name, version, *by_state in rows]
-    return counted, _by_name(since), _by_name(hung), _by_name(seen)
+    return counted, _by_name(since), _by_name(hung), _by_name(seen), _by_name(allowed)
 
 
 def _by_name(by_queue: dict[QueueId, T]) -> dict[str, T]:
@@ -46,11 +50,11 @@ def _by_name(by_queue: dict[QueueId, T]) -> dict[str, T]:
 
 
 def _unpacked(as_of: int, shared: _Shared) -> RecentCounts:
-    rows, oldest_ready, long_running, seen = shared
+    rows, oldest_ready, long_running, seen, allowed = shared
     tenant_counts = TenantCounts()
     for queue, name, version, by_state in rows:
         tenant_counts.add(queue, (name, version), by_state)
-    return RecentCounts(as_of, tenant_counts, oldest_ready, long_running, seen)
+    return RecentCounts(as_of, tenant_counts, oldest_ready, long_running, seen, allowed)
 
 
 def count(tx: Tx, tenant: str, queues: Collection[str]) -> RecentCounts:

@@ -40,7 +40,14 @@ from jobgate.wire.topology import NewProducer
 from jobgate.wire.work import Heartbeat
 
 _OfAllTenants = tuple[
-    list[str], list[Outline], Sequence[Any], dict[QueueId, int], dict[QueueId, LongRunning], dict[QueueId, Signs], int
+    list[str],
+    list[Outline],
+    Sequence[Any],
+    dict[QueueId, int],
+    dict[QueueId, LongRunning],
+    dict[QueueId, Signs],
+    dict[QueueId, int],
+    int,
 ]
 
 
@@ -78,10 +85,10 @@ async def of_all_tenants(gateway: Gateway) -> dict[str, TenantTopology]:
     def read(tx: Tx) -> _OfAllTenants:
         tenants = [tenant for tenant in tx.catalog.tenants() if tenant not in reach.cut_off]
         since, hung = oldest.ready(tx, tenants), search.long_running(tx, tenants)
-        seen = signs.read(tx, tenants, since)
-        return tenants, schedules.running(tx), counts.rows_of_all_tenants(tx), since, hung, seen, tx.now()
+        seen, allowed = signs.read(tx, tenants, since), group_rows.next_minute(tx, tenants)
+        return tenants, schedules.running(tx), counts.rows_of_all_tenants(tx), since, hung, seen, allowed, tx.now()
 
-    tenants, running, rows, oldest_ready, long_running, seen, as_of = await gateway.db.refresh_with(
+    tenants, running, rows, oldest_ready, long_running, seen, allowed, as_of = await gateway.db.refresh_with(
         reach.narrowed(read)
     )
     known, workers = gateway.db.catalog, await gateway.presence.workers_by_tenant(tenants)
@@ -90,13 +97,15 @@ async def of_all_tenants(gateway: Gateway) -> dict[str, TenantTopology]:
         stored, by_tenant = defaultdict(list), counts.by_tenant(rows)
         for schedule in running:
             stored[schedule.tenant].append(schedule)
-        recent = {tenant: RecentCounts(as_of, by_tenant[tenant], {}, {}, {}) for tenant in tenants}
+        recent = {tenant: RecentCounts(as_of, by_tenant[tenant], {}, {}, {}, {}) for tenant in tenants}
         for (tenant, queue), since in oldest_ready.items():
             recent[tenant].oldest_ready[queue] = since
         for (tenant, queue), hung in long_running.items():
             recent[tenant].long_running[queue] = hung
         for (tenant, queue), its in seen.items():
             recent[tenant].signs[queue] = its
+        for (tenant, queue), jobs in allowed.items():
+            recent[tenant].next_minute[queue] = jobs
         return {tenant: _arrange(tenant, known, stored[tenant], workers[tenant], recent[tenant]) for tenant in tenants}
 
     return await asyncio.to_thread(arrange)

@@ -9,9 +9,11 @@ from msgspec import Raw
 from jobgate.rules import events
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Queue
+from jobgate.rules.counts import Counts
 from jobgate.rules.jobs.accepts import describe
 from jobgate.rules.jobs.groups import awaiting_a_turn
 from jobgate.rules.jobs.job import Entry, Handout, Job
+from jobgate.rules.jobs.rates import UNLIMITED
 from jobgate.rules.jobs.transitions import attempts_allowed, time_limit, without_envelope
 from jobgate.rules.times import as_seconds, rfc3339, rfc3339_or_none
 from jobgate.rules.topology.presence import Worker
@@ -102,14 +104,20 @@ def handouts(jobs: Sequence[Handout], tenant: str, catalog: Catalog) -> list[Vie
     ]
 
 
+def _backlog(settings: Queue, counts: Counts, rate_allows: int) -> int:
+    """The jobs that enough workers could be running."""
+    waiting = counts["ready"] + awaiting_a_turn(settings, counts["ready"], counts["blocked"])
+    startable = 0 if settings.paused else min(waiting, rate_allows)
+    return min(counts["reserved"] + startable, settings.concurrency or UNLIMITED)
+
+
 def queue_load(name: str, settings: Queue, recent: RecentCounts) -> View:
     counts = recent.tenant_counts.of_queue(name)
-    startable = counts["ready"] + awaiting_a_turn(settings, counts["ready"], counts["blocked"])
     return {
         "name": name,
         "paused": settings.paused,
         "counts": counts,
-        "backlog": counts["reserved"] + (0 if settings.paused else startable),
+        "backlog": _backlog(settings, counts, recent.next_minute.get(name, UNLIMITED)),
         "oldest_ready_seconds": recent.oldest_ready_seconds(name),
         "expected_workers": settings.expected_workers,
     }

@@ -28,7 +28,7 @@ from jobgate.wire.workflows import WorkflowState
 _Workflows = dict[tuple[str, WorkflowState], int]  # how many, by tenant and state
 _QUEUE = ("tenant", "queue")
 _QUEUE_GAUGES = {
-    "backlog": "Reserved jobs plus, unless the queue is paused, those that are ready or await their group's turn.",
+    "backlog": "Reserved jobs plus those that more workers could start within the queue's limits.",
     "oldest_ready_seconds": "How long the oldest ready job has waited; 0 if there is none.",
     "longest_wait_seconds": "How long the longest-waiting job has been due, ready or held by its group; 0 if none is.",
     "failure_ratio": "The share of the last 5 minutes' attempts that failed.",

@@ -1,5 +1,6 @@
 """The sliding window that holds a queue or a group to its rate."""
 
+import math
 from typing import NamedTuple
 
 from jobgate.rules.catalog import Rate
@@ -21,6 +22,17 @@ def allowance(window: Window, rate: Rate | None, now: int) -> Allowance:
     length = micros(rate.per_seconds)
     recent = [batch for batch in window if batch[0] > now - length]
     return Allowance(max(0, rate.jobs - sum(jobs for _, jobs in recent)), recent[0][0] + length if recent else NEVER)
+
+
+def allowed_within(window: Window, rate: Rate, now: int, span: int) -> int:
+    """How many jobs the rate could let out from now until `span` has passed."""
+    length, places, total = micros(rate.per_seconds), rate.jobs, 0
+    # Each of the rate's places comes free one length after it was last used, and again after each further length.
+    for used_at, jobs in [*reversed(window), (0, rate.jobs)]:
+        taken, free_at = min(jobs, places), max(now, used_at + length)
+        total += taken * max(0, math.ceil((now + span - free_at) / length))
+        places -= taken
+    return total
 
 
 def with_handouts(window: Window, rate: Rate, jobs: int, now: int) -> Window:

@@ -9,11 +9,14 @@ import msgspec
 from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, delete, select
 
+from jobgate.rules.catalog import Queue
 from jobgate.rules.jobs import rates
 from jobgate.rules.jobs.groups import Group
 from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.jobs.rates import UNLIMITED, Allowance, Window
+from jobgate.rules.times import MINUTE
 from jobgate.store.dialects.base import Merge
+from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import groups as table
 from jobgate.store.transaction import Tx
 
@@ -25,6 +28,9 @@ _NAMES = (
     .where(*_OF_QUEUE, table.c.name > bindparam("after"))
     .order_by(table.c.name)
     .limit(bindparam("limit"))
+)
+_WINDOWS = select(*table.c["tenant", "queue", "handouts"]).where(
+    among(table.c.tenant, "tenants"), among(table.c.queue, "queues"), table.c.name == _WHOLE_QUEUE
 )
 _OVERWRITE = Merge(put=(*Group.__struct_fields__, "expires_at"))
 _decode = msgspec.json.Decoder(Window).decode
@@ -79,6 +85,21 @@ def queue_allowance(tx: Tx, queue: QueueId, reserved: int) -> Allowance:
     [whole] = read(tx, queue, [_WHOLE_QUEUE]).values()
     allowed, grows_at = rates.allowance(whole.handouts, settings.rate_limit, tx.now())
     return Allowance(min(room, allowed), grows_at)
+
+
+def next_minute(tx: Tx, tenants: Collection[str], queues: Collection[str] | None = None) -> dict[QueueId, int]:
+    """For each queue that has a `rate_limit`, how many jobs that lets out in the next minute."""
+    limited = {
+        (tenant, name): rate
+        for tenant in tenants
+        for name in (tx.catalog.all(tenant, Queue) if queues is None else queues)
+        if (rate := tx.catalog.queue(tenant, name).rate_limit)
+    }
+    rows = tx.rows(_WINDOWS, tenants=tenants, queues={name for _, name in limited}) if limited else ()
+    windows = {(tenant, name): _decode(handouts) for tenant, name, handouts in rows}
+    return {
+        queue: rates.allowed_within(windows.get(queue, []), rate, tx.now(), MINUTE) for queue, rate in limited.items()
+    }
 
 
 def spend_queue_rate(tx: Tx, queue: QueueId, jobs: int, now: int) -> None:

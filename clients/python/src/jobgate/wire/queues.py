@@ -82,7 +82,8 @@ class QueueLoad(Reply):
     paused: bool
     counts: Counts
     backlog: int = Field(
-        description="Reserved jobs plus, unless the queue is paused, those that are ready or await their group's turn."
+        description="Reserved jobs plus those that more workers could start: none if the queue is paused, and no more "
+        "than its `rate_limit` allows in the next minute. It is never above `concurrency`."
     )
     oldest_ready_seconds: float | None
     expected_workers: int
