@@ -248,3 +248,12 @@ def test_a_batch_has_one_span_that_links_to_every_producer(spawn):
     *producers, batch = map(json.loads, output.splitlines())
     assert [link["context"] for link in batch["links"]] == [span["context"] for span in producers]
     assert batch["attributes"]["messaging.batch.message_count"] == 2
+
+
+def test_a_worker_that_tops_up_one_version_is_still_shown_to_take_all(api):
+    worker, job_id = Worker(), api.enqueue()
+    worker.batch_handler("t", wait_seconds=0)(lambda jobs: None)
+    with running(worker):
+        api.wait_for(job_id, "succeeded")
+        [shown] = api.get("/v1/workers")["workers"]
+    assert shown["accepts"] == [{"type": "t", "versions": None}]

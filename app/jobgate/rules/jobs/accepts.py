@@ -31,6 +31,4 @@ def describe(accepts: Accepts) -> list[dict[str, object]] | None:
     versions: dict[str, list[int]] = {}
     for name, version in sorted(accepts):
         versions.setdefault(name, []).append(version)
-    return [
-        {"type": name, "versions": None if listed == [ANY_VERSION] else listed} for name, listed in versions.items()
-    ]
+    return [{"type": name, "versions": None if ANY_VERSION in listed else listed} for name, listed in versions.items()]
