@@ -54,12 +54,11 @@ def for_test_case(workload: Workload) -> Workload:
         return wait_for(result) if inspect.isawaitable(result) else result
 
     def with_middleware(handler: Handler, held: LeasedJob) -> Any:
-        result = None
         with contextlib.ExitStack() as stack:
             for middleware in workload.middleware:
                 stack.enter_context(middleware(held))
-            result = finished(handler.call, held)
-        return result
+            return finished(handler.call, held)
+        return None  # a middleware has swallowed its exception
 
     def find(type_name: str, version: int) -> Handler:
         if (handler := workload.find(type_name, version)).is_async:

@@ -39,5 +39,5 @@ def discover(modules: Iterable[str]) -> None:
     # A task of another backend has not been seen yet, and may be sent here with `using(backend=...)`.
     for module in list(sys.modules.values()):
         for value in list(getattr(module, "__dict__", {}).values()):
-            if issubclass(type(value), Task):  # `isinstance` would evaluate Django's lazy objects
+            if issubclass(type(value), base.Task):  # `isinstance` would evaluate Django's lazy objects
                 declared.setdefault(type_of(value), value)
