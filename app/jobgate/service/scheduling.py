@@ -1,5 +1,7 @@
 """Schedules, as operators see them. maintenance/ticks.py runs them."""
 
+from functools import partial
+
 import msgspec
 
 from jobgate.rules import cron
@@ -18,8 +20,9 @@ from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.store.db.database import Work
-from jobgate.store.jobs.enqueue import EnqueueCall, Receipt
+from jobgate.store.jobs.enqueue import CheckedCall, EnqueueCall, Receipt, enqueue
 from jobgate.store.records import schedules
+from jobgate.store.records.catalog import ensure_queue
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 from jobgate.wire.jobs import NewJob
@@ -151,8 +154,10 @@ async def prepare_save(
     def write(tx: Tx) -> Schedule:
         old, new = _edited(tx, caller, edit, only_if)
         destination = _destination(tx.catalog, new)
-        if destination.refusal and edit.needs_its_job_taken(old, new):
-            raise destination.refusal.under("/job")
+        if edit.needs_its_job_taken(old, new):
+            if destination.refusal:
+                raise destination.refusal.under("/job")
+            ensure_queue(tx, caller.tenant, destination.queue)  # or `max_queues` might leave no room by the first tick
         if new != old:
             schedules.put(tx, new)
             audit.record(tx, caller, "schedule.changed", destination.queue, schedule=name, changes=_changes(old, new))
@@ -186,15 +191,20 @@ def remove(tx: Tx, caller: Caller, name: str, only_if: Precondition = ALWAYS) ->
 
 async def run_now(gateway: Gateway, caller: Caller, name: str, once: str | None) -> Receipt:
     """Makes one job beside the ticks, paused or not. `once` is an idempotency key."""
-    schedule, queue = await gateway.db.refresh_with(lambda tx: _find(tx, caller, name))
+    schedule, _ = await gateway.db.refresh_with(lambda tx: _find(tx, caller, name))
     key = once and f"run\n{name}\n{once}"  # no caller's key can hold a line break
-    [receipt] = await producing.enqueue(gateway, EnqueueCall(caller, [job_for(schedule, gateway.db.now())], key))
-    if receipt.duplicate and receipt.replaced is not True:
+    call = EnqueueCall(caller, [job_for(schedule, gateway.db.now())], key)
+
+    def write(checked: CheckedCall, tx: Tx) -> Receipt | Exception:
+        [outcome] = enqueue(tx, [checked])
+        if isinstance(outcome, Exception):
+            return outcome
+        [receipt] = outcome
+        if not receipt.duplicate or receipt.replaced is True:
+            schedules.clear_error(tx, schedule)
+            audit.record(tx, caller, "schedule.run", receipt.queue, schedule=name, job_id=receipt.id)
         return receipt
 
-    def write(tx: Tx) -> None:
-        schedules.clear_error(tx, schedule)
-        audit.record(tx, caller, "schedule.run", queue, schedule=name, job_id=receipt.id)
-
-    await gateway.db.write(write, ())
-    return receipt
+    return await producing.check_and_store(
+        gateway, call, lambda checked: gateway.db.write(partial(write, checked), caller.tenant)
+    )

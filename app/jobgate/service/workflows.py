@@ -192,6 +192,7 @@ async def retry(gateway: Gateway, caller: Caller, workflow_id: str, request: Ret
         decisions.check_retry(workflow)
         if workflow.state == "succeeded":
             raise Problem("wrong_state", "The workflow has succeeded, so it has nothing to retry.")
+        decisions.check_can_succeed(workflow)
         if not decisions.reopen_unclosed(workflow, tx.now(), request.resume_handled) and not request.resume_handled:
             _check_not_all_handled(tx, workflow, request.include_cancelled)
         choices = request.model_dump(include={"resume_handled", "include_cancelled"})

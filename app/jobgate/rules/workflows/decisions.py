@@ -145,6 +145,17 @@ def check_retry(workflow: Workflow) -> None:
         raise Problem("wrong_state", "The workflow was cancelled or deleted, so none of it runs again.")
 
 
+def check_can_succeed(workflow: Workflow) -> None:
+    """For a retry of the whole workflow, which would otherwise do part of the work and then fail again."""
+    for name, step in workflow.steps.items():
+        if step.lost_a_job:
+            raise Problem(
+                "wrong_state",
+                f"A job of the step {name} was purged before it had succeeded, so this workflow can no longer succeed. "
+                "Submit a new workflow. To run its other failed jobs regardless, retry those jobs.",
+            )
+
+
 def reopen(workflow: Workflow, name: str) -> None:
     """For a retry: a failed step runs on, and the steps that were skipped because of it wait for it again."""
     if workflow.steps[name].state != "failed":

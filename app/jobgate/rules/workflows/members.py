@@ -109,6 +109,13 @@ def check_retry(job: Job, workflow: Workflow | None) -> None:
         )
 
 
+def note_purged(job: Job, workflow: Workflow) -> None:
+    """A purge does not do the job's work, so its step stays short of it, and nothing after that step may start."""
+    step = workflow.steps[job.step or ""]
+    if job.state != "succeeded" and step.error_code != "not_needed":
+        step.lost_a_job = True
+
+
 def check_not_handled(job: Job, workflow: Workflow) -> None:
     if job.state not in UNFINISHED and (refusal := handling.refusal(workflow, job.step or "")):
         raise refusal

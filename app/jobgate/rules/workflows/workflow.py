@@ -30,6 +30,8 @@ class Step(Struct, omit_defaults=True):
     allows_retry: bool = False
     # Set when a step with `"when": "failed"` starts: the steps that had failed.
     started_by: list[str] = []
+    # Set when a job is purged that the step would need in order to succeed.
+    lost_a_job: bool = False
 
     @property
     def is_open(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.job import Job
+from jobgate.rules.workflows import members
 from jobgate.store.calls import operations
 from jobgate.store.calls.operations import Skipped
 from jobgate.store.transaction import Tx
@@ -18,4 +19,9 @@ def purge_unless_needed(tx: Tx, chosen: Sequence[Job]) -> Skipped:
     workflows = workflow_rows.lock(tx, chosen[0].tenant, ids) if ids else {}
     running = {workflow.id for workflow in workflows.values() if workflow.state == "running"}
     skipped = {job.id: Problem("wrong_state", STILL_NEEDED) for job in chosen if job.workflow_id in running}
+    failed = {workflow.id: workflow for workflow in workflows.values() if workflow.state == "failed"}
+    for job in chosen:
+        if job.workflow_id in failed:
+            members.note_purged(job, failed[job.workflow_id])
+    workflow_rows.save(tx, failed.values())
     return skipped | operations.purge(tx, [job for job in chosen if job.id not in skipped])
