@@ -125,7 +125,7 @@ def test_while_a_node_is_down_the_other_tenants_go_on_and_then_its_own_catch_up(
             cut_off.refused("database_unavailable", "GET", path)
         start_gateway(url).stop()  # another can start, and says that it is ready
         metrics = live.send("GET", "/metrics").text
-        assert any(line.startswith("jobgate_jobs{") and live.tenant in line for line in metrics.splitlines())
+        assert any(line.startswith("jobgate_queue_jobs{") and live.tenant in line for line in metrics.splitlines())
         eventually(lambda: time.monotonic() > leased_at + 6)
     finally:
         node.start()
