@@ -33,7 +33,7 @@ from jobgate.service.gateway import Gateway
 from jobgate.service.jobs.working import reserve_request
 from jobgate.service.waiting.waiters import Peer
 from jobgate.store.jobs import oldest, search, signs
-from jobgate.store.records import catalog, counts, schedules
+from jobgate.store.records import catalog, counts, group_rows, schedules
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 from jobgate.wire.topology import NewProducer
