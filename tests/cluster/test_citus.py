@@ -119,8 +119,9 @@ def test_while_a_node_is_down_the_other_tenants_go_on_and_then_its_own_catch_up(
         assert (
             "Citus node" in cut_off.refused("database_unavailable", "POST", "/v1/reserve", {"queues": ["x"]})["detail"]
         )
+        eventually(lambda: "A Citus node is down" in gateway.log())
         _goes_on(citus, url, live)
-        for path in ("/v1/queues", "/v1/types"):
+        for path in ("/v1/queues", "/v1/types", "/v1/topology"):
             live.get(path)
             cut_off.refused("database_unavailable", "GET", path)
         start_gateway(url).stop()  # another can start, and says that it is ready

@@ -5,7 +5,7 @@ tenants that can be reached for each of its tables, and Citus asks only their sh
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, event, text
@@ -56,11 +56,11 @@ def narrow_reads(connection: Connection) -> None:
 def _narrow(connection: Connection, cursor: object, sql: str, parameters: T, context: Any, _: bool) -> tuple[str, T]:
     """Within a statement, a common table expression hides the table whose name it has.
 
-    Citus also asks every node for a join of one tenant's tables, so that is narrowed to its own tenant.
+    Citus may also ask every node for a join or a list of tenants, so those are narrowed to the tenants that they name.
     """
     tenants = connection.get_execution_options().get("among_tenants")
-    if tenants is None and _JOINS.match(sql) and "FOR UPDATE" not in sql:
-        tenants = _tenants_named(context) or None
+    if tenants is None and context.compiled and sql.startswith("SELECT") and "FOR UPDATE" not in sql:
+        tenants = _tenants_named(sql, context.compiled_parameters[0]) or None
     if tenants is None or not (names := sorted(_SHARDED.intersection(re.findall(r"\w+", sql)))):
         return sql, parameters
     among = f"tenant = ANY({literal(list(tenants))})"
@@ -68,9 +68,10 @@ def _narrow(connection: Connection, cursor: object, sql: str, parameters: T, con
     return f"WITH {parts} {sql}", parameters
 
 
-def _tenants_named(context: Any) -> list[str]:
-    bound = context.compiled_parameters[0] if context.compiled else {}
-    return [bound[name] for name in ("tenant", "of_tenant") if bound.get(name)] + list(bound.get("tenants") or ())
+def _tenants_named(sql: str, bound: Mapping[str, Any]) -> list[str]:
+    if "tenants" in bound:
+        return list(bound["tenants"])
+    return [bound[name] for name in ("tenant", "of_tenant") if name in bound] if _JOINS.match(sql) else []
 
 
 def find_reach(tx: Tx, patience_seconds: float) -> Reach:
