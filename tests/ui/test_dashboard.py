@@ -223,8 +223,11 @@ def test_the_demo_has_problems_to_mend_fits_a_phone_and_leaves_nothing_behind(pa
             page.set_viewport_size({"width": 360, "height": 720})
             page.goto(url)
             mistakes = ("missing_worker", "unreadable_jobs", "queue_without_producer", "queue_paused", "failed_jobs")
-            for code in (*mistakes, "jobs_failing", "queue_behind", "dead_letters", "enqueues_refused"):
-                expect(page.get_by_title(code, exact=True).first).to_be_attached()
+            for code in ("jobs_failing", "queue_behind", "dead_letters", "enqueues_refused"):
+                expect(page.get_by_title(code, exact=True).first).to_be_visible()
+            page.locator(".diagnostics summary").click()
+            for code in mistakes:
+                expect(page.get_by_title(code, exact=True).first).to_be_visible()
             for place in (*SECTIONS, "queues/search", "types/search.index", "failed?queue=payments"):
                 visit(page, place)
                 assert page.evaluate("document.documentElement.scrollWidth") <= 360, place

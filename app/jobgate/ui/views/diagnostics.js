@@ -8,6 +8,7 @@ import { badge } from "../parts.js";
 import { currentRoute, to } from "../route.js";
 import { pauseButton, settingsButton } from "./queue-actions.js";
 
+const SYMPTOMS = ["jobs_failing", "queue_behind", "dead_letters", "enqueues_refused"];
 const ALWAYS_SHOWN = 8;
 const MOST_SHOWN = 100;
 const go = (label, href) => h("a.button.small", { href }, label);
@@ -62,8 +63,11 @@ function row(diagnostic) {
   );
 }
 
+/** What is happening to jobs now goes before other warnings, so that it is not folded away behind them. */
+const urgency = ({ severity, code }) => (severity === "error" ? 2 : Number(SYMPTOMS.includes(code)));
+
 export function diagnosticsCard(diagnostics) {
-  const rows = diagnostics.slice(0, MOST_SHOWN).map(row);
+  const rows = diagnostics.toSorted((a, b) => urgency(b) - urgency(a)).slice(0, MOST_SHOWN).map(row);
   const rest = rows.splice(ALWAYS_SHOWN);
   const cut = diagnostics.length > MOST_SHOWN ? `, of which ${rest.length} are listed. Each queue shows its own.` : "";
   const summary = h("summary", `${number(diagnostics.length - rows.length)} more${cut}`);

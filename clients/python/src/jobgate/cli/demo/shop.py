@@ -105,6 +105,7 @@ class _Shop:
         """One for each symptom. The videos may wait only a moment, so that theirs shows at once."""
         await self.call(f"PATCH queues/{_TEXTS.queue}", {"retry": {"initial_seconds": 1800}})
         await self._enqueue_and_fail(_TEXTS, [_job(_TEXTS) for _ in range(14)], _NO_CARRIER, permanent=False)
+        await self.call("PATCH queues/labels-dead", {"expected_workers": 0})
         await self.call(f"PATCH queues/{_LABELS.queue}", {"dead_letter_queue": "labels-dead"})
         await self._enqueue_and_fail(_LABELS, [_job(_LABELS) for _ in range(4)], _NO_PRINTER, permanent=True)
         await self.call(f"PATCH queues/{_VIDEOS.queue}", {"max_wait_seconds": 5})
