@@ -13,7 +13,7 @@ from jobgate.rules.catalog import Rate
 from jobgate.service import timed_cache, topology
 from jobgate.service.catalog import queues, types
 from jobgate.service.gateway import Gateway
-from jobgate.service.jobs import operating
+from jobgate.service.jobs import failures
 from jobgate.service.maintenance.retention import Retention
 from jobgate.service.maintenance.watch import Watch
 from jobgate.settings import Settings
@@ -84,7 +84,7 @@ def test_no_view_or_duty_takes_more_statements_for_1000_queues_tenants_and_types
             "metrics": exposition(gateway, Metrics(gateway)),
             "queues": queues.list_queues(gateway, ROOT, Paging(limit=1000)),
             "types": types.list_types(gateway, ROOT, Paging(limit=1000)),
-            "failures": operating.failures(gateway, ROOT, FailuresQuery(limit=1000)),
+            "failures": failures.by_cause(gateway, ROOT, FailuresQuery(limit=1000)),
             "missing workers": Watch(gateway).check(),
             "pruning": Retention(store.db).prune(),
         }
@@ -185,7 +185,7 @@ def test_a_large_topology_is_given_again_until_a_setting_changes_and_never_to_an
 def test_very_many_failed_jobs_are_not_read_for_each_caller_unless_some_have_gone(store, gateway, frozen):
     def counted():
         with store.statements() as sent:
-            [group] = store.run(operating.failures(gateway, ROOT, FailuresQuery()))["failures"]
+            [group] = store.run(failures.by_cause(gateway, ROOT, FailuresQuery()))["failures"]
         return group["count"], any("jobgate_jobs" in statement for statement in sent)
 
     finish(store, receipts := store.enqueue(*[{}] * 10_000), "failed")
