@@ -4,7 +4,7 @@ import operator
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, asc, bindparam, desc, func, or_, select
+from sqlalchemy import ColumnElement, asc, bindparam, desc, false, func, or_, select
 
 from jobgate.rules.counts import Counts, no_jobs
 from jobgate.rules.jobs.causes import NO_TEXT, PLAIN
@@ -67,7 +67,9 @@ def _conditions(tx: Tx, matching: JobFilter, but_ids: bool = False) -> list[Colu
 
 def _has_error_line(line: str, sensitive_types: Collection[str]) -> ColumnElement[bool]:
     """Selects the jobs for which `causes.shown_line` gives this line."""
-    same, hidden = jobs.c.error_line == line, among(jobs.c.type, "sensitive_types", sensitive_types)
+    same = jobs.c.error_line == line
+    # On MySQL a test against an empty list is NULL, and so is its negation.
+    hidden = among(jobs.c.type, "sensitive_types", sensitive_types) if sensitive_types else false()
     shown = same | hidden | jobs.c.error_line.is_(None) if line == NO_TEXT else same & ~hidden
     return (jobs.c.error_code == PLAIN) & shown
 
