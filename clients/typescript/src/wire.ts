@@ -66,6 +66,11 @@ export interface components {
         };
         AckItem: {
             lease_token: string;
+            log?: {
+                n: number;
+                level?: "debug" | "info" | "warning" | "error";
+                message: string;
+            }[];
             result?: unknown;
             enqueue?: components["schemas"]["NewJob"][] | null;
             add?: {
@@ -75,6 +80,11 @@ export interface components {
         };
         FailItem: {
             lease_token: string;
+            log?: {
+                n: number;
+                level?: "debug" | "info" | "warning" | "error";
+                message: string;
+            }[];
             error?: components["schemas"]["ErrorReport"] | null;
             permanent?: boolean;
             delay_seconds?: number | null;
@@ -88,18 +98,33 @@ export interface components {
         };
         ReleaseItem: {
             lease_token: string;
+            log?: {
+                n: number;
+                level?: "debug" | "info" | "warning" | "error";
+                message: string;
+            }[];
             delay_seconds?: number;
             delay_group?: boolean;
             id: string;
         };
         ExtendItem: {
             lease_token: string;
+            log?: {
+                n: number;
+                level?: "debug" | "info" | "warning" | "error";
+                message: string;
+            }[];
             lease_seconds?: number | null;
             progress?: unknown;
             id: string;
         };
         Ack: {
             lease_token: string;
+            log?: {
+                n: number;
+                level?: "debug" | "info" | "warning" | "error";
+                message: string;
+            }[];
             result?: unknown;
             enqueue?: components["schemas"]["NewJob"][] | null;
             add?: {
@@ -108,6 +133,11 @@ export interface components {
         };
         Fail: {
             lease_token: string;
+            log?: {
+                n: number;
+                level?: "debug" | "info" | "warning" | "error";
+                message: string;
+            }[];
             error?: components["schemas"]["ErrorReport"] | null;
             permanent?: boolean;
             delay_seconds?: number | null;
@@ -115,11 +145,21 @@ export interface components {
         };
         Release: {
             lease_token: string;
+            log?: {
+                n: number;
+                level?: "debug" | "info" | "warning" | "error";
+                message: string;
+            }[];
             delay_seconds?: number;
             delay_group?: boolean;
         };
         Extend: {
             lease_token: string;
+            log?: {
+                n: number;
+                level?: "debug" | "info" | "warning" | "error";
+                message: string;
+            }[];
             lease_seconds?: number | null;
             progress?: unknown;
         };

@@ -31,7 +31,7 @@ from jobgate.rules.errors import Problem, invalid_field
 from jobgate.wire.fields import KIB, MAX_JOBS, Request
 from jobgate.wire.jobs import NewJob
 from jobgate.wire.operations import Conditions
-from jobgate.wire.work import ErrorReport, Fail, Reserve, Settle
+from jobgate.wire.work import ErrorReport, Leased, Reserve, Settle
 
 M = TypeVar("M", bound=Request)
 
@@ -94,7 +94,7 @@ def read_body(model: type[M], body: bytes, payload_limit: int) -> M:
             return model.model_validate(values, context=reader.document)
         except (msgspec.DecodeError, RecursionError, ValidationError, Problem):
             pass
-    if issubclass(model, Fail | Settle | Reserve):  # a message that was cut within an emoji must not cost a lease
+    if issubclass(model, Leased | Settle | Reserve):  # a message that was cut within an emoji must not cost a lease
         body = reader.replace_half_pairs(body)
     return reader.model(model, _one_value(body if body.strip() else b"{}"))
 
@@ -108,13 +108,15 @@ class _Reader:
         self._has_half_pairs = False
 
     def replace_half_pairs(self, body: bytes) -> bytes:
-        """Lets the body be split though it escapes half of a surrogate pair. Only an error's text may then hold one."""
+        """Lets the body be split though it escapes half of a surrogate pair. Only an error or a log may hold one."""
         replaced = _ESCAPE.sub(lambda escape: _REPLACEMENT if escape[1] else escape[0], body)
         self._has_half_pairs = replaced != body
         return replaced
 
     def document(self, name: str, kind: str, raw: Raw) -> str | None:
         """The checked text of a field that is data."""
+        if kind == "log":
+            return bytes(raw).decode()
         if kind == "metadata":
             return documents.metadata_text(bytes(raw))
         text = documents.as_text(name, bytes(raw), _LIMITS.get(kind, self._payload_limit))
@@ -125,7 +127,8 @@ class _Reader:
         fields, zero_is_absent, values = fields_of(model), model.zero_is_absent, {}
         for name, member in _members(model, raw).items():
             field = fields[name]
-            if self._has_half_pairs and not field.model and model is not ErrorReport and _REPLACEMENT in bytes(member):
+            is_cleaned = field.model or model is ErrorReport or field.verbatim == "log"
+            if self._has_half_pairs and not is_cleaned and _REPLACEMENT in bytes(member):
                 raise Problem("malformed_json", f"{name} holds a \\u escape that is half of a surrogate pair.")
             if field.verbatim:
                 values[name] = self.document(name, field.verbatim, member)

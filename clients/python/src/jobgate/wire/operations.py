@@ -72,6 +72,9 @@ class RetryOne(Request):
     model_config = example({"ignore_expiry": False})
 
     ignore_expiry: bool = Field(False, description="Retry a job that is past `expires_at`, and clear that.")
+    payload: fields.Payload = Field(
+        None, description="A corrected payload, which is checked as a new job's is. With null the job keeps its own."
+    )
 
 
 class CancelOne(Request):

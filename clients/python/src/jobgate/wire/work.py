@@ -8,6 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from jobgate.wire import fields
 from jobgate.wire.fields import MAX_JOBS, Listing, Reply, StandsAlone, WorkRequest, example
+from jobgate.wire.history import Log
 from jobgate.wire.jobs import Enqueued, NewJob, WorkflowStep
 
 _DELAY_GROUP = "Hand out no job of this job's group until this job's delay is over."
@@ -25,6 +26,7 @@ class ErrorReport(WorkRequest):
 
 class Leased(WorkRequest):
     lease_token: str = Field(min_length=1, max_length=255)
+    log: Log = Field(None, description="Up to 500 lines for the job's history. A bad one is cleaned, never refused.")
 
 
 class Ack(Leased):
