@@ -89,6 +89,9 @@ export interface components {
             permanent?: boolean;
             delay_seconds?: number | null;
             delay_group?: boolean;
+            checkpoints?: {
+                [key: string]: unknown;
+            };
             id: string;
         };
         ErrorReport: {
@@ -105,6 +108,10 @@ export interface components {
             }[];
             delay_seconds?: number;
             delay_group?: boolean;
+            checkpoints?: {
+                [key: string]: unknown;
+            };
+            until_signal?: string | null;
             id: string;
         };
         ExtendItem: {
@@ -116,6 +123,9 @@ export interface components {
             }[];
             lease_seconds?: number | null;
             progress?: unknown;
+            checkpoints?: {
+                [key: string]: unknown;
+            };
             id: string;
         };
         Ack: {
@@ -142,6 +152,9 @@ export interface components {
             permanent?: boolean;
             delay_seconds?: number | null;
             delay_group?: boolean;
+            checkpoints?: {
+                [key: string]: unknown;
+            };
         };
         Release: {
             lease_token: string;
@@ -152,6 +165,10 @@ export interface components {
             }[];
             delay_seconds?: number;
             delay_group?: boolean;
+            checkpoints?: {
+                [key: string]: unknown;
+            };
+            until_signal?: string | null;
         };
         Extend: {
             lease_token: string;
@@ -162,6 +179,9 @@ export interface components {
             }[];
             lease_seconds?: number | null;
             progress?: unknown;
+            checkpoints?: {
+                [key: string]: unknown;
+            };
         };
         EnqueuedBatch: {
             jobs: components["schemas"]["Enqueued"][];
@@ -194,6 +214,7 @@ export interface components {
             group: string | null;
             workflow?: components["schemas"]["WorkflowStep"] | null;
             blocked_by?: ("group" | "workflow") | null;
+            waiting_for?: string | null;
             traceparent: string | null;
             created_at: string;
             run_at: string;
@@ -289,6 +310,12 @@ export interface components {
             lease_seconds: number;
             lease_expires_at: string;
             timeout_seconds?: number | null;
+            checkpoints?: {
+                [key: string]: unknown;
+            };
+            signals?: {
+                [key: string]: unknown;
+            };
         };
         SettledLists: {
             ack: components["schemas"]["SettledItem"][];

@@ -26,9 +26,10 @@ from jobgate.api.parsing.fields import (
     step_namer,
 )
 from jobgate.api.parsing.messages import unknown_name, validated
+from jobgate.api.parsing.saved import checkpoints_of
 from jobgate.rules import documents
 from jobgate.rules.errors import Problem, invalid_field
-from jobgate.wire.fields import KIB, MAX_JOBS, Request
+from jobgate.wire.fields import KIB, MAX_JOBS, MAX_SAVED_BYTES, Request
 from jobgate.wire.jobs import NewJob
 from jobgate.wire.operations import Conditions
 from jobgate.wire.work import ErrorReport, Leased, Reserve, Settle
@@ -39,7 +40,7 @@ _LARGE = 256 * KIB  # above this, a list is checked for a flood of tiny items be
 _MOST_VALUES = 100_000  # that are decoded at once, before any list's length has been checked
 _LONGEST_CONTAINER = 1024 * KIB
 _MOST_NEW_JOBS = 10 * MAX_JOBS  # in all the lists of one body
-_LIMITS = {"progress": 16 * KIB, "definition": 256 * KIB}
+_LIMITS = {"progress": 16 * KIB, "definition": 256 * KIB, "signal": MAX_SAVED_BYTES}
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]|(ud[89a-f]..)|\\)", re.IGNORECASE)
 _REPLACEMENT = rb"\uFfFd"  # in a spelling that no encoder writes
 _whole = msgspec.json.Decoder(Raw).decode
@@ -81,7 +82,7 @@ def _one_value(body: bytes) -> Raw:
 
 
 def read_payload(body: bytes, limit: int) -> str | None:
-    return _Reader(limit).document("payload", "payload", _one_value(_utf8(body)))
+    return documents.as_text("payload", bytes(_one_value(_utf8(body))), limit)
 
 
 def read_body(model: type[M], body: bytes, payload_limit: int) -> M:
@@ -113,8 +114,10 @@ class _Reader:
         self._has_half_pairs = replaced != body
         return replaced
 
-    def document(self, name: str, kind: str, raw: Raw) -> str | None:
-        """The checked text of a field that is data."""
+    def document(self, name: str, kind: str, raw: Raw) -> str | dict[str, str] | None:
+        """The checked text of a field that is data, or of each of its values."""
+        if kind == "checkpoints":
+            return checkpoints_of(raw)
         if kind == "log":
             return bytes(raw).decode()
         if kind == "metadata":

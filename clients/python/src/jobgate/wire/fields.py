@@ -13,6 +13,9 @@ KIB = 1024
 MIB = 1024 * KIB
 MAX_JOBS = 1000
 MAX_STEPS = 200
+MAX_CHECKPOINTS = 1000
+MAX_SIGNALS = 100
+MAX_SAVED_BYTES = 8 * MIB  # of one job's checkpoints and signals together
 MAX_BODY_BYTES = 16 * MIB
 TEN_YEARS = 3653 * 86400
 
@@ -91,6 +94,7 @@ State = Literal["delayed", "ready", "blocked", "reserved", "succeeded", "failed"
 Name = Annotated[str, Field(min_length=1, max_length=128, pattern=NAME_PATTERN)]
 TypeName = Annotated[str, Field(min_length=1, max_length=200, pattern=TYPE_PATTERN)]
 Key = Annotated[str, Field(min_length=1, max_length=255, pattern=KEY_PATTERN), BeforeValidator(_digits_as_text)]
+SavedName = Annotated[str, Field(min_length=1, max_length=128, pattern=KEY_PATTERN), BeforeValidator(_digits_as_text)]
 Line = Annotated[str, Field(max_length=2000, pattern=KEY_PATTERN)]
 JobId = Annotated[str, Field(pattern=ID_PATTERN)]
 Version = Annotated[int, Field(ge=1, le=2**31 - 1)]
@@ -103,7 +107,10 @@ Delay = Annotated[float, Field(ge=0, le=TEN_YEARS)]
 Time = Annotated[datetime, BeforeValidator(_read_time)]
 Payload = Annotated[str | None, Verbatim("payload"), WithJsonSchema({})]
 Progress = Annotated[str | None, Verbatim("progress"), WithJsonSchema({})]
-Metadata = Annotated[str | None, Verbatim("metadata"), WithJsonSchema({"type": "object", "additionalProperties": True})]
+_ANY_OBJECT = WithJsonSchema({"type": "object", "additionalProperties": True})
+Metadata = Annotated[str | None, Verbatim("metadata"), _ANY_OBJECT]
+Checkpoints = Annotated[dict[str, str] | None, Verbatim("checkpoints"), _ANY_OBJECT]  # each value is JSON text
+SignalValue = Annotated[str | None, Verbatim("signal"), WithJsonSchema({})]
 
 
 class Request(BaseModel):

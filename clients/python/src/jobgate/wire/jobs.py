@@ -65,6 +65,18 @@ class WaitQuery(WorkRequest):
     wait_seconds: fields.Wait = Field(0, description="Answer as soon as the job is finished, or after this long.")
 
 
+class Signal(WorkRequest):
+    model_config = example({"value": {"by": "finance"}})
+
+    value: fields.SignalValue = Field(None, description="Any JSON value. The job's handler gets it byte for byte.")
+
+
+class Signalled(Reply):
+    id: str
+    state: fields.State
+    duplicate: bool = Field(description="The job had a signal of this name already, whose value stands.")
+
+
 class Enqueued(Reply):
     id: str
     queue: str
@@ -117,6 +129,7 @@ class Job(Reply):
     group: str | None
     workflow: WorkflowStep | None = None
     blocked_by: Literal["group", "workflow"] | None = None
+    waiting_for: str | None = Field(None, description="The signal that would end its delay before `run_at`.")
     traceparent: str | None
     created_at: datetime
     run_at: datetime

@@ -11,6 +11,7 @@ from jobgate.wire.queues import Counts
 
 Scalar = StrictBool | StrictInt | float | StrictStr
 _FORCE = "Cancel a reserved job at once, without waiting for its worker."
+FROM_START = "Forget the checkpoints and the signals, so that the handler does everything again."
 _PATCH = WithJsonSchema({"type": "array", "items": {"type": "object", "additionalProperties": True}})
 
 
@@ -24,6 +25,7 @@ class Conditions(Request):
         None, description="The first line of a plain-text error, as `/v1/failures` gives it. It needs `operate`."
     )
     retrying: bool | None = Field(None, description="Whether the job is delayed because its last attempt failed.")
+    waiting_for: fields.SavedName | None = Field(None, description="The signal that the job is waiting for.")
     worker_id: fields.Key | None = Field(None, description="The worker that holds the job, or last held it.")
     tag: fields.Key | None = None
     group: fields.Key | None = None
@@ -72,6 +74,7 @@ class RetryOne(Request):
     model_config = example({"ignore_expiry": False})
 
     ignore_expiry: bool = Field(False, description="Retry a job that is past `expires_at`, and clear that.")
+    from_start: bool = Field(False, description=FROM_START)
     payload: fields.Payload = Field(
         None, description="A corrected payload, which is checked as a new job's is. With null the job keeps its own."
     )
@@ -104,6 +107,7 @@ class BulkRetry(BulkRequest):
     priority: fields.Priority | None = None
     ignore_expiry: bool = False
     spread_seconds: fields.Delay = Field(0, description="Each job becomes ready at a random moment within this long.")
+    from_start: bool = Field(False, description=FROM_START)
 
 
 class BulkMove(BulkRequest):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from jobgate.wire import fields
@@ -12,6 +12,11 @@ from jobgate.wire.history import Log
 from jobgate.wire.jobs import Enqueued, NewJob, WorkflowStep
 
 _DELAY_GROUP = "Hand out no job of this job's group until this job's delay is over."
+_CHECKPOINTS = (
+    "Values to save by name, committed with this call or not at all. A later value replaces an earlier one. A name has "
+    "up to 128 characters. A job holds up to 1,000 checkpoints and 100 signals, 8 MiB in all; past that the call is "
+    "`too_large`, and the lease is kept."
+)
 _TOKEN = {"lease_token": "0f6d3c1b9a7e45c2b8d1e0a9f3c47b65"}
 
 
@@ -46,6 +51,7 @@ class Fail(Leased):
     permanent: bool = Field(False, description="Fail for good, whatever attempts remain.")
     delay_seconds: fields.Delay | None = Field(None, description="Replaces the queue's backoff.")
     delay_group: bool = Field(False, description=_DELAY_GROUP)
+    checkpoints: fields.Checkpoints = Field(None, description=_CHECKPOINTS)
 
 
 class Release(Leased):
@@ -53,6 +59,19 @@ class Release(Leased):
 
     delay_seconds: fields.Delay = 0
     delay_group: bool = Field(False, description=_DELAY_GROUP)
+    checkpoints: fields.Checkpoints = Field(None, description=_CHECKPOINTS)
+    until_signal: fields.SavedName | None = Field(
+        None, description="End the delay at this signal, or at once if the job has it. It needs `delay_seconds`."
+    )
+
+    @field_validator("until_signal")
+    @classmethod
+    def _has_a_delay_of_its_own(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name and info.data.get("delay_seconds") == 0:
+            raise ValueError("needs a delay_seconds above 0, which is how long to wait for the signal")
+        if name and info.data.get("delay_group"):
+            raise ValueError("cannot go with delay_group, since the signal would not end the group's delay")
+        return name
 
 
 class Extend(Leased):
@@ -60,6 +79,7 @@ class Extend(Leased):
 
     lease_seconds: fields.Lease | None = Field(None, description="From now. By default the length last granted.")
     progress: fields.Progress = None
+    checkpoints: fields.Checkpoints = Field(None, description=_CHECKPOINTS)
 
 
 class AckItem(Ack):
@@ -162,6 +182,8 @@ class ReservedJob(Reply):
     lease_seconds: float
     lease_expires_at: datetime
     timeout_seconds: float | None = Field(None, description="The attempt fails this long after the hand-out.")
+    checkpoints: dict[str, Any] = Field({}, description="What earlier runs have saved, by name. Left out if none.")
+    signals: dict[str, Any] = Field({}, description="The values of its signals, by name. Left out if none.")
 
 
 class Reserved(Reply):

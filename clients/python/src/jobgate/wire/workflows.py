@@ -19,7 +19,7 @@ from jobgate.wire.fields import (
     example,
 )
 from jobgate.wire.jobs import NewJob
-from jobgate.wire.operations import Skipped
+from jobgate.wire.operations import FROM_START, Skipped
 from jobgate.wire.queues import Counts
 
 When = Literal["succeeded", "failed", "finished"]
@@ -82,6 +82,7 @@ class RetryWorkflow(Request):
         False, description="Also retry jobs whose failure has started a step with `when: failed`, which is not undone."
     )
     include_cancelled: bool = Field(False, description="Also retry jobs that someone has cancelled.")
+    from_start: bool = Field(False, description=FROM_START)
 
 
 class StepCounts(Counts):
