@@ -5,6 +5,7 @@ MySQL commits each change of a table by itself, so every step looks at whether a
 
 import json
 import re
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -19,6 +20,7 @@ _KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql").with_variant
 def upgrade() -> None:
     _error_lines()
     _held_jobs()
+    _history()
 
 
 def _has_column(table: str, name: str) -> bool:
@@ -53,3 +55,23 @@ def _held_jobs() -> None:
             "CREATE INDEX IF NOT EXISTS jobgate_jobs_held ON jobgate_jobs (tenant, queue, neg_priority, run_at, id) "
             "WHERE state = 'blocked' AND step_delay IS NULL"
         )
+
+
+def _history() -> None:
+    """Until now every entry was an error, and a job kept only those that its `errors` lists."""
+    details = sa.Text().with_variant(mysql.LONGTEXT(charset="utf8mb4", collation="utf8mb4_bin"), "mysql")
+    added: dict[str, dict[str, sa.types.TypeEngine[Any]]] = {
+        "jobs": {
+            **{name: sa.Integer() for name in ("error_count", "log_lines", "lease_lines")},
+            "lines_missed": sa.BigInteger(),
+        },
+        "entries": {"details": details, "ordinal": sa.Integer(), "error_number": sa.Integer()},
+    }
+    for table, columns in added.items():
+        for name, kind in columns.items():
+            if not _has_column(table, name):
+                op.add_column(f"jobgate_{table}", sa.Column(name, kind))
+    op.execute(
+        "UPDATE jobgate_entries SET ordinal = number, error_number = number WHERE ordinal IS NULL AND kind = 'error'"
+    )
+    op.execute("UPDATE jobgate_jobs SET error_count = last_entry WHERE last_entry IS NOT NULL AND log_lines IS NULL")

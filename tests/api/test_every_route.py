@@ -42,6 +42,7 @@ ROUTES = {
     "POST /v1/jobs/batch": Expected(PRODUCE, 403, 201, {"jobs": [JOB | {"queue": "mine"}, JOB]}),
     "POST /v1/jobs/raw": Expected(PRODUCE, 403, 201, {}, {"type": "t"}),
     "GET /v1/jobs/{id}": Expected(f"produce {READ}", 403, 404),
+    "GET /v1/jobs/{id}/history": Expected(f"produce {READ}", 403, 404),
     "POST /v1/jobs/{id}/cancel": Expected(f"produce {OPERATE}", 403, 404),
     "POST /v1/reserve": Expected(CONSUME, 403, 200, {"queues": ["mine", "theirs"]}),
     "POST /v1/settle": Expected(CONSUME, 200, 200, {"ack": [TOKEN | {"id": "<id>"}]}),

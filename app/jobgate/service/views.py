@@ -65,13 +65,16 @@ def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, wit
         "sensitive": sensitive,
         "dead_letter_source": job.dead_letter_source if caller.sees(job.dead_letter_source) else None,
         "first_expires_at": rfc3339_or_none(job.first_expires_at),
-        "errors": [_error(entry, in_full and not sensitive) for entry in errors],
+        "errors": [
+            {"attempt": entry.attempt, **error(entry, in_full and not sensitive), "at": rfc3339(entry.at)}
+            for entry in errors
+        ],
     }
 
 
-def _error(entry: Entry, with_text: bool) -> View:
+def error(entry: Entry, with_text: bool) -> View:
     text = msgspec.json.decode(entry.content) if with_text and entry.content else {"message": None, "trace": None}
-    return {"attempt": entry.attempt, "code": entry.name, **text, "at": rfc3339(entry.at)}
+    return {"code": entry.name, **text}
 
 
 def _workflow_step(job: Job | Handout) -> View | None:

@@ -193,7 +193,10 @@ async def retry(gateway: Gateway, caller: Caller, workflow_id: str, request: Ret
         if workflow.state == "succeeded":
             raise Problem("wrong_state", "The workflow has succeeded, so it has nothing to retry.")
         decisions.check_can_succeed(workflow)
-        if not decisions.reopen_unclosed(workflow, tx.now(), request.resume_handled) and not request.resume_handled:
+        if (
+            not decisions.reopen_unclosed(workflow, tx.now(), request.resume_handled, caller.name)
+            and not request.resume_handled
+        ):
             _check_not_all_handled(tx, workflow, request.include_cancelled)
         choices = request.model_dump(include={"resume_handled", "include_cancelled"})
         _record(tx, caller, "workflow.retried", workflow, **choices)

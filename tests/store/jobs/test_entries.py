@@ -1,13 +1,16 @@
-"""A job's errors, which lie in the table of entries."""
+"""The table of entries: what is written to it, and how it is kept small."""
+
+import json
 
 import pytest
 from sqlalchemy import select
 
 from jobgate.store.calls import operations
+from jobgate.store.jobs.entries import errors
 from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import retention
 from jobgate.store.schema.tables import entries
-from jobgate.wire.work import Ack, Fail
+from jobgate.wire.work import Ack, Fail, Release
 
 
 def numbers(store):
@@ -29,13 +32,40 @@ def test_a_job_that_succeeds_at_once_never_touches_the_table(store):
     assert sent and not [statement for statement in sent if "jobgate_entries" in statement]
 
 
-def test_a_failure_reads_no_earlier_error_and_only_the_last_ten_stay(store):
-    store.enqueue({"max_attempts": -1})
+def test_a_failure_reads_no_earlier_error_and_the_last_ten_outlast_the_cap(store):
+    [receipt] = store.enqueue({"max_attempts": -1})
     with store.statements() as sent:
         for _ in range(13):
             fail(store, "a separator \x1f or two \x1e")
-    assert {statement.split()[0] for statement in sent if "jobgate_entries" in statement} == {"INSERT", "DELETE"}
-    assert numbers(store) == list(range(4, 14))
+    assert {statement.split()[0] for statement in sent if "jobgate_entries" in statement} == {"INSERT", "UPDATE"}
+    for _ in range(96):
+        [job] = store.reserve()
+        store.settle(job.id, Release(lease_token=job.lease_token))
+    listed = store.read(lambda tx: errors(tx, store.tenant, load(tx, store.tenant, [receipt.id]).values()))
+    assert [error.attempt for error in listed[receipt.id]] == list(range(4, 14))
+    assert numbers(store) == [*range(1, 10), *range(10, 27, 2), *range(29, 219)]
+
+
+def ack_with_logs(store, count, lines):
+    store.enqueue(*[{}] * count)
+    log = json.dumps([{"n": n + 1, "message": "m"} for n in range(lines)])
+    acks = [(job.id, Ack(lease_token=job.lease_token, log=log)) for job in store.reserve(count)]
+    with store.statements() as sent:
+        store.write(store.settle_work(*acks))
+    return len(sent)
+
+
+def test_many_acks_with_logs_take_as_many_statements_as_a_few(store):
+    assert ack_with_logs(store, 2, 5) == ack_with_logs(store, 20, 5)
+
+
+def test_retention_deletes_a_bounded_number_of_entries_at_once(store):
+    store.configure(keep_succeeded_seconds=60)
+    ack_with_logs(store, 21, 499)
+    store.pass_time(100)
+    for answer, left in ((retention.BATCH, 500), (1, 0)):
+        assert store.write(lambda tx: retention.prune_jobs(tx, store.tenant, [("default", "succeeded")])) == answer
+        assert len(numbers(store)) == left
 
 
 @pytest.mark.parametrize("way", ["not kept", "pruned", "purged"])
@@ -43,7 +73,7 @@ def test_they_go_with_their_job(store, way):
     store.configure(keep_succeeded_seconds=0 if way == "not kept" else 60)
     [receipt] = store.enqueue({})
     fail(store)
-    assert numbers(store) == [1]
+    assert numbers(store) == [1, 2]
     if way == "purged":
         store.write(lambda tx: operations.purge(tx, list(load(tx, store.tenant, [receipt.id], lock=True).values())))
     else:

@@ -11,9 +11,10 @@ from jobgate.api.parsing.messages import invalid_part
 from jobgate.api.permissions import CanCancel, CanProduce, CanRead, CanReadJob
 from jobgate.api.replies import Json, refusals
 from jobgate.rules.errors import Code, Problem, invalid_field
-from jobgate.service.jobs import operating, producing
+from jobgate.service.jobs import history, operating, producing
 from jobgate.store.jobs.enqueue import EnqueueCall, Receipt
 from jobgate.wire.fields import Key
+from jobgate.wire.history import History, HistoryQuery
 from jobgate.wire.jobs import Enqueued, EnqueuedBatch, EnqueueQuery, Job, NewJob, NewJobs, RawQuery, Valid, WaitQuery
 from jobgate.wire.operations import BulkMigrate, CancelOne, JobCount, SearchQuery
 from jobgate.wire.workflows import NewWorkflow
@@ -146,6 +147,13 @@ async def get_job(call: CanReadJob, id: str, query: Query[WaitQuery]) -> Respons
     """Read a job, or wait for it to finish."""
     with call.peer() as peer:
         return Json(await operating.get(call.gateway, call.caller, id, query.wait_seconds, peer))
+
+
+@router.get("/v1/jobs/{id}/history", response_model=History)
+async def get_history(call: CanReadJob, id: str, query: Query[HistoryQuery]) -> Response:
+    """Read a job's history, oldest first, or wait for its next entry."""
+    with call.peer() as peer:
+        return Json(await history.read(call.gateway, call.caller, id, query, peer))
 
 
 @router.post("/v1/jobs/{id}/cancel", response_model=Job, responses=refusals("wrong_state"))

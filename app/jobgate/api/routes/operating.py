@@ -39,7 +39,9 @@ async def list_failures(call: CanRead, query: Query[wire.FailuresQuery]) -> Resp
 
 
 @router.post(
-    "/v1/jobs/{id}/retry", response_model=Job, responses=refusals("wrong_state", "unique_conflict", "version_closed")
+    "/v1/jobs/{id}/retry",
+    response_model=Job,
+    responses=refusals("wrong_state", "unique_conflict", "version_closed", "invalid_payload"),
 )
 async def retry_job(call: CanOperate, id: str, body: Body[wire.RetryOne]) -> Response:
     """Run a failed or cancelled job again, or a delayed one now."""

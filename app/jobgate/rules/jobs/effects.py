@@ -33,6 +33,7 @@ class Activity:
     timed_out: int = 0
     replaced: int = 0
     group_delays: int = 0
+    log_lines: int = 0
     waits: list[int] = field(default_factory=list)
     runs: list[int] = field(default_factory=list)
     # For each failed attempt, the error's code, the job's id, and whether it will be tried again in this queue.

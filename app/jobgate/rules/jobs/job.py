@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 from msgspec import Struct
 
 from jobgate.wire.fields import State
+from jobgate.wire.history import EntryKind
 
 STATES: tuple[State, ...] = get_args(State)
 WAITING: frozenset[State] = frozenset({"delayed", "ready", "blocked"})
@@ -15,17 +16,21 @@ OUTSTANDING: frozenset[State] = UNFINISHED | {"failed"}  # may still run, if nee
 
 QueueId = tuple[str, str]  # tenant, queue
 JobKind = tuple[str, int]  # type, version
+StoredKind = EntryKind | Literal["error"]  # an `attempt_failed` is stored as `error`
 
 
 class Entry(NamedTuple):
     """One thing that a job has gathered on its way, such as an error. It is a row of `entries`."""
 
     number: int
-    kind: Literal["error"]
+    kind: StoredKind
     at: int
     attempt: int
-    name: str  # an error's code
-    content: str | None  # JSON with the user's own text, which a sensitive job does not keep
+    name: str = ""  # such as an error's code or a line's level
+    content: str | None = None  # the user's own text, which a sensitive job does not keep; JSON for an error
+    details: str | None = None  # JSON with the entry's other fields
+    ordinal: int | None = None  # its place among the job's log lines, or among the other entries of its history
+    error_number: int | None = None  # its place among the job's errors, for as long as `errors` lists it
 
 
 ReportKind = Literal[
@@ -33,8 +38,6 @@ ReportKind = Literal[
     "attempt_failed",
     "retry_scheduled",
     "dead_lettered",
-    "expired",
-    "skipped",
     "unskipped",
     "concealed",
     "failed",
@@ -48,7 +51,6 @@ class Report(NamedTuple):
     kind: ReportKind
     queue: str
     attempt: int
-    entry: Entry | None = None
     ran_for: int | None = None  # of an attempt that its worker ended
 
 
@@ -108,6 +110,13 @@ class Job(JobStatus, gc=False):
     error_line: str | None = None
     # The number of its last entry. A job that has none never touches that table.
     last_entry: int | None = None
+    # How many of its entries were errors, and how many log lines. The second is None until its history is stored.
+    error_count: int | None = None
+    log_lines: int | None = None
+    # The highest `n` that its last lease has logged, or None until that lease's `started` is stored.
+    lease_lines: int | None = None
+    # The lines that never arrived, to judge by the gaps in `n`.
+    lines_missed: int | None = None
     # Set by the second hand-out. Until then `leased_at` says it, and most jobs never need both.
     first_leased_at: int | None = None
     # The queue in which the job failed for good, for as long as it is in that queue's dead-letter queue.
@@ -123,14 +132,15 @@ class Job(JobStatus, gc=False):
     step_delay: int | None = None
     # The `expires_at` that a dead letter had, and gets back when it leaves the dead-letter queue.
     first_expires_at: int | None = None
-    # Not a column: what has been done to the job since it was last written.
+    # Not columns: what has been done to the job since it was last written.
     reports: tuple[Report, ...] = ()
+    new_entries: tuple[Entry, ...] = ()
 
-    def report(self, kind: ReportKind, entry: Entry | None = None, ran_for: int | None = None) -> None:
-        self.reports += (Report(kind, self.queue, self.attempt, entry, ran_for),)
+    def report(self, kind: ReportKind, ran_for: int | None = None) -> None:
+        self.reports += (Report(kind, self.queue, self.attempt, ran_for),)
 
 
-COLUMNS = Job.__struct_fields__[:-1]
+COLUMNS = Job.__struct_fields__[: Job.__struct_fields__.index("reports")]
 DOCUMENTS = ("payload", "metadata", "progress", "result")
 
 

@@ -14,9 +14,10 @@ import msgspec
 from jobgate.rules.catalog import Backoff, Catalog, Queue
 from jobgate.rules.documents import cut_text, one_line
 from jobgate.rules.errors import Problem
+from jobgate.rules.jobs import history
 from jobgate.rules.jobs.admission import Destination
 from jobgate.rules.jobs.causes import first_line
-from jobgate.rules.jobs.job import FINISHED, UNFINISHED, Entry, Job, JobStatus, ReportKind, unique_lock
+from jobgate.rules.jobs.job import FINISHED, UNFINISHED, Job, JobStatus, StoredKind, unique_lock
 from jobgate.rules.times import NEVER, as_seconds, from_datetime, micros, rfc3339
 from jobgate.wire.fields import KIB
 from jobgate.wire.jobs import NewJob
@@ -138,8 +139,17 @@ def wait_until(job: JobStatus, run_at: int, now: int) -> None:
         job.state, job.run_at = "ready", now
 
 
-def finish(job: Job, state: Literal["failed", "cancelled"], now: int) -> None:
-    """Ends a job that has not succeeded. It gives up its unique key and its place in its group."""
+def finish(
+    job: Job, state: Literal["failed", "cancelled"], now: int, why: Error | None = None, by: str | None = None
+) -> None:
+    """Ends a job that has not succeeded. It gives up its unique key and its place in its group.
+
+    `why` is for an end that no attempt led to, and `by` is the name of an operator's key.
+    """
+    if why:
+        record_error(job, state, why, now)
+    elif by or job.log_lines is not None or job.state == "reserved":  # or else the row says all
+        history.record(job, state, now, key_name=by)
     job.state, job.finished_at = state, now
     for name in GIVEN_UP_AT_FINISH:
         setattr(job, name, None)
@@ -165,6 +175,7 @@ def release(job: Job, token: str, delay: float, now: int) -> int:
     """Returns when the delay is over, as `fail` does."""
     if _is_repeat(job, token, "release"):
         return now
+    history.record(job, "released", now, run_at=rfc3339(now + micros(delay)))
     job.lease_ended_by = "release"
     job.attempt -= 1
     if job.cancel_requested:
@@ -220,8 +231,7 @@ def fall_due(job: Job, queue: Queue, now: int) -> None:
     elif job.state == "reserved":
         lapse(job, queue, now)
     elif job.expires_at is not None and job.expires_at <= now:
-        record_error(job, "expired", EXPIRED, now)
-        finish(job, "failed", now)
+        finish(job, "failed", now, EXPIRED)
     elif job.state == "blocked":  # its group may have room by now, and saving the job has the group planned again
         block(job)
     else:
@@ -238,15 +248,15 @@ def admit(job: JobStatus, now: int) -> None:
     wait_until(job, job.run_at, now)
 
 
-def cancel(job: Job, now: int, force: bool = False) -> None:
+def cancel(job: Job, now: int, force: bool = False, by: str | None = None) -> None:
     if job.state == "reserved":
         job.cancel_requested = True
         if force:
             job.lease_ended_by = "cancel"
-            finish(job, "cancelled", now)
+            finish(job, "cancelled", now, by=by)
     elif job.state in UNFINISHED:
         _forget_lapsed_lease(job)
-        finish(job, "cancelled", now)
+        finish(job, "cancelled", now, by=by)
     elif job.state != "cancelled":
         raise Problem("wrong_state", f"The job has already {job.state}; only an unfinished job can be cancelled.")
 
@@ -326,6 +336,10 @@ def _change_queue(job: Job, queue: str) -> None:
 def migrate(job: Job, type_name: str, version: int, payload: str | None) -> None:
     _forget_lapsed_lease(job)
     job.type, job.version = type_name, version
+    change_payload(job, payload)
+
+
+def change_payload(job: Job, payload: str | None) -> None:
     if payload is not None:
         job.payload, job.payload_size = payload, len(payload.encode())
 
@@ -366,7 +380,8 @@ def _forget_lapsed_lease(job: Job) -> None:
 
 def _end_failed_attempt(job: Job, error: Error, next_try: int | None, queue: Queue, now: int) -> None:
     ran_for = now - (job.leased_at or now) if job.lease_ended_by == "fail" else None
-    record_error(job, "attempt_failed", error, now, ran_for)
+    record_error(job, "error", error, now)
+    job.report("attempt_failed", ran_for)
     if job.cancel_requested:
         finish(job, "cancelled", now)
     elif next_try is None or 0 < attempts_allowed(job.max_attempts, queue) <= job.attempt:
@@ -383,15 +398,16 @@ def _fail_for_good(job: Job, queue: Queue, now: int) -> None:
         finish(job, "failed", now)
         return
     job.report("dead_lettered")
+    history.record(job, "moved", now, from_queue=job.queue, to_queue=queue.dead_letter_queue)
     job.first_expires_at = expiry_in(job, queue.dead_letter_queue)
     job.dead_letter_source, job.queue, job.attempt = job.queue, queue.dead_letter_queue, 0
     job.expires_at = job.unique_lock = job.group_position = None
     wait_until(job, now, now)
 
 
-def record_error(job: Job, kind: ReportKind, error: Error, now: int, ran_for: int | None = None) -> None:
-    job.error_code, job.last_entry = cut_text(one_line(error.code[:128]), 128), (job.last_entry or 0) + 1
+def record_error(job: Job, kind: StoredKind, error: Error, now: int) -> None:
+    job.error_code = cut_text(one_line(error.code[:128]), 128)
     job.error_line = None if job.sensitive else first_line(error.code, error.message)
     text = {"message": cut_text(error.message, 4 * KIB), "trace": error.trace and cut_text(error.trace, 32 * KIB)}
     content = None if job.sensitive else msgspec.json.encode(text).decode()
-    job.report(kind, Entry(job.last_entry, "error", now, job.attempt, job.error_code, content), ran_for)
+    history.record_error(job, kind, now, job.error_code, content)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jobgate.rules.errors import Problem, invalid_field, no_such_job, quoted
-from jobgate.rules.jobs import transitions
+from jobgate.rules.jobs import history, transitions
 from jobgate.rules.jobs.job import UNFINISHED, Job
 from jobgate.rules.times import micros
 from jobgate.rules.workflows import decisions, handling
@@ -51,7 +51,7 @@ def keep_cancelled(job: Job) -> None:
 def follow(job: Job, step: Step, now: int) -> None:
     """Brings a job in line with its step's state, however many changes of that it has missed."""
     if is_skipped(job):
-        _unskip(job)
+        _unskip(job, now)
     if step.state == "cancelled" and job.state in UNFINISHED:
         transitions.cancel(job, now)
     elif job.step_delay is not None and job.state == "blocked":
@@ -67,18 +67,19 @@ def _start(job: Job, now: int) -> None:
 
 
 def _skip(job: Job, code: str, now: int) -> None:
-    transitions.record_error(job, "skipped", transitions.Error(code, _WHY_SKIPPED[code]), now)
-    transitions.finish(job, "cancelled", now)
+    transitions.finish(job, "cancelled", now, transitions.Error(code, _WHY_SKIPPED[code]))
 
 
 def keep_retired(job: Job, now: int) -> None:
     """Leaves a skipped job cancelled for good, because no worker reads its version any more."""
     message = f"Version {job.version} of {job.type} is retired, so the job did not come back with its step."
-    transitions.record_error(job, "skipped", transitions.Error("version_closed", message), now)
+    transitions.record_error(job, "cancelled", transitions.Error("version_closed", message), now)
 
 
-def _unskip(job: Job) -> None:
-    job.finished_at = job.error_code = job.last_entry = None
+def _unskip(job: Job, now: int) -> None:
+    if job.state == "cancelled":  # or an operator's retry has just been recorded
+        history.record(job, "retried", now)
+    job.finished_at = job.error_code = job.error_count = None
     job.report("unskipped")
     transitions.block(job)
 

@@ -11,6 +11,7 @@ from typing import Any
 from jobgate.rules import cursors, quotas
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, invalid_field
+from jobgate.rules.jobs import history
 from jobgate.rules.jobs.filters import JobFilter, bulk_filter
 from jobgate.rules.jobs.job import FINISHED, UNFINISHED, WAITING, Job, digest
 from jobgate.service import views
@@ -18,7 +19,7 @@ from jobgate.service.audit import BulkAudit
 from jobgate.service.gateway import Gateway
 from jobgate.store.calls import operations, purging
 from jobgate.store.calls.operations import Skipped
-from jobgate.store.jobs import search
+from jobgate.store.jobs import entries, search
 from jobgate.store.jobs.rows import load
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import MIB, State
@@ -64,7 +65,7 @@ _PURGE = always(purging.purge_unless_needed)
 async def retry(gateway: Gateway, caller: Caller, request: BulkRetry) -> views.View:
     if request.to_queue:
         await check_destination(gateway, caller, request.to_queue)
-    plan = always(partial(operations.retry, how=request))
+    plan = always(partial(operations.retry, how=request, by=caller.name))
     details = request.model_dump(include={"to_queue", "priority"}, exclude_none=True)
     operation = Operation("jobs.retried", FAILED, FAILED | {"cancelled", "delayed"}, plan, details)
     return await run(gateway, caller, request, operation)
@@ -92,7 +93,7 @@ async def cancel(gateway: Gateway, caller: Caller, request: Bulk) -> views.View:
     running: dict[str, bool] = {}  # by id, so that a transaction that is run again counts no job twice
 
     def act(tx: Tx, jobs: Sequence[Job]) -> Skipped:
-        skipped = operations.cancel(tx, jobs, request.force)
+        skipped = operations.cancel(tx, jobs, request.force, caller.name)
         running.update({job.id: job.state == "reserved" for job in jobs})
         return skipped
 
@@ -164,10 +165,11 @@ def _skip(operation: Operation, job_id: str, code: str) -> views.View:
 
 def in_chunks(rows: Sequence[Any], most: int = _CHUNK_JOBS) -> Iterator[list[str]]:
     ids: list[str] = []
-    size = 0
+    size = gathered = 0
     for row in rows:
         ids.append(row.id)
         size += row.payload_size
-        if len(ids) == most or size > _CHUNK_BYTES or row is rows[-1]:
+        gathered += history.most_stored(row.last_entry)
+        if len(ids) == most or size > _CHUNK_BYTES or gathered >= entries.DELETED_AT_ONCE or row is rows[-1]:
             yield ids
-            ids, size = [], 0
+            ids, size, gathered = [], 0, 0

@@ -32,7 +32,8 @@ async def migrate(gateway: Gateway, caller: Caller, request: BulkMigrate) -> vie
     catalog = await gateway.db.refresh()
     target = _target(catalog, caller, request)
     matching = bulk_filter(caller, catalog, request, _STATES, _STATES)
-    migration = _Migration(gateway, target, None if request.dry_run else await _use_key(gateway, target, request))
+    key = None if request.dry_run else await _use_key(gateway, target, request)
+    migration = _Migration(gateway, target, key, caller.name)
     # Not the patch itself, which may hold a payload's values.
     details = {"to": {"type": target.type, "version": target.version}, "patched": bool(target.patch)}
     reply = await run(gateway, caller, request, Operation("jobs.migrated", _STATES, _STATES, migration.plan, details))
@@ -72,7 +73,8 @@ async def _use_key(gateway: Gateway, target: Target, request: BulkMigrate) -> pa
 class _Migration:
     """One call's work, a chunk at a time."""
 
-    def __init__(self, gateway: Gateway, target: Target, key: patched.MigrationKey | None) -> None:
+    def __init__(self, gateway: Gateway, target: Target, key: patched.MigrationKey | None, by: str) -> None:
+        self._by = by
         self._gateway, self._target, self._key = gateway, target, key
         self._patched_before: set[str] = set()  # by another call with the same key
         self._came_later: set[str] = set()  # than the key's first call
@@ -92,7 +94,8 @@ class _Migration:
             if job.id in left_alone or job.id in prepared.unfit or job.revision != prepared.jobs[job.id].revision
         }
         fit = [job for job in jobs if job.id not in skipped]
-        skipped |= operations.migrate(tx, fit, target.type, target.version, prepared.payloads if target.patch else {})
+        payloads = prepared.payloads if target.patch else {}
+        skipped |= operations.migrate(tx, fit, target.type, target.version, payloads, self._by)
         if self._key:
             patched.add(tx, self._key, [job.id for job in fit if job.id not in skipped])
         return skipped

@@ -5,11 +5,13 @@ from functools import partial
 
 from jobgate.rules import cursors
 from jobgate.rules.access import Caller
+from jobgate.rules.catalog import Catalog, Schema
 from jobgate.rules.errors import Problem, no_such_job
 from jobgate.rules.jobs.filters import search_filter
 from jobgate.rules.jobs.job import DOCUMENTS, FINISHED, Entry, Job
 from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
+from jobgate.service.jobs import producing
 from jobgate.service.waiting.waiters import Peer, Waiter
 from jobgate.store.calls import operations
 from jobgate.store.jobs import entries, rows, search
@@ -51,13 +53,37 @@ def _with_errors(
 async def cancel(gateway: Gateway, caller: Caller, job_id: str, force: bool) -> views.View:
     if force and not caller.has("operate"):
         raise Problem("forbidden", "A forced cancel needs the scope operate. Leave out force to ask the job to stop.")
-    act, details = partial(operations.cancel, force=force), {"force": True} if force else {}
+    act, details = partial(operations.cancel, force=force, by=caller.name), {"force": True} if force else {}
     return await _change(gateway, caller, job_id, "jobs.cancelled", act, **details)
 
 
 async def retry(gateway: Gateway, caller: Caller, job_id: str, request: RetryOne) -> views.View:
     how = BulkRetry(ignore_expiry=request.ignore_expiry)
-    return await _change(gateway, caller, job_id, "jobs.retried", lambda tx, jobs: operations.retry(tx, jobs, how))
+    payload = None if request.payload == "null" else request.payload
+    schema = await _check_correction(gateway, caller, job_id, payload) if payload else None
+
+    def act(tx: Tx, jobs: Sequence[Job]) -> operations.Skipped:
+        if payload and _schema_of(tx.catalog, jobs[0]) != schema:
+            raise producing.keeps_changing()
+        return operations.retry(tx, jobs, how, by=caller.name, payload=payload)
+
+    return await _change(gateway, caller, job_id, "jobs.retried", act, **{"payload_changed": True} if payload else {})
+
+
+async def _check_correction(gateway: Gateway, caller: Caller, job_id: str, payload: str) -> Schema | None:
+    """Returns the schema that the payload fits, if the job has one."""
+    catalog = await gateway.db.refresh()
+    found = await gateway.db.read(lambda tx: rows.read(tx, caller.tenant, rows.storable_ids([job_id])))
+    job = _the_callers(caller, job_id, found[0] if found else None)
+    if schema := _schema_of(catalog, job):
+        job.payload = payload
+        await producing.check_payload(gateway, schema, job)
+    return schema
+
+
+def _schema_of(catalog: Catalog, job: Job) -> Schema | None:
+    registered = catalog.version(job.tenant, job.type, job.version)
+    return registered.schema if registered else None
 
 
 async def _change(
@@ -76,7 +102,7 @@ async def _change(
             raise problem
         if job.revision != revision:
             audit.record(tx, caller, kind, job.queue, filter={"ids": [job.id]}, **details)
-        return job, errors[job.id] if job.last_entry else []
+        return job, errors[job.id] if job.error_count else []
 
     return views.job(*await gateway.db.write(change, caller.tenant), caller, gateway.db.catalog)
 

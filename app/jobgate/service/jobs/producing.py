@@ -8,6 +8,7 @@ from jobgate.rules.errors import Problem, invalid_field
 from jobgate.rules.jobs import admission
 from jobgate.rules.jobs.accepts import takes
 from jobgate.rules.jobs.admission import Destination
+from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import MINUTE
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import refused_jobs
@@ -63,8 +64,15 @@ async def check(gateway: Gateway, call: EnqueueCall, catalog: Catalog | None = N
         unfit = await gateway.schemas.unfit(schema, [jobs[index].payload or "null" for index in indexes])
         for rank, place in enumerate(sorted(unfit)):
             index, explain = indexes[place], rank < _EXPLAINED
-            refusals[index] = await _misfit(gateway, schema, jobs[index], destinations[index], unfit[place], explain)
+            refusals[index] = await _misfit(
+                gateway, schema, jobs[index], destinations[index].type, unfit[place], explain
+            )
     return CheckedCall(call, catalog, destinations, refusals)
+
+
+async def check_payload(gateway: Gateway, schema: Schema, job: Job) -> None:
+    for in_time in (await gateway.schemas.unfit(schema, [job.payload or "null"])).values():
+        raise await _misfit(gateway, schema, job, job.type, in_time, explain=True)
 
 
 def _by_schema(destinations: Sequence[Destination]) -> dict[Schema, list[int]]:
@@ -77,9 +85,9 @@ def _by_schema(destinations: Sequence[Destination]) -> dict[Schema, list[int]]:
 
 
 async def _misfit(
-    gateway: Gateway, schema: Schema, job: NewJob, destination: Destination, in_time: bool, explain: bool
+    gateway: Gateway, schema: Schema, job: NewJob | Job, type_name: str, in_time: bool, explain: bool
 ) -> Problem:
-    subject = f"{destination.type} version {job.version}"
+    subject = f"{type_name} version {job.version}"
     if not in_time:
         detail = f"Checking the payload against the schema of {subject} took too long. Simplify one of them."
         return invalid_field("/payload", detail, "invalid_payload")

@@ -37,7 +37,7 @@ class Waiter:
 
     def __init__(self, caller: Caller, peer: Peer, seconds: float) -> None:
         self.caller, self.peer = caller, peer
-        self.position = 0  # in the event feed, for those who wait on that
+        self.position = 0  # in the event feed, or the revision of the job whose history it follows
         self._deadline = asyncio.get_running_loop().time() + seconds
         self._woken = False
         self._alarm: asyncio.Future[None] | None = None

@@ -1,5 +1,7 @@
 """Waking the calls that wait: at once on a notice, and by looking in SQL for whatever no notice told of."""
 
+from contextlib import AbstractContextManager
+
 from jobgate.redis.connection import RedisConnection
 from jobgate.redis.notices import Notice
 from jobgate.rules.jobs.job import QueueId
@@ -22,6 +24,7 @@ class Wakeups:
     def __init__(self, database: Database, redis: RedisConnection) -> None:
         self.parked = ParkedPolls()
         self.results: Watchers[str] = Watchers()
+        self.histories: Watchers[str] = Watchers()
         self.workflows: Watchers[WorkflowId] = Watchers()
         self.events: Watchers[str] = Watchers()
         self.looks_for_work = 0
@@ -29,6 +32,7 @@ class Wakeups:
         self.duties = {
             "work": Duty("look for work", self._look_for_work, least_gap=0.002),
             "results": Duty("look for results", self._look_for_results, least_gap=0.01),
+            "histories": Duty("look for entries", self._look_for_entries, least_gap=0.01),
             "workflows": Duty("look for ended workflows", self._look_for_workflows, least_gap=0.01),
             "events": Duty("look for events", self._look_for_events, least_gap=0.01),
         }
@@ -44,6 +48,11 @@ class Wakeups:
         ):
             if anyone and topic in notice.topics:
                 self.duties[topic].wake()
+
+    def following(self, job_id: str, waiter: Waiter) -> AbstractContextManager[None]:
+        """No notice tells of an entry, or every hand-out would have to send one. So SQL is asked, Redis or not."""
+        self.duties["histories"].wake(_WITHOUT_REDIS_SECONDS)
+        return self.histories.watching(job_id, waiter)
 
     def look_now(self) -> None:
         for duty in self.duties.values():
@@ -69,7 +78,7 @@ class Wakeups:
             waiter.dismiss()
 
     def _waiters(self) -> list[Waiter]:
-        return [*self.parked.polls, *self.results, *self.workflows, *self.events]
+        return [*self.parked.polls, *self.results, *self.histories, *self.workflows, *self.events]
 
     def _interval(self) -> float:
         return _WITH_REDIS_SECONDS if self._redis.active else _WITHOUT_REDIS_SECONDS
@@ -97,6 +106,17 @@ class Wakeups:
             tenants = {waiter.caller.tenant for waiter in self.results}
             self.results.wake(await self._database.survey(lambda tx: search.no_longer_running(tx, tenants, ids)))
         return self._interval()
+
+    async def _look_for_entries(self) -> float:
+        if not (ids := list(self.histories.by_key)):
+            return _WITH_REDIS_SECONDS
+        tenants = {waiter.caller.tenant for waiter in self.histories}
+        revisions = await self._database.survey(lambda tx: search.revisions(tx, tenants, ids))
+        for job_id in ids:
+            for waiter in self.histories.by_key.get(job_id, ()):
+                if revisions.get(job_id) != waiter.position:
+                    waiter.wake()
+        return _WITHOUT_REDIS_SECONDS
 
     async def _look_for_workflows(self) -> float:
         if watched := list(self.workflows.by_key):

@@ -9,7 +9,7 @@ from sqlalchemy import and_, or_, select
 from jobgate.rules import quotas
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, no_such_job
-from jobgate.rules.jobs import admission, transitions
+from jobgate.rules.jobs import admission, history, transitions
 from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import WAITING, Job, unique_lock
 from jobgate.rules.times import SECOND
@@ -23,7 +23,7 @@ from jobgate.store.schema.tables import by_index, jobs
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import rows as workflow_rows
 
-_PLACE = select(*jobs.c["id", "payload_size", "queue", "group_key", "group_position"]).where(
+_PLACE = select(*jobs.c["id", "payload_size", "last_entry", "queue", "group_key", "group_position"]).where(
     jobs.c.group_position.is_not(None)
 )
 _PLACES_OF = by_index(_PLACE.where(*by_ids(jobs)), "PRIMARY")
@@ -61,6 +61,7 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
             continue
         del front[:1]
         catalog.ensure_queue(tx, tenant, queue)
+        history.record(job, "moved", tx.now(), key_name=how.caller.name, from_queue=job.queue, to_queue=queue)
         if how.as_messages:
             _renew(tx, job, queue)
         transitions.move(job, queue, locks.get(job.id), how.ignore_expiry, tx.now())

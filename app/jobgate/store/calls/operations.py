@@ -1,11 +1,14 @@
-"""What an operator does to jobs. Each function takes one tenant's loaded jobs, and returns those it had to skip."""
+"""What an operator does to jobs. Each function takes one tenant's loaded jobs, and returns those it had to skip.
+
+`by` is the name of the operator's key, for the jobs' histories.
+"""
 
 import random
 from collections.abc import Mapping, Sequence
 
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem
-from jobgate.rules.jobs import admission, transitions
+from jobgate.rules.jobs import admission, history, transitions
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import micros
 from jobgate.rules.workflows import members
@@ -27,11 +30,11 @@ def beyond_key(tx: Tx, caller: Caller, chosen: Sequence[Job]) -> Skipped:
     return {job.id: workflow_beyond_key(caller) for job in chosen if job.workflow_id in hidden}
 
 
-def cancel(tx: Tx, chosen: Sequence[Job], force: bool = False) -> Skipped:
+def cancel(tx: Tx, chosen: Sequence[Job], force: bool = False, by: str | None = None) -> Skipped:
     skipped, now = {}, tx.now()
     for job in chosen:
         try:
-            transitions.cancel(job, now, force)
+            transitions.cancel(job, now, force, by)
             members.keep_cancelled(job)
         except Problem as problem:
             skipped[job.id] = problem
@@ -45,7 +48,14 @@ def purge(tx: Tx, chosen: Sequence[Job]) -> Skipped:
     return {}
 
 
-def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry, resume_handled: bool = False) -> Skipped:
+def retry(
+    tx: Tx,
+    chosen: Sequence[Job],
+    how: BulkRetry,
+    resume_handled: bool = False,
+    by: str | None = None,
+    payload: str | None = None,
+) -> Skipped:
     locks = {job.id: lock for job in chosen if (lock := transitions.lock_on_retry(job, how.to_queue or job.queue))}
     holders = holders_of(tx, chosen[0].tenant, set(locks.values())) if locks else {}
     ids = {job.workflow_id for job in chosen if job.workflow_id}
@@ -66,6 +76,9 @@ def retry(tx: Tx, chosen: Sequence[Job], how: BulkRetry, resume_handled: bool = 
             continue
         catalog.ensure_queue(tx, job.tenant, queue)
         run_at = now + micros(random.random() * how.spread_seconds)
+        queues = {"from_queue": job.queue, "to_queue": queue} if queue != job.queue else {}
+        history.record(job, "retried", now, key_name=by, payload_changed=payload is not None or None, **queues)
+        transitions.change_payload(job, payload)
         transitions.retry(job, queue, how.priority, how.ignore_expiry, run_at, now)
         if job.workflow_id:
             members.after_retry(job, workflows[job.workflow_id], now)
@@ -88,7 +101,9 @@ def _check_may_wait(tx: Tx, job: Job, queue: str) -> None:
         raise refusal
 
 
-def migrate(tx: Tx, chosen: Sequence[Job], type_name: str, version: int, payloads: Mapping[str, str]) -> Skipped:
+def migrate(
+    tx: Tx, chosen: Sequence[Job], type_name: str, version: int, payloads: Mapping[str, str], by: str | None = None
+) -> Skipped:
     """`payloads` has the new payload of each job that does not keep its own."""
     skipped = {}
     for job in chosen:
@@ -97,6 +112,8 @@ def migrate(tx: Tx, chosen: Sequence[Job], type_name: str, version: int, payload
             continue
         if any(tx.catalog.is_sensitive(job.tenant, name) for name in (job.type, type_name)):
             transitions.make_sensitive(job)
+        patched = job.id in payloads or None
+        history.record(job, "migrated", tx.now(), key_name=by, type=type_name, version=version, payload_changed=patched)
         transitions.migrate(job, type_name, version, payloads.get(job.id))
     changes.save(tx, chosen)
     return skipped

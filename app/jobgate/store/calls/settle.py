@@ -1,7 +1,8 @@
 """Acks, failures, releases and extensions, applied in the order in which they were sent.
 
 An ack is tried without reading its job. If the statement passes over it, the next round reads the job, to find out
-whether it is a repeat, is late or is to be refused. Every other settlement reads its job first.
+whether it is a repeat, is late or is to be refused. Every other settlement reads its job first, as does
+an ack with a log.
 """
 
 from collections import defaultdict
@@ -12,7 +13,7 @@ from msgspec import Struct
 
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, no_such_job
-from jobgate.rules.jobs import transitions
+from jobgate.rules.jobs import log_lines, transitions
 from jobgate.rules.jobs.job import Acked, Job, QueueId
 from jobgate.store.calls.follow_ups import AckedWithJobs, FollowUpPlan, FollowUps
 from jobgate.store.jobs import changes, groups
@@ -70,7 +71,7 @@ class _Round:
         self._delays: dict[QueueId, dict[str, int]] = defaultdict(dict)  # until when, by group
 
     def _needs_its_job(self, item: Item) -> bool:
-        if not isinstance(item.action, Ack) or item.follow_ups:
+        if not isinstance(item.action, Ack) or item.follow_ups or item.action.log:
             return True
         return item.caller.queues is not None and len(item.caller.own_queues(self._tx.catalog) or ()) > _MOST_QUEUES
 
@@ -83,6 +84,8 @@ class _Round:
                     acks[item.job_id] = item
                 if item.outcome is None:
                     closed.add(item.job_id)
+        if logged := [job for job in self._jobs.values() if job.id in acks and job.new_entries]:
+            changes.save(tx, logged)
         self._ack(acks)
         for queue, until in sorted(self._delays.items()):
             groups.delay(tx, queue, until)
@@ -118,6 +121,8 @@ class _Round:
                 return False
             if self._follow_ups and item.follow_ups:
                 item.enqueued = self._follow_ups.take(job, repeated, item.follow_ups)
+            if not repeated:
+                self._log(job, item.action)
             item.outcome = job if repeated else None
         except Problem as problem:
             item.outcome = problem
@@ -128,9 +133,12 @@ class _Round:
         settings, now = tx.catalog.queue(*queue), tx.now()
         if tx.catalog.is_sensitive(job.tenant, job.type):
             transitions.make_sensitive(job)
+        if not isinstance(action, Extend) and job.state == "reserved" and job.lease_token == token:
+            self._log(job, action)  # its last lines come before the lease's end
         if isinstance(action, Extend):
             has_room = transitions.may_revive(job, token) and self._take_room(queue)
             transitions.extend(job, token, action.lease_seconds, action.progress, has_room, now)
+            self._log(job, action)
         elif isinstance(action, Lapse):
             transitions.lapse_early(job, token, settings, now)
         else:
@@ -141,6 +149,11 @@ class _Round:
                 until = transitions.release(job, token, action.delay_seconds, now)
             if action.delay_group and job.group_key and until > now:
                 self._delays[queue][job.group_key] = max(until, self._delays[queue].get(job.group_key, 0))
+
+    def _log(self, job: Job, action: Action) -> None:
+        tx = self._tx
+        if action.log and not (job.sensitive or tx.catalog.is_sensitive(job.tenant, job.type)):
+            tx.effects.activity[job.tenant, job.queue].log_lines += log_lines.add(job, action.log, tx.now())
 
     def _take_room(self, queue: QueueId) -> bool:
         """Whether the queue's `concurrency` allows one more reserved job, which is then counted."""

@@ -41,7 +41,7 @@ def save(tx: Tx, loaded: Iterable[Job]) -> None:
         rows.write(tx, tenant, columns)
         for job in own:
             job.revision += 1
-            tx.stored[job.id] = replace(job, reports=())
+            tx.stored[job.id] = replace(job, reports=(), new_entries=())
         consequences.changed(tx, tenant, stored, own)
 
 

@@ -62,19 +62,16 @@ def changed(tx: Tx, tenant: str, as_read: Sequence[Job], jobs: Sequence[Job]) ->
 
 def _follow_reports(tx: Tx, tenant: str, jobs: Sequence[Job]) -> None:
     reported: dict[ReportKind, list[Job]] = defaultdict(list)
-    new_entries = []
     for job in jobs:
         for report in job.reports:
             reported[report.kind].append(job)
             _count(tx, job, report)
-            if report.entry:
-                new_entries.append((job.id, report.entry))
             if report.kind in ("failed", "dead_lettered"):
                 _announce_failure(tx, job, report)
         job.reports = ()
-    entries.forget(tx, tenant, [job.id for job in reported["unskipped"]])
+    entries.unlist_errors(tx, tenant, [job.id for job in reported["unskipped"]])
     entries.erase_content(tx, tenant, [job.id for job in reported["concealed"]])
-    entries.add(tx, tenant, new_entries)
+    entries.add(tx, tenant, [job for job in jobs if job.new_entries])
 
 
 def _count(tx: Tx, job: Job, report: Report) -> None:
@@ -128,7 +125,7 @@ def delete(tx: Tx, tenant: str, doomed: Sequence[Job | Acked]) -> None:
     """Deletes finished jobs whose rows are locked, with their entries."""
     if doomed:
         tx.run(_DELETE, {"of_tenant": tenant, "ids": [job.id for job in doomed]})
-        entries.forget(tx, tenant, [job.id for job in doomed if job.last_entry])
+        entries.forget(tx, tenant, doomed)
         tx.effects.delete(tenant, doomed)
         for job in doomed:
             tx.stored.pop(job.id, None)

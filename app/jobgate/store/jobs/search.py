@@ -33,7 +33,7 @@ _SET_ASIDE = frozenset({"delayed", "blocked", "failed", "cancelled"})
 _RETRYING = (jobs.c.state == "delayed") & or_(
     *(jobs.c.lease_ended_by.is_not_distinct_from(end) for end in ("fail", "timeout"))
 )
-_FINISHED = by_index(select(jobs.c.id, jobs.c.state), "PRIMARY").where(
+_FINISHED = by_index(select(jobs.c.id, jobs.c.state, jobs.c.revision), "PRIMARY").where(
     among(jobs.c.tenant, "tenants"), among(jobs.c.id, "ids")
 )
 
@@ -109,7 +109,7 @@ def _in_id_order(tx: Tx, matching: JobFilter, after: str | None, limit: int, new
     """Set-aside states each have an index in this order. The others are found by walking the primary key."""
     states = _occupied_states(tx, matching)
     direction = desc if newest else asc
-    query = select(jobs.c.id, jobs.c.payload_size).where(*_conditions(tx, matching)).limit(limit)
+    query = select(jobs.c.id, jobs.c.payload_size, jobs.c.last_entry).where(*_conditions(tx, matching)).limit(limit)
     if after:
         query = query.where(jobs.c.id < after if newest else jobs.c.id > after)
     if matching.conditions.ids is not None or matching.conditions.workflow or not _SET_ASIDE.issuperset(states):
@@ -170,6 +170,10 @@ def failures(tx: Tx, matching: JobFilter, states: Collection[State], by_line: bo
 def no_longer_running(tx: Tx, tenants: Collection[str], ids: Collection[str]) -> set[str]:
     """Those of the jobs that are finished or deleted."""
     return set(ids) - {row.id for row in tx.rows(_FINISHED, tenants=tenants, ids=ids) if row.state not in FINISHED}
+
+
+def revisions(tx: Tx, tenants: Collection[str], ids: Collection[str]) -> dict[str, int]:
+    return {row.id: row.revision for row in tx.rows(_FINISHED, tenants=tenants, ids=ids)}
 
 
 _LONG_RUNNING = by_index(

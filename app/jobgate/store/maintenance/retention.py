@@ -11,7 +11,7 @@ from sqlalchemy import Column, Table, and_, bindparam, delete, func, select, tup
 
 from jobgate.rules.jobs.job import FINISHED, STATES, Job, QueueId
 from jobgate.rules.times import DAY, HOUR, micros
-from jobgate.store.jobs import consequences
+from jobgate.store.jobs import consequences, entries
 from jobgate.store.jobs.rows import as_jobs, job_columns
 from jobgate.store.records.counts import OF_KINDS
 from jobgate.store.records.locks import DutyLock, try_duty
@@ -55,7 +55,10 @@ _LAPSED = memos.c.kind.in_(["no_worker", "refusals"]), memos.c.until <= bindpara
 
 
 def prune_jobs(tx: Tx, tenant: str, due: Collection[tuple[str, State]]) -> int:
-    """Deletes one batch from those queues and states, with one read for all that keep a state equally long."""
+    """Deletes one batch from those queues and states, with one read for all that keep a state equally long.
+
+    Returns how many, or BATCH if their entries filled the batch.
+    """
     if not try_duty(tx, tenant, DutyLock.PRUNE):
         return 0
     alike: dict[tuple[State, float], list[str]] = defaultdict(list)
@@ -66,13 +69,14 @@ def prune_jobs(tx: Tx, tenant: str, due: Collection[tuple[str, State]]) -> int:
     for (state, keep), queues in alike.items():
         if room := BATCH - len(doomed):
             doomed += _finished_before(tx, tenant, queues, state, tx.now() - micros(keep), room)
-    consequences.delete(tx, tenant, doomed)
-    return len(doomed)
+    consequences.delete(tx, tenant, taken := entries.deletable_at_once(doomed))
+    return len(doomed) if len(taken) == len(doomed) else BATCH
 
 
 def delete_finished_before(tx: Tx, queue: QueueId, state: State, before: int) -> int:
     tenant, name = queue
-    consequences.delete(tx, tenant, doomed := _finished_before(tx, tenant, [name], state, before, BATCH))
+    doomed = entries.deletable_at_once(_finished_before(tx, tenant, [name], state, before, BATCH))
+    consequences.delete(tx, tenant, doomed)
     return len(doomed)
 
 

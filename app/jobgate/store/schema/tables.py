@@ -95,6 +95,10 @@ jobs = _table(
     Column("last_entry", Integer),
     Column("first_expires_at", Micros),
     Column("error_line", key_type()),
+    Column("error_count", Integer),
+    Column("log_lines", Integer),
+    Column("lease_lines", Integer),
+    Column("lines_missed", BigInteger),
     CheckConstraint(
         "CASE WHEN state IN ('succeeded', 'failed', 'cancelled') "
         "THEN finished_at IS NOT NULL AND due_at IS NULL AND unique_lock IS NULL AND group_position IS NULL "
@@ -145,7 +149,7 @@ def by_index(query: Query, index: str) -> Query:
     return query.with_hint(jobs, f"FORCE INDEX ({index if index == 'PRIMARY' else 'jobgate_jobs_' + index})", "mysql")
 
 
-# What jobs gather, such as their errors (`Entry` in rules/jobs/job.py). A job's entries are deleted with it.
+# What jobs gather, such as their histories (`Entry` in rules/jobs/job.py). A job's entries are deleted with it.
 # With the tenant first in the key, PostgreSQL might read all of a tenant's entries to find those of a few jobs.
 entries = _table(
     "entries",
@@ -157,6 +161,9 @@ entries = _table(
     _required("attempt", Integer),
     _required("name", key_type()),
     Column("content", document_type()),
+    Column("details", document_type()),
+    Column("ordinal", Integer),
+    Column("error_number", Integer),
 )
 
 # How many jobs are in each state, kept in the transactions that change them. A count is the sum over its slots;

@@ -13,7 +13,7 @@ from jobgate.rules.jobs import admission
 from jobgate.rules.workflows import decisions
 from jobgate.rules.workflows.members import follow, is_skipped, keep_retired
 from jobgate.rules.workflows.workflow import Workflow
-from jobgate.store.jobs import changes, consequences
+from jobgate.store.jobs import changes, consequences, entries
 from jobgate.store.jobs.rows import load
 from jobgate.store.records import step_counts
 from jobgate.store.transaction import Tx
@@ -101,9 +101,11 @@ def _delete_some(tx: Tx, tenant: str, ids: list[str]) -> set[str]:
         return set()
     share = BATCH // len(ids) + 1
     found = members.first_of_each(tx, tenant, ids, share)
-    consequences.delete(tx, tenant, list(load(tx, tenant, [row.id for row in found], lock=True).values()))
+    jobs = list(load(tx, tenant, [row.id for row in found], lock=True).values())
+    consequences.delete(tx, tenant, doomed := entries.deletable_at_once(jobs))
+    unfinished = {job.workflow_id for job in jobs[len(doomed) :]}
     taken = Counter(row.workflow_id for row in found)
-    if gone := {workflow_id for workflow_id in ids if taken[workflow_id] < share}:
+    if gone := {workflow_id for workflow_id in ids if taken[workflow_id] < share} - unfinished:
         step_counts.forget(tx, tenant, gone)
         rows.remove(tx, tenant, gone)
     return gone
