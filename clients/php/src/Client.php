@@ -85,6 +85,31 @@ final class Client
         return $finished->state === 'succeeded' ? $finished->result : throw new JobFailed($finished);
     }
 
+    /**
+     * Yields the job's entries, oldest first. With `follow`, it goes on until the job has finished.
+     *
+     * @return iterable<HistoryEntry>
+     */
+    public function history(Enqueued|string $job, bool $follow = false, float $timeoutSeconds = INF): iterable
+    {
+        [$deadline, $cursor] = [Clock::now() + $timeoutSeconds, null];
+        do {
+            $wait = $follow ? max(0, min(self::POLL_SECONDS, $deadline - Clock::now())) : 0;
+            $query = ['cursor' => $cursor, 'wait_seconds' => sprintf('%.3F', $wait)];
+            $path = self::jobPath($job, 'history') . '?' . http_build_query($query, arg_separator: '&');
+            $page = $this->transport->send('GET', $path, waitSeconds: $wait);
+            foreach ($page['entries'] as $entry) {
+                yield Hydrator::make(HistoryEntry::class, $entry);
+            }
+            if ($page['finished'] || (!$follow && $page['entries'] === [])) {
+                return;
+            }
+            $cursor = $page['next_cursor'];
+        } while (!$follow || Clock::now() < $deadline);
+        $id = is_string($job) ? $job : $job->id;
+        throw new WaitTimeout('wait_timeout', "$id has not finished after $timeoutSeconds s.");
+    }
+
     /** Cancels a waiting job at once, and asks a running one to stop. */
     public function cancel(Enqueued|string $job): StoredJob
     {

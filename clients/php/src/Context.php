@@ -70,6 +70,12 @@ final class Context
         $this->lease->report($value);
     }
 
+    /** Adds a line to the job's history, at debug, info, warning or error. It never blocks or throws. */
+    public function log(mixed $message, mixed $level = 'info'): void
+    {
+        $this->lease->log($message, $level);
+    }
+
     /** Enqueues a job together with this job's ack, and so only if the handler returns. It takes what Client's does. */
     public function enqueue(object|string $job, mixed $payload = null, mixed ...$options): void
     {

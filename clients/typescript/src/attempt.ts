@@ -6,6 +6,7 @@ import { type Camel, toCamel, type Wire } from "./fields.js";
 import { type JobArguments, type JobDefinition, type NewJob, newJob, toWire } from "./jobs.js";
 import { copy } from "./json.js";
 import type { Lease } from "./lease.js";
+import type { LogLevel } from "./log.js";
 import { pause } from "./transport.js";
 
 type Envelope = Camel<Omit<Wire["ReservedJob"], "payload" | `lease_${string}`>>;
@@ -16,6 +17,8 @@ export interface Context extends Readonly<Envelope> {
   readonly signal: AbortSignal;
   /** Reports any JSON value of up to 16 KiB. The latest one is sent in the background. */
   progress(value: unknown): void;
+  /** Adds a line to the job's history, by default at "info". It is sent in the background, and never throws. */
+  log(message: unknown, level?: LogLevel): void;
   /** Enqueues a job together with this job's ack, and so only if the handler returns. */
   enqueue<Kind extends string | JobDefinition>(...job: JobArguments<Kind>): void;
   /** The same for jobs of this job's workflow, in its own step or in one that comes after it. */
@@ -55,6 +58,7 @@ async function callHandler(job: Wire["ReservedJob"], lease: Lease, handler: Hand
     ...toCamel(envelope),
     signal: lease.signal,
     progress: (value) => lease.report(value),
+    log: (message, level) => lease.log(message, level),
     enqueue: <Kind extends string | JobDefinition>(...job: JobArguments<Kind>) => {
       enqueued.push(newJob<Kind>(...job));
     },

@@ -6,6 +6,7 @@ export * from "./errors.js";
 export type { Job } from "./fields.js";
 export type { Enqueued, EnqueueOptions, JobDefinition, Key, NewJob, Schema } from "./jobs.js";
 export { defineJob, newJob } from "./jobs.js";
+export type { LogLevel } from "./log.js";
 export type { ConnectionOptions } from "./transport.js";
 export { type RunOptions, Worker, type WorkerOptions } from "./worker.js";
 export type { NewStep, Step, Workflow, WorkflowOptions, WorkflowResult } from "./workflows.js";

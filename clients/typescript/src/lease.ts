@@ -3,10 +3,12 @@ import { ApiError, Interrupted, JobgateError } from "./errors.js";
 import type { Wire } from "./fields.js";
 import type { JobCalls } from "./job-calls.js";
 import { readableCopy, stringify } from "./json.js";
+import { LogLines } from "./log.js";
 import { pause } from "./transport.js";
 
 /** A renewal also carries progress and hears of a cancel, so even a long lease is renewed this often. */
 const RENEWAL_SECONDS = 2;
+const LOG_SECONDS = 0.25;
 const PROGRESS_BYTES = 16 * 1024;
 const BAD_BODY = [400, 413, 422];
 
@@ -16,6 +18,10 @@ export class Lease {
   readonly #loss = new AbortController();
   readonly #renewing: Promise<void>;
   #unsentProgress: unknown;
+  #sendingLog = false;
+
+  /** What is still to be sent of the log, once the handler has written to it. */
+  lines: LogLines | undefined;
 
   /** Tells the handler to stop. */
   readonly signal: AbortSignal = this.#interruption.signal;
@@ -37,6 +43,26 @@ export class Lease {
       throw new JobgateError("too_large", `Progress may be at most ${PROGRESS_BYTES} bytes of JSON; got ${bytes}.`);
     }
     this.#unsentProgress = readable;
+  }
+
+  log(message: unknown, level: unknown): void {
+    if (this.#ended.signal.aborted) return;
+    this.lines ??= new LogLines();
+    this.lines.add(message, level);
+    if (!this.#sendingLog) void this.#keepSendingLog(this.lines);
+  }
+
+  /** In calls of its own, so that no renewal waits for a log. */
+  async #keepSendingLog(lines: LogLines): Promise<void> {
+    const { id, lease_token } = this.job;
+    const extend = (log: unknown) => this.calls.send(id, "extend", { body: { lease_token, log }, retrySeconds: 0 });
+    this.#sendingLog = true;
+    while (!lines.isEmpty) {
+      await pause(LOG_SECONDS, this.#ended.signal);
+      if (this.#ended.signal.aborted || this.lost.aborted) return;
+      await lines.sendPage(extend).catch(() => {}); // the next turn tries again
+    }
+    this.#sendingLog = false;
   }
 
   /** Stops renewing, and sends the last progress. */

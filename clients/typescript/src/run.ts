@@ -8,6 +8,7 @@ import type { Wire } from "./fields.js";
 import { Gatherer } from "./gatherer.js";
 import { BulkCalls, JobCalls } from "./job-calls.js";
 import { isLeaseGone, Lease } from "./lease.js";
+import type { LogLines } from "./log.js";
 import { serveProbes } from "./probes.js";
 import { backoffSeconds, isOutage, isTurnedAway, now, pathOf, pause, type Transport } from "./transport.js";
 
@@ -214,16 +215,21 @@ export class Run {
   async #work(job: Wire["ReservedJob"], calls: JobCalls, handler: Handler<unknown>): Promise<void> {
     const lease = new Lease(calls, job);
     const settlement = await attempt(job, lease, handler);
-    if (settlement) await this.#settle(job, calls, settlement);
+    if (settlement) await this.#settle(job, calls, settlement, lease.lines);
     else this.#warnOf(job, `was given up with ${lease.signal.reason.code}`);
   }
 
-  async #settle(job: Wire["ReservedJob"], calls: JobCalls, { verb, fields }: Settlement): Promise<void> {
+  async #settle(job: Wire["ReservedJob"], calls: JobCalls, settlement: Settlement, lines?: LogLines): Promise<void> {
+    const { verb, fields } = settlement;
     // Only the code is logged, because an error's text may quote a sensitive payload.
     if (verb === "fail") this.#warnOf(job, `failed with ${JSON.stringify(fields.error?.code)}`);
     try {
-      const body = { ...fields, lease_token: job.lease_token };
-      await this.#untilAnswered(() => calls.send(job.id, verb, { body, retrySeconds: 0 }));
+      const send = (to: typeof verb | "extend", given: object) => {
+        const body = { ...given, lease_token: job.lease_token };
+        return this.#untilAnswered(() => calls.send(job.id, to, { body, retrySeconds: 0 }));
+      };
+      const extend = (log: unknown) => send("extend", { log });
+      await (lines ? lines.sendWith((log) => send(verb, { ...fields, log }), extend) : send(verb, fields));
       if (verb === "ack") this.#successes++;
     } catch (error) {
       if (!(error instanceof ApiError) || isOutage(error)) throw error;

@@ -18,7 +18,12 @@ final class Lease
         'lease_lost' => 'The job no longer belongs to this worker.',
     ];
 
+    /** The log, for the settlement. The gateway passes over the lines that the renewer has brought it already. */
+    public ?LogLines $lines = null;
+
     private readonly float $deadline;
+    private ?LogLines $forRenewer = null;
+    private int $logged = 0;
     private ?string $progress = null;
     private ?string $stopCode = null;
     private bool $ended = false;
@@ -51,9 +56,20 @@ final class Lease
         }
     }
 
+    public function log(mixed $message, mixed $level): void
+    {
+        if (!$this->ended && Clock::now() < $this->deadline) {
+            $line = LogLines::line(++$this->logged, $message, $level);
+            ($this->lines ??= new LogLines())->add($line);
+            ($this->forRenewer ??= new LogLines())->add($line);
+            $this->renewer->offerLog($this->forRenewer);
+        }
+    }
+
     public function interruption(): ?Interrupted
     {
         if (!$this->ended) {
+            $this->forRenewer && $this->renewer->offerLog($this->forRenewer);
             $news = $this->renewer->newsOf($this->job['lease_token']);
             $this->stopCode = Clock::now() >= $this->deadline ? 'timed_out' : $news ?? $this->stopCode;
         }

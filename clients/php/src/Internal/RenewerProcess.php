@@ -69,6 +69,15 @@ final class RenewerProcess
         }
     }
 
+    /** Passes on as many lines as the process has room for. It never waits. */
+    public function offerLog(LogLines $lines): void
+    {
+        while ($this->flush(0) && $page = $lines->page()) {
+            $this->unsent = Json::encode(['log' => $page]) . "\n";
+            $lines->forget($page);
+        }
+    }
+
     /** The newest code that has come for this lease since the last call. It never waits. */
     public function newsOf(string $token): ?string
     {

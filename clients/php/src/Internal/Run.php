@@ -134,11 +134,13 @@ final class Run
     private function finish(Lease $lease, Settlement $settlement): void
     {
         [$job, $lostBy] = [$lease->job, $lease->end()];
-        $lostBy === null ? $this->settle($job, $settlement) : $this->warnOf($job, "was given up with $lostBy");
+        $lostBy === null
+            ? $this->settle($job, $settlement, $lease->lines)
+            : $this->warnOf($job, "was given up with $lostBy");
     }
 
     /** @param array<string, mixed> $job */
-    private function settle(array $job, Settlement $settlement): void
+    private function settle(array $job, Settlement $settlement, ?LogLines $lines = null): void
     {
         $verb = $settlement->verb;
         if ($verb === 'fail') {
@@ -146,8 +148,11 @@ final class Run
             $this->warnOf($job, 'failed with ' . Json::encode($settlement->fields['error']['code']));
         }
         try {
-            $body = $settlement->fields + ['lease_token' => $job['lease_token']];
-            $this->sendUntilAnswered(Transport::path('jobs', $job['id'], $verb), $body);
+            $send = fn (string $verb, array $fields) => $this->sendUntilAnswered(
+                Transport::path('jobs', $job['id'], $verb),
+                $fields + ['lease_token' => $job['lease_token']],
+            );
+            $lines ? $lines->sendWith($settlement, $send) : $send($verb, $settlement->fields);
             $this->successes += (int) ($verb === 'ack');
         } catch (ApiError $error) {
             if (Transport::isOutage($error)) {

@@ -24,6 +24,7 @@ from jobgate.transport.raw_json import dumps
 from jobgate.wire.workflows import WorkflowResult
 from jobgate.worker_runtime.batches.leased_batch import Verdict
 from jobgate.worker_runtime.leased_job import LeasedJob
+from jobgate.worker_runtime.log_lines import level_name, message_text
 
 __all__ = [
     "FakeBatchJob", "FakeContext", "TemporaryGateway", "empty_tenant", "enqueued", "skip_delays",
@@ -150,7 +151,7 @@ def skip_delays(client: Client) -> int:
 
 
 class FakeContext(Context):
-    """For calling a handler directly. `reports` lists what it gave to `progress`.
+    """For calling a handler directly. `reports` lists what it gave to `progress`, and `logs` each level and message.
 
     With `step`, the job is in a workflow, and `results` has what the jobs of each earlier step returned.
     """
@@ -178,6 +179,10 @@ class FakeContext(Context):
         Context.__init__(self, LeasedJob({**fields, **rest}, cancelled=cancelled))
         self._results = results or {}
         self.reports: list[object] = []
+        self.logs: list[tuple[str, str]] = []
+
+    def log(self, message: object, level: str | int = "info") -> None:
+        self.logs.append((level_name(level), message_text(message)))
 
     def progress(self, value: object) -> None:
         super().progress(value)

@@ -11,14 +11,16 @@ from jobgate.client._workflows import NewWorkflow
 from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown, Unreachable
 from jobgate.transport.raw_json import RawJson
 from jobgate.wire.access import TenantQuotas
+from jobgate.wire.history import HistoryEntry
 from jobgate.wire.jobs import Enqueued, Job
 from jobgate.wire.operations import JobCount
 from jobgate.wire.workflows import Workflow, WorkflowResult
 from jobgate.worker_runtime.errors import Cancelled, HandlersHung, PermanentFailure, Snooze, StopProcess, TimedOut
+from jobgate.worker_runtime.job_logs import JobLogHandler
 
 __all__ = [
-    "ApiError", "AsyncClient", "BatchJob", "Cancelled", "Client", "Context", "Enqueued", "HandlersHung", "Job",
-    "JobCount", "JobFailed", "JobOptions", "JobgateError", "NewJob", "NewWorkflow", "OutcomeUnknown",
-    "PermanentFailure", "RanInPlace", "RawJson", "Snooze", "StopProcess", "TenantQuotas", "TimedOut", "Unreachable",
-    "WaitTimeout", "Worker", "Workflow", "WorkflowResult", "job", "outbox_row",
+    "ApiError", "AsyncClient", "BatchJob", "Cancelled", "Client", "Context", "Enqueued", "HandlersHung", "HistoryEntry",
+    "Job", "JobCount", "JobFailed", "JobLogHandler", "JobOptions", "JobgateError", "NewJob", "NewWorkflow",
+    "OutcomeUnknown", "PermanentFailure", "RanInPlace", "RawJson", "Snooze", "StopProcess", "TenantQuotas", "TimedOut",
+    "Unreachable", "WaitTimeout", "Worker", "Workflow", "WorkflowResult", "job", "outbox_row",
 ]  # fmt: skip

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
@@ -14,6 +14,7 @@ from jobgate.client._workflows import NewWorkflow
 from jobgate.transport.calls import AsyncTransport, Gateways, Transport, Urls, path_of
 from jobgate.transport.errors import JobgateError
 from jobgate.wire.access import TenantQuotas
+from jobgate.wire.history import HistoryEntry
 from jobgate.wire.jobs import Enqueued, Job
 from jobgate.wire.operations import JobCount
 from jobgate.wire.schedules import Missed
@@ -119,6 +120,14 @@ class Client:
     def result(self, job: Enqueued | str, timeout: float | None = None) -> Any:
         """Returns what the handler returned, as plain data, or raises `JobFailed` or `WaitTimeout`."""
         return self._run(operations.result(job, timeout))
+
+    def history(
+        self, job: Enqueued | str, *, follow: bool = False, timeout: float | None = None
+    ) -> Iterator[HistoryEntry]:
+        """Yields the job's entries, oldest first. With `follow`, it goes on until the job ends, or `WaitTimeout`."""
+        reader = operations.HistoryReader(job, follow, timeout)
+        while not reader.done:
+            yield from self._run(reader.page())
 
     def cancel(self, job: Enqueued | str, *, force: bool = False) -> Job:
         """A running job is asked to stop, or with `force` is cancelled at once."""
@@ -271,6 +280,14 @@ class AsyncClient:
 
     async def result(self, job: Enqueued | str, timeout: float | None = None) -> Any:
         return await self._run(operations.result(job, timeout))
+
+    async def history(
+        self, job: Enqueued | str, *, follow: bool = False, timeout: float | None = None
+    ) -> AsyncIterator[HistoryEntry]:
+        reader = operations.HistoryReader(job, follow, timeout)
+        while not reader.done:
+            for entry in await self._run(reader.page()):
+                yield entry
 
     async def cancel(self, job: Enqueued | str, *, force: bool = False) -> Job:
         return await self._run(operations.cancel(job, force))

@@ -59,6 +59,10 @@ class Context:
             raise ValueError(f"Progress may be at most 16384 bytes of JSON; got {size}.")
         self._held.progress = raw
 
+    def log(self, message: object, level: str | int = "info") -> None:
+        """Adds a line to the job's history, at "debug", "info", "warning" or "error". It never blocks or raises."""
+        self._held.log(message, level)
+
     def enqueue(self, job: object, payload: object = None, **options: Unpack[JobOptions]) -> None:
         """Takes what `Client.enqueue` takes. The job is stored with this one's ack, so only if the handler returns."""
         if "lease_token" not in self._held.fields:

@@ -15,6 +15,7 @@ from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown, Unr
 from jobgate.transport.keys import key_as_text
 from jobgate.transport.tracing import trace_headers
 from jobgate.wire.access import TenantQuotas
+from jobgate.wire.history import History, HistoryEntry
 from jobgate.wire.jobs import Enqueued, Job
 from jobgate.wire.operations import JobCount
 from jobgate.wire.workflows import Workflow
@@ -137,6 +138,26 @@ def result(job: Enqueued | str, timeout: float | None) -> Operation[Any]:
     if finished.state != "succeeded":
         raise JobFailed(finished)
     return finished.result
+
+
+class HistoryReader:
+    """Reads a job's history a page at a time, until it is `done`."""
+
+    def __init__(self, job: Enqueued | str, follow: bool, timeout: float | None) -> None:
+        self._id, self._follow, self._timeout = job if isinstance(job, str) else job.id, follow, timeout
+        self._deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        self._place: dict[str, str] = {}
+        self.done = False
+
+    def page(self) -> Operation[list[HistoryEntry]]:
+        left = self._deadline - time.monotonic()
+        if self._follow and self._place and left <= 0:
+            raise WaitTimeout(f"Job {self._id} has not finished after {self._timeout:g} s.")
+        wait = max(0, min(20, left)) if self._follow else 0
+        query = self._place | {"wait_seconds": f"{wait:.3f}"}
+        page = History.model_validate((yield Call("GET", _job_path(self._id, "history"), query=query, wait=wait)))
+        self._place, self.done = {"cursor": page.next_cursor}, page.finished or not (self._follow or page.entries)
+        return page.entries
 
 
 def cancel(job: Enqueued | str, force: bool) -> Operation[Job]:

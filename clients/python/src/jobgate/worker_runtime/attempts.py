@@ -11,7 +11,7 @@ from typing import Any
 from jobgate.transport.raw_json import RawJson
 from jobgate.transport.tracing import consumer_spans, mark_failed
 from jobgate.worker_runtime.errors import Cancelled, Snooze, TimedOut
-from jobgate.worker_runtime.job_logs import current_job_id
+from jobgate.worker_runtime.job_logs import current_job
 from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.settlements import Settlement, ack, after_error, log, sole_cause, unfit_result
 from jobgate.worker_runtime.signals import SecondSignal
@@ -30,7 +30,7 @@ class Attempts:
         self._pid = os.getpid()
 
     def in_thread(self, held: LeasedJob) -> Settlement:
-        current_job_id.set(held.fields["id"])
+        current_job.set(held)
         with self._spans(held.fields) if self._spans else _NO_SPAN as span:
             try:
                 handler, result = self._workload.find(held.fields["type"], held.fields["version"]), None
@@ -53,7 +53,7 @@ class Attempts:
             return await _cancellable(held, awaitable)
 
     async def in_task(self, held: LeasedJob, handler: Handler) -> Settlement:
-        current_job_id.set(held.fields["id"])
+        current_job.set(held)
         with self._spans(held.fields) if self._spans else _NO_SPAN as span:
             try:
                 result = None

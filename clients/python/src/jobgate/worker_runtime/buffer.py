@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from jobgate.transport.calls import Transport
 from jobgate.worker_runtime.config import MAX_BATCH, RunConfig
 from jobgate.worker_runtime.leased_job import LeasedJob
-from jobgate.worker_runtime.settlements import LARGEST_RESULT, Settlement, settlement
+from jobgate.worker_runtime.settlements import LARGEST_RESULT, Settlement, settlement, with_log
 
 _AHEAD_SECONDS = 0.1  # jobs are reserved ahead only if they should start within this long
 _STALE_SECONDS = 0.5  # and given back if they have not after this long
 _SHORT_LIMIT_SECONDS = 10  # a time limit under this would lose too much of itself to that wait
 _RENEW_SECONDS = 2.0  # at the latest, since a renewal is also how a cancel arrives
-_PROGRESS_SECONDS = 0.25
+_REPORT_SECONDS = 0.25  # while there is new progress or a new log line
+_LOG_CHARACTERS = 512 * 1024  # in one round of renewals, so that logs hold up no lease
 _SETTLE_DELAY_SECONDS = 0.05  # how long a settlement waits for a reserve that could carry it
 
 
@@ -150,7 +151,9 @@ class JobBuffer:
                     self.wakeups.put(None)
             if held.progress is not held.reported and not held.lost:
                 self._unsent.append(settlement("extend", held, progress=held.progress))
-            self._unsent.append(outcome)
+            if held.lines is not None:
+                held.lines.close()
+            self._unsent.append(with_log(outcome) if held.lines else outcome)
             if outcome.verb == "ack":
                 self.successes += 1
                 if self.successes == self._config.max_jobs:
@@ -181,12 +184,16 @@ class JobBuffer:
         now = monotonic()
         with self._lock:
             released = self._release_stale(now)
-            renewals = []
+            renewals, log_room = [], _LOG_CHARACTERS
             for held in self._leased():
                 progress = held.progress if held.progress is not held.reported else None
-                every = min(held.fields["lease_seconds"] / 3, _PROGRESS_SECONDS if progress else _RENEW_SECONDS)
+                logs = log_room > 0 and held.lines
+                every = min(held.fields["lease_seconds"] / 3, _REPORT_SECONDS if progress or logs else _RENEW_SECONDS)
                 if now - held.renewed_at >= every and not held.lost:
                     renewals.append(settlement("extend", held, **({"progress": progress} if progress else {})))
+                    if logs:
+                        renewals[-1] = with_log(renewals[-1])
+                        log_room -= len(renewals[-1].text)
                     held.renewed_at, held.reported = now, progress or held.reported
             self.add_unsent(renewals)
             late = now - self._unsent_since > _SETTLE_DELAY_SECONDS

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from jobgate.transport.calls import Transport
 from jobgate.transport.raw_json import RawJson
+from jobgate.worker_runtime import log_lines
 
 if TYPE_CHECKING:
     import asyncio
@@ -27,6 +28,7 @@ class LeasedJob:
     task: "asyncio.Task[Any] | None" = None  # while its handler is being awaited
     progress: RawJson | None = None
     reported: RawJson | None = None
+    lines: log_lines.LogLines | None = None  # once its handler has logged
     spare_results: Iterator[RawJson | None] | None = None  # to try in turn if the gateway refuses its result
     transport: Transport | None = None  # for its handler's calls to the gateway
     # The jobs that are to ride on its ack, by the step that they join. Those under None join no workflow.
@@ -36,3 +38,10 @@ class LeasedJob:
     def deadline(self) -> float:
         """When its time limit is reached. The gateway counts from the hand-out, which is a moment earlier."""
         return self.received_at + float(self.fields.get("timeout_seconds") or math.inf)
+
+    def log(self, message: object, level: object = "info") -> None:
+        line = log_lines.level_name(level), log_lines.message_text(message)
+        with log_lines.lock:
+            if self.lines is None:
+                self.lines = log_lines.LogLines()
+            self.lines.add(*line)

@@ -16,6 +16,7 @@ from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.settlements import (
     Settlement,
     after_error,
+    after_log,
     by_verb,
     log,
     refused_follow_ups,
@@ -242,7 +243,7 @@ class Poller:
             if not (isinstance(error, ApiError) and error.status in _BAD_BODY):
                 for one in lists.get("extend", ()):
                     one.held.renewed_at, one.held.reported = 0, None
-                self._buffer.add_unsent([one for one in items if one.verb != "extend"])
+                self._buffer.add_unsent([one for one in items if one.verb != "extend" or one.then])
                 raise
             if len(items) == 1:
                 self._refused(items[0], error.code, error.detail)
@@ -263,12 +264,21 @@ class Poller:
             for one, answer in zip(items, answers[verb], strict=True):
                 if not answer["ok"]:
                     self._refused(one, answer["code"], answer.get("detail", ""))
-                elif verb == "extend" and answer["cancel_requested"]:
+                    continue
+                if verb == "extend" and answer["cancel_requested"]:
                     one.held.cancelled = True
+                if one.logged:
+                    self._go_on_after_log(one, refused=False)
+
+    def _go_on_after_log(self, one: Settlement, refused: bool) -> None:
+        if following := after_log(one, refused):
+            self._buffer.add_unsent([following])
 
     def _refused(self, one: Settlement, code: str, detail: str) -> None:
         gone = code in ("lease_lost", "not_found", "forbidden")
-        if one.verb == "extend" and gone:
+        if one.then or (one.logged and code not in ("lease_lost", "not_found")):
+            self._go_on_after_log(one, refused=True)
+        elif one.verb == "extend" and gone:
             one.held.lost = one.held.cancelled = True
         elif not gone and (plainer := second_try(one)):
             self._buffer.add_unsent([plainer])

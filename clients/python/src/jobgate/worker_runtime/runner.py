@@ -20,7 +20,7 @@ from jobgate.worker_runtime.batches.buffer import BatchBuffer
 from jobgate.worker_runtime.buffer import JobBuffer
 from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.errors import HandlersHung
-from jobgate.worker_runtime.job_logs import add_job_id_to_records, current_job_id
+from jobgate.worker_runtime.job_logs import add_job_id_to_records, current_job
 from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.poller import Poller
 from jobgate.worker_runtime.settlements import end_process, log
@@ -187,7 +187,7 @@ class Runner:
 
     def _settle_hung(self, held: LeasedJob) -> None:
         """Frees the job's place. Its handler runs on, since Python cannot end a thread."""
-        current_job_id.set(held.fields["id"])
+        current_job.set(held)
         thread = self._threads.get(held)
         frame = sys._current_frames().get(thread or 0)
         place = f" It is at:\n{''.join(traceback.format_stack(frame, 10)).rstrip()}" if frame else ""

@@ -27,6 +27,9 @@ class Settlement(NamedTuple):
     text: str
     code: str | None = None  # of a failure
     parts: Sequence["Settlement"] = ()  # of a batch, which is settled through its members
+    logged: int = 0  # the number of the last log line that it carries
+    bare: "Settlement | None" = None  # itself without those lines
+    then: "Settlement | None" = None  # what waits for its answer, if it is sent only to carry lines
 
 
 class AttemptFailed(Exception):
@@ -50,6 +53,25 @@ def ack(held: LeasedJob, result: RawJson | None) -> Settlement:
         return settlement("ack", held, result=result)
     added = {step: jobs for step, jobs in held.follow_ups.items() if step is not None}
     return settlement("ack", held, result=result, enqueue=held.follow_ups.get(None), add=added)
+
+
+def with_log(bare: Settlement, apart: bool = False) -> Settlement:
+    """Adds the job's unsent lines. Those that its last call has no room for go ahead of it, a call at a time."""
+    if not (bare.held.lines and (page := bare.held.lines.page())):
+        return bare
+    if apart or (page.more and bare.verb != "extend"):
+        return settlement("extend", bare.held, log=RawJson(page.text))._replace(logged=page.last, then=bare)
+    return bare._replace(text=f'{bare.text[:-1]},"log":{page.text}}}', logged=page.last, bare=bare)
+
+
+def after_log(answered: Settlement, refused: bool) -> Settlement | None:
+    """What to send next. A refused call is sent again in two parts, so that neither can spoil the other."""
+    if refused and answered.bare:
+        return with_log(answered.bare, apart=True) if answered.held.lines else answered.bare
+    assert answered.held.lines is not None
+    answered.held.lines.forget(answered.logged)
+    then = answered.then
+    return with_log(then) if then and then.verb != "extend" else then
 
 
 def second_try(refused: Settlement) -> Settlement | None:

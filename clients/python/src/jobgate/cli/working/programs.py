@@ -21,6 +21,7 @@ from jobgate.worker_runtime.attempts import reason_to_stop
 from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.errors import Cancelled, Snooze, TimedOut
 from jobgate.worker_runtime.leased_job import LeasedJob
+from jobgate.worker_runtime.log_lines import MESSAGE_BYTES
 from jobgate.worker_runtime.runner import Runner
 from jobgate.worker_runtime.settlements import LARGEST_RESULT, AttemptFailed, unfit_result
 from jobgate.worker_runtime.workload import Handler, Workload
@@ -38,7 +39,9 @@ class _SnoozeRequest(msgspec.Struct, forbid_unknown_fields=True):
     delay_group: bool = False
 
 
-def run_program_worker(command: str, timeout: float | None, types: Sequence[str], options: dict[str, Any]) -> None:
+def run_program_worker(
+    command: str, timeout: float | None, types: Sequence[str], options: dict[str, Any], log_stderr: bool
+) -> None:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("JOBGATE_JOB_")}
 
     def call(held: LeasedJob) -> RawJson | None:
@@ -49,7 +52,7 @@ def run_program_worker(command: str, timeout: float | None, types: Sequence[str]
         )
         with process, guardian.watching(process.pid):
             try:
-                output = _Run(process, held, timeout).output()
+                output = _Run(process, held, timeout, _StderrLog(held) if log_stderr else None).output()
             finally:
                 signal_group(process.pid, signal.SIGKILL)  # nothing of a job outlives its settlement
         if len(output) > LARGEST_RESULT:
@@ -66,11 +69,26 @@ def run_program_worker(command: str, timeout: float | None, types: Sequence[str]
             guardian.close()
 
 
+class _StderrLog:
+    """Makes a log line of each line that a program writes. A carriage return ends one too, as in a progress bar."""
+
+    def __init__(self, held: LeasedJob) -> None:
+        self._held, self._unfinished = held, b""
+
+    def write(self, data: bytes) -> None:
+        *lines, rest = (self._unfinished + data).replace(b"\r", b"\n").split(b"\n")
+        self._unfinished = rest[:MESSAGE_BYTES]
+        for line in filter(None, lines):
+            self._held.log(line)
+
+
 class _Run:
     """Feeds and drains a program together, so that neither side blocks the other, and keeps only bounded output."""
 
-    def __init__(self, process: subprocess.Popen[bytes], held: LeasedJob, timeout: float | None) -> None:
-        self._process, self._held, self._timeout = process, held, timeout
+    def __init__(
+        self, process: subprocess.Popen[bytes], held: LeasedJob, timeout: float | None, log: _StderrLog | None
+    ) -> None:
+        self._process, self._held, self._timeout, self._log = process, held, timeout, log
         self._input = memoryview(held.fields["payload"].encode())
         self._out, self._err = bytearray(), bytearray()
         self._started = time.monotonic()
@@ -98,6 +116,8 @@ class _Run:
             drained_by = time.monotonic() + 1  # a child that left the group may write for ever
             while self._pump(pipes, 0) and time.monotonic() < drained_by:
                 pass
+        if self._log:
+            self._log.write(b"\n")
         if process.returncode or self._ended_for:
             raise self._failure(process.returncode)
         return bytes(self._out)
@@ -117,6 +137,8 @@ class _Run:
                 pipes.unregister(key.fileobj)
             elif key.fileobj is self._process.stderr:
                 self._err = (self._err + data)[-_ERROR_BYTES:]
+                if self._log:
+                    self._log.write(data)
             elif len(self._out) <= LARGEST_RESULT:
                 self._out += data
         return bool(ready)

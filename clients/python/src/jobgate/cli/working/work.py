@@ -50,6 +50,7 @@ def work(
     lease: Annotated[float | None, Option(min=0.1, max=43200, help="Seconds. By default the queue's.")] = None,
     prefetch: Annotated[int | None, Option(min=0, max=1000, help="Most short jobs reserved ahead.")] = None,
     command: Annotated[str | None, Option("--exec", help="A shell command to run for each job.")] = None,
+    log_stderr: Annotated[bool, Option("--log-stderr", help="--exec: send standard error to the job's log.")] = False,
     push: Annotated[str | None, Option(metavar="URL", help="POST each job to this URL.")] = None,
     unsigned: Annotated[bool, Option("--unsigned", help="--push: deliver without a signature.")] = False,
     type: Annotated[list[str] | None, Option(help="--exec, --push: only TYPE or TYPE@VERSION.")] = None,
@@ -60,6 +61,8 @@ def work(
         raise typer.BadParameter("Give either MODULE:WORKER, --exec COMMAND or --push URL.")
     if target and (timeout or type):
         raise typer.BadParameter("--timeout and --type go with --exec or --push.")
+    if log_stderr and not command:
+        raise typer.BadParameter("--log-stderr goes with --exec.")
     if unsigned and not push:
         raise typer.BadParameter("--unsigned goes with --push.")
     if any(seconds and math.isnan(seconds) for seconds in (sleep, wait, lease, timeout, grace)):
@@ -106,7 +109,7 @@ def work(
         elif command:
             from jobgate.cli.working.programs import run_program_worker
 
-            run = partial(run_program_worker, command, timeout, type or [], options)
+            run = partial(run_program_worker, command, timeout, type or [], options, log_stderr)
         elif push:
             from jobgate.cli.working.push import run_push_worker
 

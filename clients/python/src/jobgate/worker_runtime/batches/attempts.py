@@ -11,7 +11,7 @@ from jobgate.transport.tracing import mark_failed
 from jobgate.worker_runtime.attempts import Attempts, encoded
 from jobgate.worker_runtime.batches.leased_batch import LeasedBatch, Verdict
 from jobgate.worker_runtime.errors import Cancelled, Snooze
-from jobgate.worker_runtime.job_logs import current_job_id
+from jobgate.worker_runtime.job_logs import current_job
 from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.settlements import AttemptFailed, Settlement, ack, sole_cause
 from jobgate.worker_runtime.workload import Handler, Workload
@@ -63,7 +63,7 @@ class BatchAttempts(Attempts):
         return outcome._replace(parts=parts)
 
     def _part(self, member: LeasedJob, result: object, error: BaseException | None) -> Settlement:
-        current_job_id.set(member.fields["id"])
+        current_job.set(member)
         if error is None:
             try:
                 return ack(
