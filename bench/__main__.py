@@ -23,6 +23,7 @@ from bench.sections import (
     failover,
     groups,
     latency,
+    logs,
     neighbours,
     operators,
     overload,
@@ -41,6 +42,7 @@ from tests.support.servers import ENGINES
 _MODULES = (
     cycle,
     single,
+    logs,
     latency,
     backlog,
     burst,

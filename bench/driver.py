@@ -50,6 +50,7 @@ class Driver:
     def __init__(self, client: Client, queue: str) -> None:
         self.client, self.queue = client, queue
         self.ledger = Ledger()
+        self.with_acks: dict[str, object] = {}  # further fields of each ack that rides on a reserve
 
     def enqueues(
         self, jobs: int, batch: int = BATCH, groups: int = 0, size: int = 200, mixed: bool = False
@@ -88,7 +89,9 @@ class Driver:
 
     def reserve_request(self, acks: Sequence[Held] = (), **fields: object) -> bytes:
         if acks:
-            fields["settle"] = {"ack": [{"id": job.id, "lease_token": job.lease_token} for job in acks]}
+            fields["settle"] = {
+                "ack": [{"id": job.id, "lease_token": job.lease_token, **self.with_acks} for job in acks]
+            }
         return self.client.request("/v1/reserve", _encode({"queues": [self.queue], **fields}))
 
     def take(self, reply: Reply) -> list[Held]:

@@ -15,7 +15,7 @@ from datetime import datetime
 import msgspec
 
 from tests.faults import sqs_actors
-from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Limits, Move, Reserve, Sent, Settle
+from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Limits, Move, Reserve, Sent, Settle, log_line
 
 LEASE_SECONDS = 1.5
 LIMITS = {
@@ -157,12 +157,19 @@ def _settle(caller, items):
     items = [("back_off" if (verb, lease.queue) == ("fail", "paced") else verb, lease) for verb, lease in items]
     body = {}
     for verb, lease in items:
-        item = {"id": lease.id, "lease_token": lease.token, **_FIELDS.get(verb, {})}
+        item = {
+            "id": lease.id,
+            "lease_token": lease.token,
+            "log": [log_line(verb, lease.token)],
+            **_FIELDS.get(verb, {}),
+        }
         body.setdefault("fail" if verb in ("give_up", "back_off") else verb, []).append(item)
     while items:
         reply, call = caller.post("/v1/settle", body)
         answers = {answer["id"]: answer for verb in body for answer in reply[verb]} if reply else {}
-        records = [Settle(verb, lease.token, **call | _outcome(answers.get(lease.id))) for verb, lease in items]
+        records = [
+            Settle(verb, lease.token, has_log=True, **call | _outcome(answers.get(lease.id))) for verb, lease in items
+        ]
         caller.record(*records)
         if call["outcome"] != "unknown":
             return

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import chain, combinations
 
 from tests.faults import workflows
-from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Move, Reserve, Settle
+from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Move, Reserve, Settle, log_line
 
 _ROUNDING = 0.002  # replies give times in milliseconds
 _FINISHES = {"ack": "succeeded", "give_up": "failed"}
@@ -117,6 +117,8 @@ def check(history):
             *(h.lease.name for h in holdings if h.lease.name != names[h.lease.id] and _is_debounced(h, sent)),
         ],
         "left stuck": [f"{job_id} {history.stored[job_id]}" for job_id in sorted(unfinished)],
+        "log line lost or repeated": _wrong_lines(history, holdings),
+        "entries outlived their job": history.orphans,
         "wrong counts": list(_wrong_counts(history)),
         "failed for want of Redis": _failed_for_want_of_redis(history),
         "unexpected replies": [call.detail for call in history.calls if call.outcome == "unexpected"],
@@ -125,6 +127,7 @@ def check(history):
         "faults": len(history.faults),
         "jobs accepted": len(accepted),
         "jobs moved": sum(call.affected for call in history.calls if isinstance(call, Move)),
+        "log lines": len(history.logged or ()),
         "deliveries": len(holdings),
         "recovered": len(by_id.keys() - accepted.keys()),
         "duplicated": sum(map(_was_duplicated, by_id.values())),
@@ -230,6 +233,15 @@ def _most_admitted(members):
             most = max(most, 1 + sum(finish > delivered for finish in heapq.nlargest(most + 1, finishes)))
         finishes.append(min((holding.first_tried(*_FINISHES) for holding in held), default=math.inf))
     return most
+
+
+def _wrong_lines(history, holdings):
+    if history.logged is None:
+        return []
+    stored = Counter(history.logged)
+    accepted = (settle for holding in holdings for settle in holding.accepted() if settle.has_log)
+    promised = {log_line(settle.verb, settle.token)["message"] for settle in accepted}
+    return sorted({line for line, count in stored.items() if count > 1} | (promised - stored.keys()))
 
 
 def _wrong_counts(history):

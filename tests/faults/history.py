@@ -57,6 +57,7 @@ class Settle(Call):
     verb: Literal["ack", "fail", "give_up", "back_off", "release", "extend"]
     token: str
     expires: float = 0  # of an accepted extension
+    has_log: bool = False
 
 
 class Fault(Struct):
@@ -82,3 +83,10 @@ class History(Struct):
     stored: dict[str, tuple[str, str]]
     counts: list[dict[str, dict[str, int]]]
     workflows: Any = None  # a WorkflowHistory, which workflows.py records and checks
+    logged: list[str] | None = None  # the messages of all stored log lines
+    orphans: list[str] = []  # the ids of deleted jobs that still have entries
+
+
+def log_line(verb, token):
+    """What a worker logs with a settlement. A lease has at most one extension, and then its end."""
+    return {"n": 1 if verb == "extend" else 2, "message": f"{verb} {token}"}

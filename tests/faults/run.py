@@ -112,7 +112,19 @@ class Run:
             {job_id: (queue, state) for job_id, queue, state in rows},
             [{queue: counted for queue, counted in each.items() if queue != workflows.QUEUE} for each in counts],
             self._workflow_history(records),
+            [line for [line] in self.database.sql("SELECT content FROM jobgate_entries WHERE kind = 'log'", self.url)],
+            self._orphans_after_a_purge(),
         )
+
+    def _orphans_after_a_purge(self):
+        for queue in LIMITS:
+            finished = {"queue": queue, "state": ["succeeded", "failed"]}
+            self.apis[0].post("/v1/jobs/purge", {"filter": finished, "reason": "test", "limit": 1000})
+        orphans = (
+            "SELECT DISTINCT e.job_id FROM jobgate_entries e "
+            "LEFT JOIN jobgate_jobs j ON j.tenant = e.tenant AND j.id = e.job_id WHERE j.id IS NULL"
+        )
+        return [job_id for [job_id] in self.database.sql(orphans, self.url)]
 
     def _workflow_history(self, records):
         def every(things):

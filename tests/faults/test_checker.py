@@ -168,3 +168,18 @@ def test_recovered_and_duplicated_jobs_are_counted_and_allowed():
     verdict = judge(send("a"), hand("a1", 1), *done("a2", 12, 13, attempt=2), *recovered)
     assert verdict.broken() == {}
     assert [verdict.seen[name] for name in ("jobs accepted", "deliveries", "recovered", "duplicated")] == [1, 3, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("logged", "orphans", "broken"),
+    [
+        (["ack a1"], [], []),
+        ([], [], ["log line lost or repeated"]),
+        (["ack a1"] * 2, [], ["log line lost or repeated"]),
+        (["ack a1"], ["b"], ["entries outlived their job"]),
+    ],
+)
+def test_entries(logged, orphans, broken):
+    calls, stored = [send("a"), hand("a1", 1), settle("ack", "a1", 2, has_log=True)], {"a": ("q", "succeeded")}
+    history = History(calls, {"q": Limits()}, [], stored, [], logged=logged, orphans=orphans)
+    assert list(check(history).broken()) == broken
