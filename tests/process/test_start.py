@@ -8,6 +8,7 @@ from tests.support.forking import Forked
 from tests.support.gateway import environment
 from tests.support.processes import free_port
 from tests.support.servers import MariaDB
+from tests.support.sqs import SqsKey, SqsQueue
 from tests.support.store import Store
 
 
@@ -64,6 +65,11 @@ def test_a_url_may_name_any_driver(engine, server):
 
 
 @pytest.mark.engines("mysql")
-def test_mysql_checks_the_payload_limit_against_its_packet_size(engine, tmp_path):
+def test_mysql_checks_the_payload_limit_against_its_packet_size(engine, tmp_path, start_gateway):
     with MariaDB("max-allowed-packet=5M") as server:
         assert "max_allowed_packet" in refusal(tmp_path, database_url=server.new_database(), max_payload_bytes=8 << 20)
+        assert f"Raise it to {6 << 20}" in refusal(tmp_path, database_url=server.new_database())
+        server.sql(f"SET GLOBAL max_allowed_packet = {6 << 20}")
+        queue = SqsQueue(SqsKey(start_gateway(server.new_database()).api(), "admin").client(), "mail")
+        queue.send(quotes := '"' * (1 << 20))
+        assert queue.receive_one()["Body"] == quotes

@@ -7,6 +7,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from jobgate.telemetry import tracing
+from tests.support.sqs import SqsKey, SqsQueue
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
@@ -54,6 +55,7 @@ def test_a_call_joins_the_producers_trace_and_its_job_keeps_the_producers_contex
         job_id = api.send("POST", "/v1/jobs", {"type": "t", "payload": "private"}, headers).json()["id"]
         kept[name] = api.job(job_id)["traceparent"]
     api.send("GET", "/v1/jobs/private", headers={"X-Request-Id": "missing"})
+    SqsQueue(SqsKey(api, "produce").client(), "mail").send("private")
     assert gateway.stop() == 0  # which sends the last spans
 
     spans = [span for batch in exported for scope in batch.scope_spans for span in scope.spans]
@@ -63,7 +65,11 @@ def test_a_call_joins_the_producers_trace_and_its_job_keeps_the_producers_contex
     assert "unsampled" not in by_request
     for name in ("bad", "no"):
         assert kept[name].split("-")[1:3] == [by_request[name].trace_id.hex(), by_request[name].span_id.hex()]
-    assert {span.name for span in spans} == {"POST /v1/jobs", "GET /v1/jobs/{id}"}
+    assert {span.name: attributes(span).get("messaging.operation.name") for span in spans} == {
+        "POST /v1/jobs": "send",
+        "POST sqs:SendMessage": "send",
+        **dict.fromkeys(["GET /v1/jobs/{id}", "POST /v1/keys", "POST sqs:CreateQueue"]),
+    }
     assert attributes(by_request["missing"])["http.response.status_code"] == 404
     assert attributes(exported[0].resource)["service.name"] == "our-gateway"
     assert "private" not in str(exported) and api.key not in str(exported)

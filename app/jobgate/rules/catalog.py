@@ -39,6 +39,8 @@ class SqsSettings(Struct, frozen=True):
     deduplication_scope: str = "queue"
     throughput_limit: str = "perQueue"
     tags: dict[str, str] = field(default_factory=dict)
+    emptied_at: int = 0  # no message is a repeat of one that was sent before
+    echoed: dict[str, str] = field(default_factory=dict)  # attributes that ask for nothing, kept to be read back
 
 
 class Queue(Struct, frozen=True):

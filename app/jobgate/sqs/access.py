@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 
 from fastapi import Depends, Request
 
-from jobgate.api.dependencies import Call, open_gateway, resources_of
+from jobgate.api.dependencies import Call, resources_of
 from jobgate.api.uploads import declared_length
 from jobgate.rules.access import Caller, key_digest_in, secret_access_key
 from jobgate.rules.catalog import Queue
@@ -27,6 +27,7 @@ from jobgate.sqs.requests import MAX_MESSAGE_BYTES
 # In JSON an escape takes six bytes for one.
 _MAX_BODY_BYTES = 7 * MAX_MESSAGE_BYTES
 _ALGORITHM = "AWS4-HMAC-SHA256"
+_OVER_TLS = re.compile(r'([^,]*; *)?proto="?https\b', re.IGNORECASE)
 _MOST_SKEW = 15 * MINUTE
 _AUTHORIZATION = re.compile(
     rf"{_ALGORITHM} +Credential=([^/,]+)/(\d{{8}})/([\w-]{{1,64}})/sqs/aws4_request, *"
@@ -48,9 +49,23 @@ def region_of(request: Request) -> str:
     return authorization.region if authorization else "us-east-1"
 
 
+def origin_of(request: Request) -> str:
+    """Where the client sent the request. A proxy's word on the scheme shapes only this caller's own reply."""
+    headers = request.headers
+    first_hop = f"proto={headers['x-forwarded-proto']}" if "x-forwarded-proto" in headers else headers.get("forwarded")
+    scheme = "https" if first_hop and _OVER_TLS.match(first_hop) else request.scope["scheme"]
+    return f"{scheme}://{headers.get('host', '')}"
+
+
+def trace_header_of(request: Request) -> str | None:
+    """One that no SDK would send is ignored."""
+    sent = request.headers.get("x-amzn-trace-id", "")
+    return sent if 0 < len(sent) <= 1024 and sent.isascii() and sent.isprintable() else None
+
+
 async def _signed(request: Request) -> Call:
     """Authenticates a request and receives its body. An unknown key is refused before the body is read."""
-    gateway, authenticator = await open_gateway(request), resources_of(request.scope).authenticator
+    gateway, authenticator = resources_of(request.scope).gateway, resources_of(request.scope).authenticator
     if not gateway.db.catalog.site.closed:
         caller = await authenticator.identify(request)
         return Call(gateway, caller, request, await _body(request, caller.tenant))
@@ -156,6 +171,8 @@ class SqsCall:
     region: str  # of their ARNs
     size: int
     peer: Callable[[], AbstractContextManager[Peer]]
+    trace_header: str | None
+    traceparent: str | None
 
     async def queue(self, address: str, fresh: bool = False) -> tuple[str, Queue]:
         """The name and settings of the queue at a URL or an ARN. Another gateway may have made it a moment ago."""

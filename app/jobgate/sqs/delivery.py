@@ -48,6 +48,8 @@ async def send(call: SqsCall, request: requests.SendMessage) -> View:
 async def send_batch(call: SqsCall, request: requests.Batch) -> View:
     name, queue = await _destination(call, request.queue_url, any("MessageGroupId" in each for each in request.entries))
     entries = _read_entries(request, lambda entry: _check(call, name, queue, validated(requests.NewMessage, entry)))
+    for entry in request.entries if is_fifo(name) else ():  # as in SQS, these refuse the whole batch
+        messages.check_fifo_ids(queue, entry.get("MessageGroupId"), entry.get("MessageDeduplicationId"))
     fit = _accepted(entries)
     if (size := sum(each.size for each in fit)) > requests.MAX_MESSAGE_BYTES:
         raise SqsError(
@@ -63,32 +65,53 @@ async def send_batch(call: SqsCall, request: requests.Batch) -> View:
 
 
 async def _destination(call: SqsCall, address: str, grouped: bool) -> tuple[str, Queue]:
-    """Finds the queue to send to, and makes a standard queue from CreateQueue fair to groups when it gets its first.
+    """Finds the queue to send to, with the settings that it will have once the messages are in it."""
+    name, queue = await call.queue(address)
+    return name, _fair(name, queue) if grouped else queue
+
+
+def _fair(name: str, queue: Queue) -> Queue:
+    """A standard queue from CreateQueue becomes fair to groups when it gets its first.
 
     That is not on from the start, because it makes the queue's reserves share a lock.
     """
-    name, queue = await call.queue(address)
-    if not grouped or any(queue.group_settings) or not queue.sqs.created_at or is_fifo(name):
-        return name, queue
+    if any(queue.group_settings) or not queue.sqs.created_at or is_fifo(name):
+        return queue
+    return replace(queue, group_ready=_READY_OF_A_GROUP)
+
+
+async def _make_fair(call: SqsCall, name: str, enqueue: EnqueueCall) -> None:
+    """Tries the jobs first, so that a send that is refused changes no setting."""
+    queue = call.gateway.db.catalog.queue(call.caller.tenant, name)
+    if _fair(name, queue) is queue:
+        return
+    ungrouped = [job.model_copy(update={"group": None}) for job in enqueue.jobs]
+    await producing.enqueue(call.gateway, replace(enqueue, jobs=ungrouped, dry_run=True), call.size)
 
     def revise(tx: Tx) -> Queue:
-        old = queues.existing(tx.catalog, call.caller, name)
-        return old if any(old.group_settings) else replace(old, group_ready=_READY_OF_A_GROUP)
+        return _fair(name, queues.existing(tx.catalog, call.caller, name))
 
     await queues.save(call.gateway, call.caller, name, revise, {"group_ready": _READY_OF_A_GROUP})
-    return await call.queue(address)
 
 
 def _check(call: SqsCall, name: str, queue: Queue, message: requests.NewMessage) -> _Checked:
     size = messages.checked_size(message)
     if size > (limit := min(queue.sqs.max_message_bytes, call.gateway.settings.max_payload_bytes)):
         raise invalid(f"The message is {size} bytes with its attributes, and the limit is {limit}.")
-    return _Checked(message, messages.as_job(message, name, queue, call.gateway.db.now()), size)
+    return _Checked(message, messages.as_job(message, name, queue, call.trace_header, call.gateway.db.now()), size)
 
 
 async def _enqueue(call: SqsCall, name: str, checked: Sequence[_Checked]) -> list[View]:
     jobs = [each.job for each in checked]
-    enqueue = EnqueueCall(call.caller, jobs, deduplicate_for=messages.DEDUPLICATION_WINDOW, makes_queues=False)
+    enqueue = EnqueueCall(
+        call.caller,
+        jobs,
+        traceparent=call.traceparent,
+        deduplicate_for=messages.DEDUPLICATION_WINDOW,
+        makes_queues=False,
+    )
+    if any(job.group for job in jobs):
+        await _make_fair(call, name, enqueue)
     stored = await producing.enqueue(call.gateway, enqueue, call.size)
     return [messages.receipt(each.message, name, job.id) for each, job in zip(checked, stored, strict=True)]
 

@@ -29,7 +29,7 @@ MAX_ATTRIBUTE_BYTES = 64 * KIB
 _JOB_FIELDS = {"jobgate.type": ("type", "sqs.message", "String"), "jobgate.version": ("version", 1, "Number")}
 _HANDLE = re.compile(r"([0-9a-f]{32}):([0-9a-f]{32}):(\d{1,18}):(.+)", re.ASCII)
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_NAME = re.compile(r"(?!aws\.|amazon\.)[\w-]+(\.[\w-]+)*", re.ASCII | re.IGNORECASE)
+_NAME = re.compile(r"(?!aws\.|amazon\.)[\w-]+(\.[\w-]+)*", re.IGNORECASE)
 _DATA_TYPE = re.compile(r"(String|Number|Binary)(\..+)?")
 _NUMBER = re.compile(r"[+-]?(\d{1,200}(\.\d{0,200})?|\.\d{1,200})([eE][+-]?\d{1,3})?", re.ASCII)
 _EVERYTHING = {"All", "*", ".*", "ALL"}
@@ -78,7 +78,8 @@ def checked_size(message: NewMessage) -> int:
     return len(message.message_body.encode()) + own
 
 
-def as_job(message: NewMessage, name: str, queue: Queue, now: int) -> NewJob:
+def as_job(message: NewMessage, name: str, queue: Queue, trace_header: str | None, now: int) -> NewJob:
+    """`trace_header` is the request's, for a message that has none of its own."""
     attributes, group, sqs = message.message_attributes, message.message_group_id, queue.sqs
     if is_fifo(name) and queue.group_concurrency is None:  # the native API made it, or changed it
         raise invalid(f"{name} would keep no order. Run `jobgate queues set {name} group_concurrency=1` first.")
@@ -87,7 +88,7 @@ def as_job(message: NewMessage, name: str, queue: Queue, now: int) -> NewJob:
     grouped = is_fifo(name) or any(queue.group_settings)
     envelope = _Envelope(
         attributes=attributes,
-        trace_header=trace.string_value if trace else None,
+        trace_header=trace.string_value if trace else trace_header,
         deduplication_id=deduplication_id,
         group_id=None if grouped else group,
     )
@@ -117,13 +118,17 @@ def _deduplication_id(message: NewMessage, name: str, queue: Queue) -> str | Non
         if given:
             raise invalid("MessageDeduplicationId is only for FIFO queues.")
         return None
-    if not message.message_group_id:
-        raise missing("MessageGroupId")
+    check_fifo_ids(queue, message.message_group_id, given)
     if message.delay_seconds:
         raise invalid("A message of a FIFO queue cannot have DelaySeconds of its own. Set the queue's.")
-    if not given and not queue.sqs.deduplicate_by_content:
-        raise invalid("Give a MessageDeduplicationId, or set ContentBasedDeduplication on the queue.")
     return given or sha256(message.message_body.encode()).hexdigest()
+
+
+def check_fifo_ids(queue: Queue, group_id: object, deduplication_id: object) -> None:
+    if not group_id:
+        raise missing("MessageGroupId")
+    if not deduplication_id and not queue.sqs.deduplicate_by_content:
+        raise invalid("Give a MessageDeduplicationId, or set ContentBasedDeduplication on the queue.")
 
 
 def _payload(body: str) -> str:
@@ -260,7 +265,7 @@ def _value(attribute: MessageAttribute) -> bytes:
 
 
 def _size_of_attributes(attributes: _Attributes) -> int:
-    return sum(len(name) + len(each.data_type.encode()) + len(_value(each)) for name, each in attributes.items())
+    return sum(len((name + each.data_type).encode()) + len(_value(each)) for name, each in attributes.items())
 
 
 def _md5_of_attributes(attributes: _Attributes) -> str:

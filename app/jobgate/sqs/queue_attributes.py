@@ -12,7 +12,7 @@ from jobgate.rules.errors import quoted
 from jobgate.rules.times import SECOND
 from jobgate.sqs.errors import SqsError, invalid
 from jobgate.sqs.requests import MAX_RETENTION_SECONDS, QueueAttributes
-from jobgate.wire.fields import State
+from jobgate.store.jobs.availability import LONGEST_DELAY, Availability
 
 ACCOUNT = "000000000000"
 # A visibility timeout of 0 is stored as the shortest lease, and a receive ends such a lease at once.
@@ -30,7 +30,8 @@ _FIFO_SETTINGS = {
     "deduplication_scope": "deduplication_scope",
     "fifo_throughput_limit": "throughput_limit",
 }
-_UNSUPPORTED = {"Policy", "RedriveAllowPolicy", "KmsMasterKeyId", "KmsDataKeyReusePeriodSeconds"}
+_ECHOED = {"redrive_allow_policy", "kms_data_key_reuse_period_seconds"}
+_UNSUPPORTED = {"Policy", "KmsMasterKeyId"}
 _MAY_BE_ABSENT = _UNSUPPORTED | {field.alias for field in QueueAttributes.model_fields.values()}
 
 
@@ -62,7 +63,7 @@ def new_queue(name: str, given: QueueAttributes, now: int) -> Queue:
         max_attempts=-1,
         retry=Backoff(initial_seconds=0),
         group_concurrency=1 if is_fifo(name) else None,
-        sqs=SqsSettings(created_at=now, modified_at=now, retention_seconds=4 * 86400),
+        sqs=SqsSettings(created_at=now, modified_at=now, emptied_at=now, retention_seconds=4 * 86400),
     )
 
 
@@ -91,7 +92,7 @@ def with_attributes(name: str, queue: Queue, given: QueueAttributes, existing: M
         raise SqsError("InvalidAttributeName", f"The attribute {attribute} is only for FIFO queues.")
     settings = _SETTINGS | _FIFO_SETTINGS
     changes = {settings[field]: getattr(given, field) for field in given.model_fields_set & settings.keys()}
-    queue = replace(queue, sqs=replace(queue.sqs, **changes))
+    queue = replace(queue, sqs=replace(queue.sqs, **changes, echoed=_echoed(queue, given)))
     if given.visibility_timeout is not None:
         queue = replace(queue, lease_seconds=given.visibility_timeout or SHORTEST_LEASE)
     if policy := given.redrive_policy:
@@ -106,14 +107,27 @@ def with_attributes(name: str, queue: Queue, given: QueueAttributes, existing: M
     return queue
 
 
-def attributes_of(
-    name: str, queue: Queue, counts: Mapping[State, int], region: str, asked: Sequence[str]
-) -> dict[str, str]:
+def _echoed(queue: Queue, given: QueueAttributes) -> dict[str, str]:
+    sent = queue.sqs.echoed | given.model_dump(include=_ECHOED, by_alias=True, exclude_unset=True)
+    return {attribute: _as_text(value) for attribute, value in sent.items() if value is not None}
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def may_delay(queue: Queue, now: int) -> bool:
+    """Whether the queue's own `DelaySeconds`, as it is or as it was, may be holding messages back."""
+    sqs = queue.sqs
+    return bool(sqs.delay_seconds) or (sqs.created_at < sqs.modified_at > now - LONGEST_DELAY)
+
+
+def attributes_of(name: str, queue: Queue, counts: Availability, region: str, asked: Sequence[str]) -> dict[str, str]:
     sqs = queue.sqs
     known: dict[str, object] = {
-        "ApproximateNumberOfMessages": counts["ready"] + counts["blocked"],
-        "ApproximateNumberOfMessagesNotVisible": counts["reserved"],
-        "ApproximateNumberOfMessagesDelayed": counts["delayed"],
+        "ApproximateNumberOfMessages": counts.available,
+        "ApproximateNumberOfMessagesNotVisible": counts.reserved,
+        "ApproximateNumberOfMessagesDelayed": counts.later,
         "CreatedTimestamp": sqs.created_at // SECOND,
         "LastModifiedTimestamp": sqs.modified_at // SECOND,
         "QueueArn": arn(region, name),
@@ -123,6 +137,7 @@ def attributes_of(
         "MessageRetentionPeriod": sqs.retention_seconds or MAX_RETENTION_SECONDS,
         "ReceiveMessageWaitTimeSeconds": sqs.wait_seconds,
         "SqsManagedSseEnabled": False,
+        **sqs.echoed,
     }
     if queue.dead_letter_queue:
         target = arn(region, queue.dead_letter_queue)
@@ -136,7 +151,5 @@ def attributes_of(
     if unknown := named - known.keys() - _MAY_BE_ABSENT:
         raise SqsError("InvalidAttributeName", f"{quoted(min(unknown))} is not an attribute of a queue.")
     return {
-        attribute: value if isinstance(value, str) else msgspec.json.encode(value).decode()
-        for attribute, value in known.items()
-        if attribute in named or named != set(asked)
+        attribute: _as_text(value) for attribute, value in known.items() if attribute in named or named != set(asked)
     }

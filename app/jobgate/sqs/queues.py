@@ -14,8 +14,17 @@ from jobgate.service.views import View
 from jobgate.sqs import requests
 from jobgate.sqs.access import SqsCall
 from jobgate.sqs.errors import SqsError, invalid
-from jobgate.sqs.queue_attributes import attributes_of, name_in, new_queue, read_attributes, url, with_attributes
-from jobgate.store.records import counts
+from jobgate.sqs.queue_attributes import (
+    attributes_of,
+    is_fifo,
+    may_delay,
+    name_in,
+    new_queue,
+    read_attributes,
+    url,
+    with_attributes,
+)
+from jobgate.store.jobs import availability
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
 
@@ -32,7 +41,8 @@ async def create(call: SqsCall, request: requests.CreateQueue) -> View:
         if name not in known:
             new = with_attributes(name, new_queue(name, given, call.gateway.db.now()), given, known)
             return _tagged(new, request.tags)
-        if with_attributes(name, known[name], given, known) != known[name]:
+        asked = with_attributes(name, known[name], given, known)
+        if replace(asked, sqs=replace(asked.sqs, echoed=known[name].sqs.echoed)) != known[name]:
             raise SqsError("QueueNameExists", f"The queue {name} already exists, with other attributes.")
         return known[name]
 
@@ -71,7 +81,9 @@ def _listing(call: SqsCall, request: requests.Paged, field: str, names: Iterable
 
 async def get_attributes(call: SqsCall, request: requests.GetQueueAttributes) -> View:
     name, queue = await call.queue(request.queue_url, fresh=True)
-    held = await call.gateway.db.read(lambda tx: counts.of_tenant(tx, call.caller.tenant, [name]).of_queue(name))
+    held = await call.gateway.db.read(
+        lambda tx: availability.count(tx, (call.caller.tenant, name), may_delay(queue, tx.now()))
+    )
     attributes = attributes_of(name, queue, held, call.region, request.attribute_names)
     return {"Attributes": attributes} if attributes else {}
 
@@ -122,11 +134,18 @@ async def _change(
 async def purge(call: SqsCall, request: requests.OnQueue) -> View:
     name, _ = await call.queue(request.queue_url, fresh=True)
     await bulk.purge_queue(call.gateway, call.caller, name, UNFINISHED, "PurgeQueue")
+    if is_fifo(name):
+        await _change(call, request, _without_memory_of_repeats, {"MessageDeduplicationIds": None})
     return {}
+
+
+def _without_memory_of_repeats(tx: Tx, name: str, old: Queue) -> Queue:
+    return replace(old, sqs=replace(old.sqs, emptied_at=tx.now()))
 
 
 async def delete(call: SqsCall, request: requests.OnQueue) -> View:
     name, _ = await call.queue(request.queue_url, fresh=True)
+    queues.check_may_delete(call.gateway.db.catalog, call.caller, name)
     await queues.check_no_members(call.gateway, call.caller, name)
     for tries_left in reversed(range(_DELETE_TRIES)):
         await bulk.purge_queue(call.gateway, call.caller, name, OUTSTANDING, "DeleteQueue")

@@ -82,6 +82,17 @@ class RedrivePolicy(BaseModel):
     max_receive_count: int = Field(10, ge=1, le=1000)
 
 
+class RedriveAllowPolicy(BaseModel):
+    """Only the policy that forbids nothing."""
+
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", defer_build=True)
+
+    redrive_permission: Literal["allowAll"]
+
+
+_EmptyIsNone = BeforeValidator(lambda text: text or None)
+
+
 class QueueAttributes(SqsRequest):
     """The attributes that can be set on a queue. Each arrives as text, and an empty `RedrivePolicy` removes it."""
 
@@ -92,7 +103,9 @@ class QueueAttributes(SqsRequest):
     receive_message_wait_time_seconds: Wait | None = None
     maximum_message_size: int | None = Field(None, ge=KIB, le=MAX_MESSAGE_BYTES)
     message_retention_period: int | None = Field(None, ge=60, le=MAX_RETENTION_SECONDS)
-    redrive_policy: Annotated[Json[RedrivePolicy] | None, BeforeValidator(lambda text: text or None)] = None
+    redrive_policy: Annotated[Json[RedrivePolicy] | None, _EmptyIsNone] = None
+    redrive_allow_policy: Annotated[Json[RedriveAllowPolicy] | None, _EmptyIsNone] = None
+    kms_data_key_reuse_period_seconds: Annotated[Annotated[int, Field(ge=60, le=86400)] | None, _EmptyIsNone] = None
     fifo_queue: bool | None = None
     content_based_deduplication: bool | None = None
     deduplication_scope: Literal["queue", "messageGroup"] | None = None

@@ -9,10 +9,12 @@ from fastapi.routing import APIRoute
 from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 
+from jobgate.api.dependencies import open_gateway
+from jobgate.api.routes.jobs import traceparent
 from jobgate.rules.errors import Problem, quoted
 from jobgate.service.views import View
 from jobgate.sqs import delivery, move_tasks, queues, requests
-from jobgate.sqs.access import Signed, SqsCall, region_of
+from jobgate.sqs.access import Signed, SqsCall, origin_of, region_of, trace_header_of
 from jobgate.sqs.errors import SqsError, of_problem, validated
 from jobgate.sqs.protocols import protocol_of
 from jobgate.wire.access import Scope
@@ -107,9 +109,13 @@ async def act(call: Signed) -> Response:
         raise SqsError("InvalidAction", f"{quoted(name)} is not an action of SQS. The native API is under /v1.")
     request.state.sqs_action = name
     caller.check_scopes(name, action.scopes)
+    if gateway.closing and name == "ReceiveMessage":  # some workers, such as Celery's, do not survive a 503 to it
+        return protocol.reply(name, {}, request.state.request_id)
+    await open_gateway(request)
     if queue := request.path_params.get("queue"):
         fields.setdefault("QueueUrl", queue)
-    origin = gateway.settings.public_url or f"{request.scope['scheme']}://{request.headers.get('host', '')}"
-    sqs_call = SqsCall(gateway, caller, origin, region_of(request), len(call.body), call.peer)
+    origin = gateway.settings.public_url or origin_of(request)
+    traces = trace_header_of(request), traceparent(call)
+    sqs_call = SqsCall(gateway, caller, origin, region_of(request), len(call.body), call.peer, *traces)
     result = await action.run(sqs_call, validated(action.request, fields))
     return protocol.reply(name, result, request.state.request_id)

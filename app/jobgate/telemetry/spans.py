@@ -17,6 +17,16 @@ from jobgate.version import __version__
 
 _W3C = TraceContextTextMapPropagator()
 _LAST_EXPORT_SECONDS = 2
+_ROUTES = {
+    "send": ("/v1/jobs", "/v1/jobs/batch", "sqs:SendMessage", "sqs:SendMessageBatch"),
+    "receive": ("/v1/reserve", "sqs:ReceiveMessage"),
+    "ack": ("/v1/jobs/{id}/ack", "sqs:DeleteMessage", "sqs:DeleteMessageBatch"),
+    "fail": ("/v1/jobs/{id}/fail",),
+    "release": ("/v1/jobs/{id}/release",),
+    "extend": ("/v1/jobs/{id}/extend", "sqs:ChangeMessageVisibility", "sqs:ChangeMessageVisibilityBatch"),
+    "settle": ("/v1/settle",),
+}
+_OPERATIONS = {route: operation for operation, routes in _ROUTES.items() for route in routes}
 
 
 def provider_for(exporters: Sequence[str]) -> TracerProvider:
@@ -35,7 +45,7 @@ class Spans:
         self._tracer = provider.get_tracer("jobgate", __version__)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and "/v1/" in scope["path"]:
+        if scope["type"] == "http" and ("/v1/" in scope["path"] or scope["method"] == "POST"):  # SQS's are all POST
             await self._traced(scope, receive, send)
             return
 
@@ -77,4 +87,6 @@ class Spans:
             if route := scope["state"].get("route"):
                 span.update_name(f"{method} {route}")
                 span.set_attribute("http.route", route)
+                if operation := _OPERATIONS.get(route) if method == "POST" else None:
+                    span.set_attributes({"messaging.system": "jobgate", "messaging.operation.name": operation})
             span.end()

@@ -135,9 +135,7 @@ async def delete(gateway: Gateway, caller: Caller, name: str, only_if: Precondit
     queue = caller.tenant, name
 
     def clear_some(tx: Tx, finally_too: bool) -> bool:
-        existing(tx.catalog, caller, name)
-        if not all(map(caller.sees, dead_letter_sources(tx.catalog, caller.tenant, name))):
-            raise caller.forbidden(f"{name} takes the dead letters of a queue that this key may not change.")
+        check_may_delete(tx.catalog, caller, name)
         _check(only_if, tx, caller.tenant, name)
         held = counts.of_tenant(tx, caller.tenant, [name]).of_queue(name)
         if outstanding := count_in(held, OUTSTANDING):
@@ -168,6 +166,12 @@ async def delete(gateway: Gateway, caller: Caller, name: str, only_if: Precondit
     for last in (False, True):
         while await gateway.db.write(partial(clear_some, finally_too=last), caller.tenant, exclusive=last):
             pass
+
+
+def check_may_delete(known: Catalog, caller: Caller, name: str) -> None:
+    existing(known, caller, name)
+    if not all(map(caller.sees, dead_letter_sources(known, caller.tenant, name))):
+        raise caller.forbidden(f"{name} takes the dead letters of a queue that this key may not change.")
 
 
 async def check_no_members(gateway: Gateway, caller: Caller, name: str) -> None:

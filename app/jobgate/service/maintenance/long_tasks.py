@@ -37,8 +37,8 @@ async def move_batch(
     database: Database, source: QueueId, redrive: redrives.Redrive, waits_for_locks: bool = True
 ) -> None:
     tenant, _ = source
-    ids = await database.scan(partial(redrives.next_batch, source=source, redrive=redrive), tenant)
-    move = partial(redrives.move, source=source, redrive=redrive, ids=ids)
+    batch = await database.scan(partial(redrives.next_batch, source=source, redrive=redrive), tenant)
+    move = partial(redrives.move, source=source, redrive=redrive, batch=batch)
     await database.write(move, tenant, waits_for_locks=waits_for_locks)
 
 

@@ -40,8 +40,10 @@ def check_mysql(connection: Connection, max_payload_bytes: int) -> None:
     oldest = (10, 6) if getattr(connection.dialect, "is_mariadb", False) else (8, 0)
     if (connection.dialect.server_version_info or ()) < oldest:
         raise StartupError("Jobgate needs MySQL 8 or MariaDB 10.6, or later.")
-    # Escaping can double a payload, and a job's errors and its neighbours in a statement come on top.
-    if (packet := int(variables["max_allowed_packet"])) < (needed := 2 * max_payload_bytes + 2 * MIB):
+    # An SQS message, of 1 MiB at most, can double as it becomes JSON. SQL's escapes can double any payload, and a
+    # job's errors and its neighbours in a statement come on top.
+    largest = max(max_payload_bytes, 2 * min(max_payload_bytes, MIB))
+    if (packet := int(variables["max_allowed_packet"])) < (needed := 2 * largest + 2 * MIB):
         raise StartupError(
             f"max_allowed_packet is {packet}, too small for JOBGATE_MAX_PAYLOAD_BYTES={max_payload_bytes}. "
             f"Raise it to {needed}, or lower the limit."

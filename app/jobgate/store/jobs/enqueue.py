@@ -85,6 +85,7 @@ class Plan(Struct):
     """What a transaction knows and is going to store. All of it only grows, so a call is undone by cutting it back."""
 
     now: int
+    catalog: Catalog
     ids: Iterator[str]
     records: dict[KeyId, Record]
     stored_holders: dict[str, str]  # jobs' ids, by the unique locks that they hold
@@ -189,7 +190,7 @@ def begin_plan(tx: Tx, calls: Sequence[CheckedCall], workflow_keys: Collection[K
             keys.add((tenant, digest(checked.call.key)))
         for sent, destination in checked.jobs():
             if sent.idempotency_key:
-                keys.add((tenant, digest(sent.idempotency_key)))
+                keys.add(_key_of(tx.catalog, checked.call, sent, destination))
             if sent.unique_key:
                 locks[tenant].add(lock := unique_lock(tenant, destination.queue, sent.unique_key))
                 if sent.on_duplicate == "replace":
@@ -202,7 +203,15 @@ def begin_plan(tx: Tx, calls: Sequence[CheckedCall], workflow_keys: Collection[K
         to_replace |= {job.id: job for job in found.values() if job.unique_lock in own}
     now = tx.now()
     ids = _IDS.take(now, sum(len(checked.destinations) for checked in calls))
-    return Plan(now, ids, records, holders, to_replace, recorded=set(records))
+    return Plan(now, tx.catalog, ids, records, holders, to_replace, recorded=set(records))
+
+
+def _key_of(known: Catalog, call: EnqueueCall, sent: NewJob, destination: Destination) -> KeyId:
+    """SQS's keys end when their queue is emptied, which only a transaction's own catalog is sure to know."""
+    tenant = call.caller.tenant
+    if call.deduplicate_for and (emptied_at := known.queue(tenant, destination.queue).sqs.emptied_at):
+        return tenant, digest(sent.idempotency_key, emptied_at)
+    return tenant, digest(sent.idempotency_key)
 
 
 class _Ids:
@@ -256,7 +265,7 @@ def _plan_job(checked: CheckedCall, index: int, sent: NewJob, destination: Desti
     admission.check_debounce(sent)
     tenant, run_at = call.caller.tenant, admission.start_time(sent, plan.now)
     if sent.idempotency_key:
-        key = tenant, digest(sent.idempotency_key)
+        key = _key_of(plan.catalog, call, sent, destination)
         asked = _ANY_CONTENT if call.deduplicate_for else _fingerprint(sent, destination, membership)
         if earlier := _repeat(plan, call.caller, key, asked):
             return earlier[0]

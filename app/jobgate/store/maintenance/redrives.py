@@ -4,7 +4,8 @@ A queue has at most one running, in a memo that says when its next batch is due.
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -79,24 +80,45 @@ def every_running(tx: Tx) -> list[tuple[QueueId, int, Redrive]]:
     return [(source, memo.until, msgspec.convert(memo.value, Redrive)) for source, memo in found]
 
 
-def next_batch(tx: Tx, source: QueueId, redrive: Redrive) -> list[str]:
+class Batch(NamedTuple):
+    page: list[str]  # the next jobs by id, which is how a redrive keeps its place
+    in_order: list[str]  # the same as they must move, with any that stand ahead of them in their groups
+
+
+def next_batch(tx: Tx, source: QueueId, redrive: Redrive) -> Batch:
     """It may have to pass over many other jobs, so this is a read of its own."""
-    return [row.id for row in search.oldest(tx, _filter(source, redrive), redrive.after, redrive.batch_size)]
+    matching = _filter(source, redrive)
+    page = search.oldest(tx, matching, redrive.after, redrive.batch_size)
+    return Batch([row.id for row in page], [row.id for row in moving.in_order_of_lines(tx, matching, page)])
 
 
-def move(tx: Tx, source: QueueId, redrive: Redrive, ids: Sequence[str]) -> None:
+def move(tx: Tx, source: QueueId, redrive: Redrive, batch: Batch) -> None:
     tenant, _ = source
     lock_duty(tx, tenant, DutyLock.MEMO)
     if _running(tx, source) != redrive:  # it was cancelled, or another gateway has moved this batch
         return
-    jobs = search.still_matching(tx, _filter(source, redrive), load(tx, tenant, ids, lock=True).values())
-    how = moving.Move(Caller(tenant, "", queues=redrive.allowed_queues), redrive.destination, as_messages=True)
-    left, now = len(moving.move(tx, jobs, how)), tx.now()
-    redrive = replace(redrive, moved=redrive.moved + len(jobs) - left, skipped=redrive.skipped + left)
-    if len(ids) < redrive.batch_size:
+    moved, left, tried = _move_first(tx, source, redrive, batch.in_order)
+    passed = list(takewhile(tried.__contains__, batch.page))
+    redrive = replace(redrive, moved=redrive.moved + moved, skipped=redrive.skipped + len(left.intersection(passed)))
+    if len(passed) == len(batch.page) < redrive.batch_size:
         _end(tx, source, replace(redrive, status="failed" if redrive.skipped else "completed"))
     else:
-        memos.put(tx, "redrive", *source, now + SECOND if redrive.per_second else 0, replace(redrive, after=ids[-1]))
+        due_at = tx.now() + SECOND if redrive.per_second else 0
+        memos.put(tx, "redrive", *source, due_at, replace(redrive, after=max(passed, default=redrive.after)))
+
+
+def _move_first(tx: Tx, source: QueueId, redrive: Redrive, ids: Sequence[str]) -> tuple[int, set[str], set[str]]:
+    """Moves up to a batch from the front. Returns how many, the ids that had to stay, and all that it tried."""
+    tenant, _ = source
+    how = moving.Move(Caller(tenant, "", queues=redrive.allowed_queues), redrive.destination, as_messages=True)
+    moved, left, tried = 0, set[str](), set[str]()
+    for start in range(0, len(ids), redrive.batch_size):
+        tried.update(some := ids[start : start + redrive.batch_size])
+        jobs = search.still_matching(tx, _filter(source, redrive), load(tx, tenant, some, lock=True).values())
+        left.update(skipped := moving.move(tx, jobs, how))
+        if moved := len(jobs) - len(skipped):
+            break
+    return moved, left, tried
 
 
 def forget_queue(tx: Tx, tenant: str, queue: str) -> None:
