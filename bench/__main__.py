@@ -21,6 +21,7 @@ from bench.sections import (
     customers,
     cycle,
     failover,
+    fifo,
     groups,
     latency,
     logs,
@@ -59,6 +60,7 @@ _MODULES = (
     worker,
     workflows,
     sqs,
+    fifo,
     soak,
 )
 SECTIONS: dict[str, Callable[[Rig, str], Iterator[Table]]] = {
@@ -66,8 +68,8 @@ SECTIONS: dict[str, Callable[[Rig, str], Iterator[Table]]] = {
 }
 # These choose their engines themselves, so they run once however many are named.
 _ONCE = ("cycle", "failover", "redis")
-# With --against, the first two compare the revisions themselves, and the others run once for each revision.
-_PAIRED, _FOR_EACH_REVISION = ("cycle", "single"), ("parked", "overload")
+# With --against, the first compare the revisions themselves, and the others run once for each revision.
+_PAIRED, _FOR_EACH_REVISION = ("cycle", "single", "fifo"), ("parked", "overload")
 
 
 def _positive(kind: type) -> Callable[[str], float]:

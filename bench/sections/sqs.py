@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import msgspec
 
@@ -20,13 +21,14 @@ _CALLERS = 32
 _TYPED = {"jobgate.type": {"DataType": "String", "StringValue": TYPE}}
 
 
-class _SqsDriver:
+class SqsDriver:
     """What a cycle needs of a `Driver`, in signed calls."""
 
     def __init__(self, deployment: Deployment, queue: str) -> None:
         key = deployment.admin("POST", "/v1/keys", {"name": "sqs", "scopes": ["produce", "consume"], "sqs": True})
         self._credentials = key["access_key_id"], key["secret_access_key"]
         self._client, self.queue, self.ledger = deployment.client(), queue, Ledger()
+        self._is_fifo = queue.endswith(".fifo")
 
     def _request(self, action: str, **fields: object) -> bytes:
         body = msgspec.json.encode({"QueueUrl": self.queue, **fields})
@@ -41,10 +43,13 @@ class _SqsDriver:
         return msgspec.json.decode((await self._client.send(request)).body)
 
     async def create_queue(self) -> None:
-        await self._ask(self._request("CreateQueue", QueueName=self.queue))
+        attributes = {"FifoQueue": "true"} if self._is_fifo else {}
+        await self._ask(self._request("CreateQueue", QueueName=self.queue, Attributes=attributes))
 
     def enqueues(self, jobs: int, batch: int) -> list[bytes]:
         entries = [{"Id": str(n), "MessageBody": payload(n), "MessageAttributes": _TYPED} for n in range(jobs)]
+        for entry in entries if self._is_fifo else ():
+            entry |= {"MessageGroupId": "g", "MessageDeduplicationId": uuid4().hex}
         return [self._request("SendMessageBatch", Entries=entries[n : n + batch]) for n in range(0, jobs, batch)]
 
     async def fill(self, requests: list[bytes], producers: int) -> None:
@@ -65,13 +70,15 @@ class _SqsDriver:
         await load.together(workers, worker)
 
 
-def _cycle(rig: Rig, deployment: Deployment, driver: Driver | _SqsDriver, jobs: int) -> Cycle:
+def sqs_cycle(
+    rig: Rig, deployment: Deployment, driver: Driver | SqsDriver, jobs: int, callers: int = _CALLERS
+) -> Cycle:
     cycle, requests = Cycle(jobs, **parties(deployment)), driver.enqueues(jobs, _BATCH)
     before = Counter(deployment.counts(driver.queue))
     with cycle.phase("fill"):
-        rig.run(driver.fill(requests, _CALLERS))
+        rig.run(driver.fill(requests, callers))
     with cycle.phase("drain"):
-        rig.run(driver.drain(_CALLERS, _BATCH))
+        rig.run(driver.drain(callers, _BATCH))
     driver.ledger.check()
     expect("the queue's counts", deployment.counts(driver.queue), dict(before + Counter(succeeded=jobs)))
     return cycle
@@ -80,9 +87,12 @@ def _cycle(rig: Rig, deployment: Deployment, driver: Driver | _SqsDriver, jobs: 
 def measure(rig: Rig, engine: str) -> Iterator[Table]:
     jobs, sqs, native = rig.options.count(20_000), "SQS's protocol", "The native API"
     with rig.deployment(engine) as first, rig.deployment(engine) as second:
-        driver = _SqsDriver(first, "mail")
+        driver = SqsDriver(first, "mail")
         rig.run(driver.create_queue())
-        cycles = {sqs: partial(_cycle, rig, first, driver), native: partial(_cycle, rig, second, second.driver("mail"))}
+        cycles = {
+            sqs: partial(sqs_cycle, rig, first, driver),
+            native: partial(sqs_cycle, rig, second, second.driver("mail")),
+        }
         for cycle in cycles.values():
             cycle(warm_up_for(jobs))
         turns = Turns(rig.options.rounds, {name: partial(cycle, jobs) for name, cycle in cycles.items()})
