@@ -1,13 +1,14 @@
 """A real gateway for your own tests. In `conftest.py`, write `pytest_plugins = ["jobgate.testing"]`."""
 
 import json
+import math
 import os
 import secrets
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -17,12 +18,14 @@ from typing import Any, TypeVar, overload
 
 from pydantic import TypeAdapter
 
-from jobgate.client import BatchJob, Client, Context, Job
+from jobgate.client import ApiError, BatchJob, Client, Context, Job
+from jobgate.client._jobs import plain_json
 from jobgate.installation import throwaway_gateway
 from jobgate.transport.calls import Gateways
 from jobgate.transport.raw_json import dumps
 from jobgate.wire.workflows import WorkflowResult
 from jobgate.worker_runtime.batches.leased_batch import Verdict
+from jobgate.worker_runtime.durable import SKIP, SLEEP, WAIT, Durable
 from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.log_lines import level_name, message_text
 
@@ -122,25 +125,34 @@ def enqueued(client: Client) -> list[Job]: ...
 def enqueued(client: Client, job_class: type[T]) -> list[T]: ...
 def enqueued(client: Client, job_class: Any = None) -> list[Any]:
     """The tenant's jobs in every state, oldest first. With a job class, those of its type and version, as instances."""
-    query = {"include": "payload", "limit": 1000}
-    jobs: list[Job] = []
+    query = {"include": "payload"}
     if job_class:
         query |= {"type": job_class.__jobgate__.type, "version": job_class.__jobgate__.version}
-    while True:
-        page = client.request("GET", "/v1/jobs", query=query)
-        jobs += map(Job.model_validate, page["jobs"])
-        if page["next_cursor"] is None:
-            break
-        query["cursor"] = page["next_cursor"]
-    jobs.sort(key=lambda job: job.id)
+    jobs = sorted(_listed(client, query), key=lambda job: job.id)
     if job_class is None:
         return jobs
     read = TypeAdapter(job_class).validate_json
     return [read(dumps(job.payload), by_alias=True, by_name=True) for job in jobs]
 
 
+def _listed(client: Client, query: Mapping[str, object]) -> Iterator[Job]:
+    query = {**query, "limit": 1000}
+    while True:
+        page = client.request("GET", "/v1/jobs", query=query)
+        yield from map(Job.model_validate, page["jobs"])
+        if page["next_cursor"] is None:
+            return
+        query["cursor"] = page["next_cursor"]
+
+
 def skip_delays(client: Client) -> int:
-    """Makes every delayed job ready now, be it scheduled, snoozed or waiting for a retry. Returns how many."""
+    """Makes every delayed job ready now, and returns how many. A `sleep` is then over, and a `wait_for` times out."""
+    for job in _listed(client, {"state": "delayed", "retrying": False}):
+        if job.started_at:  # its handler may have saved a deadline, and would go back to sleep until then
+            with suppress(ApiError):  # it has finished meanwhile, or has no room for another signal
+                client.signal(
+                    job, SKIP + secrets.token_hex(4), math.ceil((job.run_at - job.started_at).total_seconds())
+                )
     body, count = {"filter": {"state": ["delayed"]}, "all": True}, 0
     while True:
         reply = client.request("POST", "/v1/jobs/retry", body)
@@ -150,10 +162,27 @@ def skip_delays(client: Client) -> int:
         body["cursor"] = reply["next_cursor"]
 
 
+class _WithoutWaiting(Durable):
+    def __init__(self, held: LeasedJob, checkpoints: Mapping[str, object], signals: Mapping[str, object]) -> None:
+        super().__init__(held)
+        self.checkpoints = {name: plain_json(value, name).text for name, value in checkpoints.items()}
+        self.signals = {name: plain_json(value, name).text for name, value in signals.items()}
+        self.slept: dict[str, float] = {}
+
+    def sleep(self, name: str, seconds: float) -> None:
+        self.claim_timer(SLEEP, name, seconds)
+        self.slept[name] = seconds
+
+    def wait(self, name: str, seconds: float) -> str | None:
+        self.claim_timer(WAIT, name, seconds)
+        return self.signals.get(name)
+
+
 class FakeContext(Context):
     """For calling a handler directly. `reports` lists what it gave to `progress`, and `logs` each level and message.
 
     With `step`, the job is in a workflow, and `results` has what the jobs of each earlier step returned.
+    `sleep` returns at once and is noted in `slept`. `wait_for` gives a value of `signals`, or times out at once.
     """
 
     def __init__(
@@ -171,6 +200,8 @@ class FakeContext(Context):
         cancelled: bool = False,
         step: str | None = None,
         results: Mapping[str, Sequence[object]] | None = None,
+        checkpoints: Mapping[str, object] | None = None,
+        signals: Mapping[str, object] | None = None,
     ) -> None:
         fields = {"id": id, "queue": queue, "type": type, "version": version, "group": group, "attempt": attempt}
         fields |= {"lease_token": "test", "max_attempts": max_attempts, "metadata": dumps(dict(metadata or {}))}
@@ -178,6 +209,8 @@ class FakeContext(Context):
         rest = {"created_at": created_at, "workflow": workflow, "timeout_seconds": timeout_seconds}
         Context.__init__(self, LeasedJob({**fields, **rest}, cancelled=cancelled))
         self._results = results or {}
+        self._held.durable = durable = _WithoutWaiting(self._held, checkpoints or {}, signals or {})
+        self.slept = durable.slept
         self.reports: list[object] = []
         self.logs: list[tuple[str, str]] = []
 

@@ -15,12 +15,20 @@ from jobgate.wire.history import HistoryEntry
 from jobgate.wire.jobs import Enqueued, Job
 from jobgate.wire.operations import JobCount
 from jobgate.wire.workflows import Workflow, WorkflowResult
-from jobgate.worker_runtime.errors import Cancelled, HandlersHung, PermanentFailure, Snooze, StopProcess, TimedOut
+from jobgate.worker_runtime.errors import (
+    Cancelled,
+    HandlersHung,
+    PermanentFailure,
+    Snooze,
+    StopProcess,
+    Suspended,
+    TimedOut,
+)
 from jobgate.worker_runtime.job_logs import JobLogHandler
 
 __all__ = [
     "ApiError", "AsyncClient", "BatchJob", "Cancelled", "Client", "Context", "Enqueued", "HandlersHung", "HistoryEntry",
     "Job", "JobCount", "JobFailed", "JobLogHandler", "JobOptions", "JobgateError", "NewJob", "NewWorkflow",
-    "OutcomeUnknown", "PermanentFailure", "RanInPlace", "RawJson", "Snooze", "StopProcess", "TenantQuotas", "TimedOut",
-    "Unreachable", "WaitTimeout", "Worker", "Workflow", "WorkflowResult", "job", "outbox_row",
+    "OutcomeUnknown", "PermanentFailure", "RanInPlace", "RawJson", "Snooze", "StopProcess", "Suspended", "TenantQuotas",
+    "TimedOut", "Unreachable", "WaitTimeout", "Worker", "Workflow", "WorkflowResult", "job", "outbox_row",
 ]  # fmt: skip

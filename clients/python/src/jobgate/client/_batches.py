@@ -3,9 +3,10 @@
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from jobgate.client._context import Context
+from jobgate.transport.errors import JobgateError
 from jobgate.worker_runtime.batches.leased_batch import LeasedBatch, Verdict
 from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.settlements import AttemptFailed
@@ -27,6 +28,9 @@ class BatchJob(Context, Generic[Payload]):
     def fail(self, error: BaseException | str) -> None:
         """Ends this job alone as if its handler had raised `error`, which may be a `PermanentFailure` or a `Snooze`."""
         self._verdict.error = error if isinstance(error, BaseException) else AttemptFailed("error", str(error))
+
+    def _timers(self) -> NoReturn:
+        raise JobgateError("A job of a batch cannot sleep or wait, since that would end the others' run. Use @handler.")
 
 
 def payload_annotation(annotation: Any, name: str) -> Any:

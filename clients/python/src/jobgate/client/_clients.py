@@ -15,7 +15,7 @@ from jobgate.transport.calls import AsyncTransport, Gateways, Transport, Urls, p
 from jobgate.transport.errors import JobgateError
 from jobgate.wire.access import TenantQuotas
 from jobgate.wire.history import HistoryEntry
-from jobgate.wire.jobs import Enqueued, Job
+from jobgate.wire.jobs import Enqueued, Job, Signalled
 from jobgate.wire.operations import JobCount
 from jobgate.wire.schedules import Missed
 from jobgate.wire.workflows import Workflow, WorkflowResult
@@ -132,6 +132,10 @@ class Client:
     def cancel(self, job: Enqueued | str, *, force: bool = False) -> Job:
         """A running job is asked to stop, or with `force` is cancelled at once."""
         return self._run(operations.cancel(job, force))
+
+    def signal(self, job: Enqueued | str, name: str, value: object = None) -> Signalled:
+        """Ends the job's `wait_for(name)`, now or when it gets there. The first value for a name stands."""
+        return self._run(operations.signal(job, name, value))
 
     def submit(self, workflow: NewWorkflow) -> Workflow:
         """Stores a workflow, whole or not at all. Retries never make a second one."""
@@ -291,6 +295,9 @@ class AsyncClient:
 
     async def cancel(self, job: Enqueued | str, *, force: bool = False) -> Job:
         return await self._run(operations.cancel(job, force))
+
+    async def signal(self, job: Enqueued | str, name: str, value: object = None) -> Signalled:
+        return await self._run(operations.signal(job, name, value))
 
     async def submit(self, workflow: NewWorkflow) -> Workflow:
         return await self._run(workflows.submit(workflow))

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from jobgate.client import _operations as operations
 from jobgate.client import _workflows as workflows
+from jobgate.client._durable import DurableCalls
 from jobgate.client._jobs import JobOptions, bodies_of, fields_of, to_json
 from jobgate.transport.errors import JobgateError
 from jobgate.transport.raw_json import loads
@@ -17,7 +18,7 @@ from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.settlements import sendable
 
 
-class Context:
+class Context(DurableCalls):
     """A handler's optional second parameter."""
 
     def __init__(self, held: LeasedJob) -> None:
@@ -75,6 +76,7 @@ class Context:
         self._carry(step, list(bodies_of(jobs)))
 
     def _carry(self, step: str | None, bodies: list[dict[str, Any]]) -> None:
+        self._refuse_in_once("put jobs on the ack", "a later run would skip it")
         carried = self._held.follow_ups or {}
         if len(bodies) + sum(map(len, carried.values())) > MAX_JOBS:
             raise ValueError(f"An ack carries at most {MAX_JOBS} jobs. Let one of them add the rest.")

@@ -19,4 +19,4 @@ class JobFailed(JobgateError):
 
 
 class WaitTimeout(JobgateError, TimeoutError):
-    """The job was not finished in time. It goes on."""
+    """The job was not finished in time, and goes on. Or, in a handler, the signal did not come in time."""

@@ -1,7 +1,6 @@
 """From a function's signature to the jobs that it takes and the arguments that it gets."""
 
 import inspect
-import typing
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,21 +11,12 @@ from jobgate.client._batches import await_with_batch, call_with_batch, call_with
 from jobgate.client._fidelity import read_payload
 from jobgate.client._hooks import Hook, Resources
 from jobgate.client._jobs import declaration_of, to_json
-from jobgate.client._signatures import name_of, wants_of
+from jobgate.client._signatures import name_of, resolved, wants_of
 from jobgate.transport.errors import JobgateError
 from jobgate.transport.raw_json import RawJson, loads
 from jobgate.worker_runtime.errors import PermanentFailure
 from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.workload import Batching, Handler
-
-
-def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """Only this one is resolved, since the others may name what is imported for type checkers alone."""
-    if not isinstance(parameter.annotation, str):
-        return parameter.annotation
-    holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
-    names = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-    return typing.get_type_hints(holder, names, names, include_extras=True)["value"]
 
 
 def _hydrator(annotation: Any) -> Callable[[str], Any]:
@@ -90,7 +80,7 @@ class Handlers:
             raise TypeError(f"{refusal} Any other parameter must have the name of a resource that was added before it.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"The handler {name} is a generator, so calling it would run nothing.")
-        annotation, queue = _annotation(function, parameters[0]), None
+        annotation, queue = resolved(function, parameters[0].annotation), None
         if batching:
             annotation = payload_annotation(annotation, name)
         if type_name is None:

@@ -9,16 +9,17 @@ from typing import Any, TypeVar
 
 from jobgate.client._errors import JobFailed, WaitTimeout
 from jobgate.client._fidelity import adapter_of
-from jobgate.client._jobs import declaration_of, fields_of, to_json
+from jobgate.client._jobs import declaration_of, fields_of, plain_json, to_json
 from jobgate.transport.calls import Call, Transport, path_of
 from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown, Unreachable
 from jobgate.transport.keys import key_as_text
 from jobgate.transport.tracing import trace_headers
 from jobgate.wire.access import TenantQuotas
 from jobgate.wire.history import History, HistoryEntry
-from jobgate.wire.jobs import Enqueued, Job
+from jobgate.wire.jobs import Enqueued, Job, Signalled
 from jobgate.wire.operations import JobCount
 from jobgate.wire.workflows import Workflow
+from jobgate.worker_runtime.durable import checked_name
 from jobgate.worker_runtime.leased_job import LeasedJob
 
 T = TypeVar("T")
@@ -162,6 +163,11 @@ class HistoryReader:
 
 def cancel(job: Enqueued | str, force: bool) -> Operation[Job]:
     return Job.model_validate((yield Call("POST", _job_path(job, "cancel"), {"force": True} if force else None)))
+
+
+def signal(job: Enqueued | str, name: str, value: object) -> Operation[Signalled]:
+    body = {"value": plain_json(value, "value")}
+    return Signalled.model_validate((yield Call("POST", _job_path(job, "signals", checked_name(name)), body)))
 
 
 def count(conditions: Mapping[str, Any], metadata: Mapping[str, object] | None) -> Operation[JobCount]:

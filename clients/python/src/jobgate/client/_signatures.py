@@ -1,6 +1,7 @@
 """What a handler or a hook asks for by its parameters."""
 
 import inspect
+import typing
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -32,3 +33,12 @@ def wants_of(function: Callable[..., Any], leading: int, resources: Collection[s
             f"{refusal} Any other parameter must have the name of a resource that was added before it."
         ) from None
     return Wants(context, named)
+
+
+def resolved(function: Callable[..., Any], annotation: Any) -> Any:
+    """Only this annotation is resolved, since the others may name what is imported for type checkers alone."""
+    if not isinstance(annotation, str):
+        return annotation
+    holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+    names = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+    return typing.get_type_hints(holder, names, names, include_extras=True)["value"]

@@ -107,14 +107,16 @@ def _member(name: str, text: str, depth: int) -> Any:
 
 
 class _ReservedReader:
-    """Parses a reserve's reply, with each job's payload and metadata as text and all its other fields decoded.
+    """Parses a reserve's reply, with each job's payload and metadata as text and its other fields decoded.
+
+    Checkpoints and signals stay `msgspec.Raw`, until a handler asks for them.
 
     A msgspec shape must name every field, so this one learns the names from the replies. Without a shape, a job
     takes twice as long to parse.
     """
 
     def __init__(self) -> None:
-        self._expect({"payload": msgspec.Raw, "metadata": msgspec.Raw})
+        self._expect(dict.fromkeys(("payload", "metadata", "checkpoints", "signals"), msgspec.Raw))
 
     def _expect(self, types: dict[str, Any]) -> msgspec.json.Decoder[Any]:
         fields = [(name, kind, msgspec.UNSET) for name, kind in types.items()]

@@ -28,6 +28,10 @@ class Cancelled(Exception):
     """Raised by `Context.raise_if_cancelled`."""
 
 
+class Suspended(BaseException):
+    """Ends a handler's run at `sleep` or `wait_for`. The job is given back even if the handler catches it."""
+
+
 class StopProcess(BaseException):
     """Raise it in a handler whose process can't be trusted: it exits at once with code 70, and settles nothing."""
 

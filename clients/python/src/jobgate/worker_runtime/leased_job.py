@@ -12,6 +12,8 @@ from jobgate.worker_runtime import log_lines
 if TYPE_CHECKING:
     import asyncio
 
+    from jobgate.worker_runtime.durable import Durable
+
 
 @dataclass(slots=True, eq=False)
 class LeasedJob:
@@ -33,6 +35,8 @@ class LeasedJob:
     transport: Transport | None = None  # for its handler's calls to the gateway
     # The jobs that are to ride on its ack, by the step that they join. Those under None join no workflow.
     follow_ups: dict[str | None, list[dict[str, Any]]] | None = None
+    durable: "Durable | None" = None
+    suspension: dict[str, Any] | None = None  # the release that a sleep or a wait asked for, however its handler ends
 
     @property
     def deadline(self) -> float:

@@ -14,6 +14,7 @@ from jobgate.transport.raw_json import RawJson, dumps, loads_reserved
 from jobgate.worker_runtime.buffer import JobBuffer
 from jobgate.worker_runtime.config import RunConfig
 from jobgate.worker_runtime.settlements import (
+    AttemptFailed,
     Settlement,
     after_error,
     after_log,
@@ -286,5 +287,8 @@ class Poller:
             self._buffer.add_unsent([after_error(one.held, refused_follow_ups(code, detail))])
         elif one.verb == "ack" and not gone:
             self._buffer.add_unsent([after_error(one.held, unfit_result(detail))])
+        elif one.verb == "release" and one.held.suspension and not gone:
+            one.held.suspension = None
+            self._buffer.add_unsent([after_error(one.held, AttemptFailed(code, detail))])
         elif not (gone and one.verb != "ack" and one.held.cancelled):  # the gateway has ended that attempt itself
             log.warning("The %s of job %s was refused with %s", one.verb, one.held.fields["id"], code)

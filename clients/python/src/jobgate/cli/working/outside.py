@@ -49,7 +49,7 @@ def results_of(output: str) -> Iterator[RawJson]:
 
 def first_of(results: Iterator[RawJson | None], held: LeasedJob) -> RawJson | None:
     """Only the gateway knows its limits, so the other forms are kept in case it refuses this one."""
-    held.spare_results = results
+    held.spare_results = None if held.follow_ups else results  # a refusal may then be for those jobs
     return next(results)
 
 

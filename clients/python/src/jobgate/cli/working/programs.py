@@ -13,8 +13,10 @@ from typing import Any
 
 import msgspec
 
+from jobgate.cli.working.durable import follow, keep_checkpoints, read_answer
 from jobgate.cli.working.guardian import Guardian, signal_group
 from jobgate.cli.working.outside import accepts_of, as_it_is, envelope_of, first_of, results_of
+from jobgate.cli.working.program_files import files_for, reply_in
 from jobgate.transport.calls import Gateways
 from jobgate.transport.raw_json import RawJson
 from jobgate.worker_runtime.attempts import reason_to_stop
@@ -44,17 +46,29 @@ def run_program_worker(
 ) -> None:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("JOBGATE_JOB_")}
 
-    def call(held: LeasedJob) -> RawJson | None:
-        environment = inherited | {f"JOBGATE_JOB_{name.upper()}": v for name, v in envelope_of(held.fields).items()}
+    def run(held: LeasedJob, files: dict[str, str]) -> bytes:
+        envelope = {f"JOBGATE_JOB_{name.upper()}": value for name, value in envelope_of(held.fields).items()}
+        environment = inherited | envelope | files
         pipe = subprocess.PIPE
         process = subprocess.Popen(
             command, shell=True, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
         )
         with process, guardian.watching(process.pid):
             try:
-                output = _Run(process, held, timeout, _StderrLog(held) if log_stderr else None).output()
+                return _Run(process, held, timeout, _StderrLog(held) if log_stderr else None).output()
             finally:
                 signal_group(process.pid, signal.SIGKILL)  # nothing of a job outlives its settlement
+
+    def call(held: LeasedJob) -> RawJson | None:
+        with files_for(held) as files:
+            try:
+                output = run(held, files)
+            except Exception:
+                keep_checkpoints(reply_in(files), held)
+                raise
+            reply = reply_in(files)
+        if reply and (result := follow(read_answer(reply), held)):
+            return result
         if len(output) > LARGEST_RESULT:
             raise unfit_result("It is larger than 8 MiB.")
         return first_of(results_of(output.decode(errors="replace")), held) if output else None

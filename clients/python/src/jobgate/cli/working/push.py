@@ -16,11 +16,12 @@ from urllib.parse import quote
 import httpx
 
 from jobgate.cli.output import CommandError
+from jobgate.cli.working.durable import follow, invalid_answer, keep_checkpoints, read_answer, state_of
 from jobgate.cli.working.outside import accepts_of, as_it_is, envelope_of, first_of
 from jobgate.cli.working.push_replies import Reply, why_no_reply
 from jobgate.transport.calls import Gateways
 from jobgate.transport.network import http_options
-from jobgate.transport.raw_json import RawJson
+from jobgate.transport.raw_json import RawJson, dumps
 from jobgate.version import __version__
 from jobgate.wire.webhooks import signing_key, webhook_headers
 from jobgate.worker_runtime.config import RunConfig
@@ -37,9 +38,9 @@ _SHORTEST_KEY_BYTES = 16
 
 
 def run_push_worker(
-    url: str, unsigned: bool, timeout: float | None, types: Sequence[str], options: dict[str, Any]
+    url: str, unsigned: bool, envelope: bool, timeout: float | None, types: Sequence[str], options: dict[str, Any]
 ) -> None:
-    endpoint = _Endpoint(_checked_url(url), None if unsigned else _key(), timeout)
+    endpoint = _Endpoint(_checked_url(url), None if unsigned else _key(), envelope, timeout)
     handler = Handler(endpoint.deliver, True, as_it_is)
     Runner(
         Gateways(), RunConfig(**options), Workload.of(handler, accepts_of(types), lifespan=lambda: endpoint.http)
@@ -68,14 +69,19 @@ def _key() -> bytes:
 
 
 class _Endpoint:
-    def __init__(self, url: httpx.URL, key: bytes | None, timeout: float | None) -> None:
-        self._url, self._key, self._timeout = url, key, timeout
+    def __init__(self, url: httpx.URL, key: bytes | None, envelope: bool, timeout: float | None) -> None:
+        self._url, self._key, self._envelope, self._timeout = url, key, envelope, timeout
         self.http = httpx.AsyncClient(**http_options(url), timeout=None)
 
     async def deliver(self, held: LeasedJob) -> RawJson | None:
         job = held.fields
-        reply = await self._exchange(job)
+        reply = await self._exchange(job, await self._body(held))
         head = reply.head
+        if reply.is_envelope and head.is_success:
+            return await self._follow(reply.whole_body(), held)
+        if reply.is_envelope:
+            with contextlib.suppress(AttemptFailed):
+                await asyncio.to_thread(keep_checkpoints, reply.whole_body(), held)
         if head.is_success:
             return first_of(reply.results(job["id"]), held)
         permanent = head.headers.get("jobgate-retry", "").strip().lower() == "never"
@@ -85,22 +91,33 @@ class _Endpoint:
             raise Snooze(delay, delay_group=job["group"] is not None)
         raise AttemptFailed(f"http_{head.status_code}", reply.message(), permanent=permanent)
 
-    async def _exchange(self, job: dict[str, Any]) -> Reply:
+    async def _body(self, held: LeasedJob) -> str:
+        payload: str = held.fields["payload"]
+        if not self._envelope:
+            return payload
+        return dumps({"payload": RawJson(payload)} | await asyncio.to_thread(state_of, held))
+
+    async def _follow(self, body: bytes, held: LeasedJob) -> RawJson | None:
+        answer = read_answer(body)
+        if answer.needs_state and not self._envelope:
+            raise invalid_answer("The endpoint would never see what it saves or waits for. Add --envelope to work.")
+        return await asyncio.to_thread(follow, answer, held)
+
+    async def _exchange(self, job: dict[str, Any], body: str) -> Reply:
         timeout = self._timeout or (None if job.get("timeout_seconds") else _DEFAULT_TIMEOUT_SECONDS)
         reply = None
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                reply = Reply(await self._post(job))
+                reply = Reply(await self._post(job, body.encode()))
                 await reply.read()
         if reply is None:
             raise AttemptFailed("timeout", f"The endpoint took more than {timeout:g} s.")
         return reply
 
-    async def _post(self, job: dict[str, Any]) -> httpx.Response:
-        payload = job["payload"].encode()
-        headers = _headers(job) | webhook_headers(job["id"], int(time.time()), payload, self._key)
+    async def _post(self, job: dict[str, Any], body: bytes) -> httpx.Response:
+        headers = _headers(job) | webhook_headers(job["id"], int(time.time()), body, self._key)
         # Not the client's own `post`, which would send the cookies that earlier jobs were given.
-        request = httpx.Request("POST", self._url, headers=headers, content=payload)
+        request = httpx.Request("POST", self._url, headers=headers, content=body)
         try:
             return await self.http.send(request, stream=True)
         except httpx.HTTPError as error:

@@ -11,7 +11,7 @@ import httpx
 
 from jobgate.cli.working.outside import results_of
 from jobgate.transport.raw_json import RawJson
-from jobgate.worker_runtime.settlements import LARGEST_RESULT, sendable
+from jobgate.worker_runtime.settlements import LARGEST_RESULT, AttemptFailed, sendable
 
 log = logging.getLogger("jobgate.worker")
 _MESSAGE_BYTES = 2000
@@ -26,9 +26,19 @@ class Reply:
         self._body = bytearray()
         self._fault: str | None = "it did not arrive whole"
 
+    @property
+    def is_envelope(self) -> bool:
+        """Only a header says so, since any body may be some endpoint's result."""
+        return bool(self.head.headers.get("jobgate-reply", "").strip().lower() == "envelope")
+
+    def whole_body(self) -> bytes:
+        if self._fault:
+            raise AttemptFailed("invalid_reply", f"The reply's envelope cannot be read, because {self._fault}.")
+        return bytes(self._body)
+
     async def read(self) -> None:
         encoding = self.head.headers.get("content-encoding", "").strip().lower() or "identity"
-        most = LARGEST_RESULT if self.head.is_success else _MESSAGE_BYTES
+        most = LARGEST_RESULT if self.head.is_success or self.is_envelope else _MESSAGE_BYTES
         async with contextlib.aclosing(self.head):
             if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
                 self._fault = "its Content-Encoding is not gzip or deflate"
@@ -48,6 +58,8 @@ class Reply:
             self._fault = None
 
     def message(self) -> str:
+        if self.is_envelope:
+            return "The reply was an envelope, which holds no error."
         return self._text(self._body[:_MESSAGE_BYTES]).strip() or "The reply had no body."
 
     def results(self, job_id: str) -> Iterator[RawJson | None]:

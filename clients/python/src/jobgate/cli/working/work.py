@@ -53,6 +53,7 @@ def work(
     log_stderr: Annotated[bool, Option("--log-stderr", help="--exec: send standard error to the job's log.")] = False,
     push: Annotated[str | None, Option(metavar="URL", help="POST each job to this URL.")] = None,
     unsigned: Annotated[bool, Option("--unsigned", help="--push: deliver without a signature.")] = False,
+    envelope: Annotated[bool, Option("--envelope", help="--push: send checkpoints and signals too.")] = False,
     type: Annotated[list[str] | None, Option(help="--exec, --push: only TYPE or TYPE@VERSION.")] = None,
     timeout: Annotated[float | None, Option(min=0.01, help="--exec, --push: seconds for a job.")] = None,
 ) -> None:
@@ -65,6 +66,8 @@ def work(
         raise typer.BadParameter("--log-stderr goes with --exec.")
     if unsigned and not push:
         raise typer.BadParameter("--unsigned goes with --push.")
+    if envelope and not push:
+        raise typer.BadParameter("--envelope goes with --push.")
     if any(seconds and math.isnan(seconds) for seconds in (sleep, wait, lease, timeout, grace)):
         raise typer.BadParameter("Seconds must be a number.")
     if id and slot is not None:
@@ -113,7 +116,7 @@ def work(
         elif push:
             from jobgate.cli.working.push import run_push_worker
 
-            run = partial(run_push_worker, push, unsigned, timeout, type or [], options)
+            run = partial(run_push_worker, push, unsigned, envelope, timeout, type or [], options)
         _run(run, folder, options.get("max_jobs"))
     if options.get("grace_seconds") is not None:
         # At exit Python waits for threads, such as one that a cancelled handler left in `asyncio.to_thread`.

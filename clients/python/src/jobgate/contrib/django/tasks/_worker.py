@@ -99,6 +99,9 @@ class _Attempt:
         return result.task.func(*context, *result.args, **result.kwargs)
 
     def succeed(self, value: object) -> Any:
+        if self._context._held.suspension:  # the task has caught the end of its run
+            self._finish(Status.READY)
+            return None
         try:
             value = normalize_json(value)
         except Exception as error:
@@ -111,7 +114,7 @@ class _Attempt:
     def fail(self, raised: BaseException, permanent: bool = False) -> None:
         """Raises an ordinary exception anew, with its class's path as the code. The rest are the worker's to read."""
         error, context = sole_cause(raised), self._context
-        if isinstance(error, Snooze):
+        if isinstance(error, Snooze) or context._held.suspension:
             self._finish(Status.READY)
             return
         code, trace = class_path(type(error)), "".join(traceback.format_exception(error))[-30_000:]
