@@ -21,7 +21,7 @@ def test_a_failed_job_is_found_from_the_overview_retried_and_seen_to_succeed(api
         page.get_by_role("link", name=name).click()
         expect(page.locator("[aria-busy]")).to_have_count(0)
     expect(card(page, "Payload")).to_contain_text('"to": "a@example.com"')
-    expect(card(page, "Failed attempts")).to_contain_text("Slow")
+    expect(card(page, "History")).to_contain_text("Slow")
 
     button(page, "Retry").click()
     api.settle("ack", api.reserve_one(wait_seconds=30), result="sent")

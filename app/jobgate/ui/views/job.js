@@ -1,4 +1,4 @@
-// One job: its payload, metadata and attempts.
+// One job: its payload, metadata and history.
 
 import { action } from "../actions.js";
 import { Problem, get, may, path, send, sendForText } from "../api.js";
@@ -6,7 +6,8 @@ import { bulkButtons } from "../bulk.js";
 import { confirming, openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
 import { attempts, duration, exactly, moment, secondsSince, when } from "../format.js";
-import { members } from "../json.js";
+import { asJson, jsonField } from "../forms.js";
+import { indented, members } from "../json.js";
 import {
   badge,
   button,
@@ -24,6 +25,7 @@ import {
   typeLink,
 } from "../parts.js";
 import { to } from "../route.js";
+import { loadHistory, timeline } from "./timeline.js";
 import { handlers } from "./workflows.js";
 
 const RETRIABLE = ["failed", "cancelled", "delayed"];
@@ -74,7 +76,26 @@ function whyNoRetry(shown, type, workflow) {
   return handler && `its failure has started the step ${handler[0]}. Only a retry of its workflow can go past that`;
 }
 
-function actions(shown, workflow, noRetry) {
+function editAndRetry(shown, stored, retry) {
+  const before = indented(stored).map(([, piece]) => piece).join("");
+  const expired = secondsSince(shown.expires_at) > 0;
+  const submit = ({ payload: typed }) => {
+    if (typed !== before && ["", "null"].includes(typed.trim())) throw new Error("Give a payload, such as {}.");
+    return retry({ payload: typed === before ? undefined : asJson(typed, "The payload"), ignore_expiry: expired });
+  };
+  openDialog({
+    title: "Edit and retry",
+    content: [
+      h("p", "The job runs again with this payload, and its old one is not kept."),
+      jsonField("Payload", "payload", before, { rows: 14 }),
+    ],
+    confirm: "Retry",
+    caution: () => expired && `Its producer did not want it run after ${moment(shown.expires_at)}.`,
+    submit,
+  });
+}
+
+function actions(shown, payload, workflow, noRetry) {
   const { id, state } = shown;
   const retry = async (body) => `The job is ${(await send("POST", path`jobs/${id}/retry`, body)).state}.`;
   const cancel = async (body) => cancelled(await send("POST", path`jobs/${id}/cancel`, body));
@@ -91,12 +112,14 @@ function actions(shown, workflow, noRetry) {
   const effect = state === "reserved" ? "Its worker is asked to stop, and it may still succeed." : "It will not run.";
   const askCancel = confirming("Cancel the job", effect, "Cancel it", () => cancel());
   const leave = () => (location.hash = to("jobs", { queue: shown.queue, state }));
+  const mayRetry = may("operate") && RETRIABLE.includes(state) && !noRetry;
   return slots(
     may("operate") && state === "reserved" && button("Force cancel", force, "danger"),
     may("operate", "produce") && !shown.finished_at && !shown.cancel_requested && button("Cancel", askCancel),
     bulkButtons({ ids: [id] }, [state], { only: ["move"], suffix: shown.dead_letter_source ? " back" : "" }),
     workflow?.state !== "running" && bulkButtons({ ids: [id] }, [state], { only: ["purge"], after: leave }),
-    may("operate") && RETRIABLE.includes(state) && !noRetry && button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
+    mayRetry && payload && button("Edit and retry", () => editAndRetry(shown, payload, retry)),
+    mayRetry && button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
   );
 }
 
@@ -127,19 +150,6 @@ function details(shown, type) {
   );
 }
 
-function failedAttempts({ errors, sensitive }) {
-  const hidden = (sensitive || !may("operate")) && quiet("Error text is hidden");
-  const entry = (error, i) =>
-    h(
-      "li",
-      { key: `${error.at} ${error.attempt}` },
-      h("p", h("strong", `Attempt ${error.attempt} `), h("code", error.code), " ", quiet(when(error.at))),
-      error.message && h("p.message", error.message),
-      error.trace && h("details", { open: i === 0 }, h("summary", "Trace"), h("pre", { tabindex: 0 }, error.trace)),
-    );
-  return errors.length > 0 && card("Failed attempts", hidden, h("ol.attempts", errors.toReversed().map(entry)));
-}
-
 export async function job({ name }) {
   // The gateway would answer with its count of jobs.
   if (name === "count") throw new Problem({ code: "not_found", detail: "There is no job 'count' in this tenant." });
@@ -147,6 +157,7 @@ export async function job({ name }) {
   const [shown, documents] = [JSON.parse(text), members(text)];
   const type = await get(path`types/${shown.type}`).catch(() => null); // the job can be shown without
   const workflow = shown.workflow && (await get(path`workflows/${shown.workflow.id}`).catch(() => null));
+  const history = await loadHistory(shown);
   const noRetry = RETRIABLE.includes(shown.state) && whyNoRetry(shown, type, workflow);
   const why = shown.sensitive
     ? "This job is sensitive, so only its worker sees the payload."
@@ -158,7 +169,7 @@ export async function job({ name }) {
     heading(
       [title, badge(shown.state), shown.cancel_requested && !shown.finished_at && badge("asked to stop", "warn")],
       [h("code", shown.id), " ", copyButton(shown.id)],
-      actions(shown, workflow, noRetry),
+      actions(shown, documents.get("payload"), workflow, noRetry),
     ),
     deadLetter(shown),
     whyBlocked(shown),
@@ -167,7 +178,7 @@ export async function job({ name }) {
       "div.columns",
       h(
         "div.stack",
-        failedAttempts(shown),
+        timeline(shown, history),
         documents.has("payload")
           ? jsonCard("Payload", documents.get("payload"))
           : card("Payload", null, empty("The payload is hidden", why)),

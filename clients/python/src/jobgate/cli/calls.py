@@ -1,11 +1,14 @@
 """Calling the gateway from a command. Payloads in replies stay as text, so that their digits survive."""
 
 import secrets
+import time
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from jobgate.cli.output import complain
 from jobgate.transport.calls import Call, Gateways, Transport
+from jobgate.transport.errors import ApiError, OutcomeUnknown, Unreachable
 from jobgate.transport.raw_json import loads_verbatim
 
 
@@ -18,6 +21,21 @@ def transport() -> Transport:
 def call(method: str, path: str, body: object = None, repeatable: bool | None = None, **query: object) -> Any:
     repeatable = method != "POST" if repeatable is None else repeatable
     return transport().send(Call(method, path, body, given(query), repeatable=repeatable, parse=loads_verbatim))
+
+
+def get_patiently(path: str, **query: Any) -> Any:
+    """For a command that follows something. It says once that no gateway answers, and waits until one does."""
+    away = False
+    while True:
+        try:
+            return call("GET", path, **query)
+        except (Unreachable, OutcomeUnknown, ApiError) as error:
+            if isinstance(error, ApiError) and not error.turned_away:
+                raise
+            if not away:
+                complain(error)
+            away = True
+            time.sleep(1)
 
 
 def post_once(path: str, body: object = None) -> Any:

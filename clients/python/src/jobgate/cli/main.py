@@ -19,6 +19,7 @@ _COMMANDS = {
     "enqueue": ".producing.enqueue",
     "topology": ".operating.monitoring",
     "events": ".operating.monitoring",
+    "workers": ".operating.monitoring",
     "apply": ".operating.apply",
     "relay": ".producing.relay",
     "queues": ".operating.queues",

@@ -8,6 +8,7 @@ from typer import Option
 
 from jobgate.cli.calls import call, given
 from jobgate.cli.files import json_argument
+from jobgate.cli.operating.history import history
 from jobgate.cli.operating.selection import (
     All,
     DryRun,
@@ -22,11 +23,11 @@ from jobgate.cli.operating.selection import (
     list_jobs,
     run_bulk,
 )
-from jobgate.cli.output import Column, Format, FormatOption, counted, record, safe, say, say_json
+from jobgate.cli.output import Column, CommandError, Format, FormatOption, counted, record, report, safe, say, say_json
 from jobgate.transport.calls import path_of
 from jobgate.transport.raw_json import one_line
 
-jobs = typer.Typer(help="Find, count, cancel, move and migrate jobs.", no_args_is_help=True)
+jobs = typer.Typer(help="Find, count, follow, retry, cancel, move and migrate jobs.", no_args_is_help=True)
 
 
 @jobs.command("list")
@@ -65,6 +66,24 @@ def show(
         say("\n" + safe(f"Attempt {error['attempt']} at {error['at']}: {error['code']}: {error['message'] or '-'}"))
         for line in (error["trace"] or "").splitlines():
             say(f"  {safe(line)}")
+
+
+jobs.command()(history)
+
+
+@jobs.command()
+def retry(
+    id: str,
+    payload: Annotated[str | None, Option(help="A corrected payload, as JSON or @FILE.")] = None,
+    ignore_expiry: Annotated[bool, Option("--ignore-expiry", help="Retry it even past its expires_at.")] = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """Run one failed, cancelled or delayed job now. For many, use `jobgate failed retry`."""
+    corrected = None if payload is None else json_argument(payload, "--payload")
+    if corrected and corrected.text.strip() == "null":
+        raise CommandError("--payload cannot be null. Give {} for an empty one, or leave it out to keep the job's own.")
+    job = call("POST", path_of("jobs", id, "retry"), given({"payload": corrected, "ignore_expiry": ignore_expiry}))
+    report(format, job, f"Job {job['id']} is {job['state']}.")
 
 
 @jobs.command()

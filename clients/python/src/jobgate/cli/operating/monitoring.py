@@ -1,13 +1,11 @@
-"""`jobgate topology` and `jobgate events`, which show what is wrong now and what has happened."""
+"""`jobgate topology`, `workers` and `events`, which show how things stand and what has happened."""
 
-import time
 from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from jobgate.cli.calls import call, given, pages
-from jobgate.cli.output import Column, Format, FormatOption, complain, safe, say, say_json, table
-from jobgate.transport.errors import ApiError, OutcomeUnknown, Unreachable
+from jobgate.cli.calls import call, get_patiently, given, pages
+from jobgate.cli.output import Column, Format, FormatOption, Row, listing, safe, say, say_json, table
 
 _QUEUE_COLUMNS: list[Column] = [
     ("queue", lambda queue: queue["name"]),
@@ -48,6 +46,25 @@ def _verdict(seen: dict[str, Any]) -> str:
     return f"{warnings} warning{'' if warnings == 1 else 's'}" if warnings else "ok"
 
 
+def workers(
+    queue: Annotated[str | None, Option(help="Only this queue's workers.")] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """List the workers that are here. A busy one is silent, but holds a live lease."""
+    found = (worker for worker in pages("workers") if queue is None or queue in worker["queues"])
+    listing(format, "workers", found, ["id", "status", "queues", "reserved", "last_seen_at", ("accepts", _accepts)])
+
+
+def _accepts(worker: Row) -> list[str] | str:
+    if worker["accepts"] is None:
+        return "everything"
+    return [
+        one["type"] if version is None else f"{one['type']}@{version}"
+        for one in worker["accepts"]
+        for version in one["versions"] or [None]
+    ]
+
+
 def events(
     follow: Annotated[bool, Option("--follow", "-f", help="Go on printing events as they happen.")] = False,
     limit: Annotated[int, Option(min=0, max=1000, help="How many past events to show.")] = 20,
@@ -69,20 +86,11 @@ def events(
     if not (past or follow):
         say("No events.")
     # The cursor of `end` marks its older event, so following begins by reading on, one at a time, past the last.
-    cursor, away = end["next_cursor"], False
+    cursor = end["next_cursor"]
     while follow:
         query: dict[str, Any] = {"limit": 1} if last_id else {"limit": 1000, "wait_seconds": 20, **chosen}
-        try:
-            page = call("GET", "/v1/events", cursor=cursor, **query)
-        except (Unreachable, OutcomeUnknown, ApiError) as error:
-            if isinstance(error, ApiError) and not error.turned_away:
-                raise
-            if not away:
-                complain(error)
-            away = True
-            time.sleep(1)
-            continue
-        cursor, away = page["next_cursor"], False
+        page = get_patiently("/v1/events", cursor=cursor, **query)
+        cursor = page["next_cursor"]
         if last_id is None:
             for event in page["events"]:
                 _print_event(event, format)
