@@ -21,6 +21,7 @@ def upgrade() -> None:
     _error_lines()
     _held_jobs()
     _history()
+    _durable_jobs()
 
 
 def _has_column(table: str, name: str) -> bool:
@@ -75,3 +76,13 @@ def _history() -> None:
         "UPDATE jobgate_entries SET ordinal = number, error_number = number WHERE ordinal IS NULL AND kind = 'error'"
     )
     op.execute("UPDATE jobgate_jobs SET error_count = last_entry WHERE last_entry IS NOT NULL AND log_lines IS NULL")
+
+
+def _durable_jobs() -> None:
+    for name in ("saves", "checkpoint_count", "saved_size", "waiting_for"):
+        if not _has_column("jobs", name):
+            op.add_column("jobgate_jobs", sa.Column(name, _KEY if name == "waiting_for" else sa.Integer()))
+    index, is_saved = "jobgate_entries_saved", sa.text("ordinal IS NULL")
+    if not sa.inspect(op.get_bind()).has_index("jobgate_entries", index):
+        columns = ["job_id", "tenant", "ordinal", "kind", "name"]
+        op.create_index(index, "jobgate_entries", columns, postgresql_where=is_saved, sqlite_where=is_saved)

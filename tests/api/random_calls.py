@@ -163,6 +163,7 @@ BODIES = {
     "POST /v1/jobs/batch": lambda w: {"jobs": w.batch()},
     "POST /v1/jobs/raw": lambda w: {"words": []},
     "POST /v1/jobs/{id}/cancel": lambda w: w.some(force=True),
+    "POST /v1/jobs/{id}/signals/{name}": lambda w: w.some(value="new"),
     "POST /v1/reserve": lambda w: (
         {"queues": sorted({w.queue(), w.queue()}), "lease_seconds": 600}
         | w.some(settle=w.settlements(), worker_id="new")

@@ -44,6 +44,7 @@ ROUTES = {
     "GET /v1/jobs/{id}": Expected(f"produce {READ}", 403, 404),
     "GET /v1/jobs/{id}/history": Expected(f"produce {READ}", 403, 404),
     "POST /v1/jobs/{id}/cancel": Expected(f"produce {OPERATE}", 403, 404),
+    "POST /v1/jobs/{id}/signals/{name}": Expected(f"produce {OPERATE}", 403, 404, {}),
     "POST /v1/reserve": Expected(CONSUME, 403, 200, {"queues": ["mine", "theirs"]}),
     "POST /v1/settle": Expected(CONSUME, 200, 200, {"ack": [TOKEN | {"id": "<id>"}]}),
     "POST /v1/jobs/{id}/ack": Expected(CONSUME, 403, 404, TOKEN),

@@ -16,6 +16,7 @@ CanReadWorkflow = Annotated[Call, Depends(Access("produce", "consume", "observe"
 CanReadResults = Annotated[Call, Depends(Access("produce", "consume", "operate"))]
 CanOperate = Annotated[Call, Depends(Access("operate"))]
 CanCancel = Annotated[Call, Depends(Access("produce", "operate"))]
+CanSignal = CanCancel
 IsAdmin = Annotated[Call, Depends(Access("admin"))]
 IsRoot = Annotated[Call, Depends(Access(only="root"))]
 CanScrape = Annotated[Call, Depends(Access(only="metrics"))]

@@ -11,6 +11,7 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Queue
 from jobgate.rules.counts import Counts
 from jobgate.rules.jobs.accepts import describe
+from jobgate.rules.jobs.durable import waiting_for
 from jobgate.rules.jobs.groups import awaiting_a_turn
 from jobgate.rules.jobs.job import Entry, Handout, Job
 from jobgate.rules.jobs.rates import UNLIMITED
@@ -53,6 +54,7 @@ def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, wit
         "group": job.group_key,
         "workflow": _workflow_step(job),
         "blocked_by": None if job.state != "blocked" else "group" if job.step_delay is None else "workflow",
+        "waiting_for": waiting_for(job),
         "traceparent": job.traceparent,
         "created_at": rfc3339(job.created_at),
         "run_at": rfc3339(job.run_at),
@@ -84,7 +86,7 @@ def _workflow_step(job: Job | Handout) -> View | None:
 def handouts(jobs: Sequence[Handout], tenant: str, catalog: Catalog) -> list[View]:
     """Jobs as their worker gets them."""
     queues = {name: catalog.queue(tenant, name) for name in {job.queue for job in jobs}}
-    return [
+    shown: list[View] = [
         {
             "id": job.id,
             "queue": job.queue,
@@ -105,6 +107,10 @@ def handouts(jobs: Sequence[Handout], tenant: str, catalog: Catalog) -> list[Vie
         }
         for job in jobs
     ]
+    for job, view in zip(jobs, shown, strict=True):
+        if job.saved:
+            view |= {f"{kind}s": {name: Raw(text) for name, text in own.items()} for kind, own in job.saved.items()}
+    return shown
 
 
 def _backlog(settings: Queue, counts: Counts, rate_allows: int) -> int:

@@ -193,10 +193,7 @@ async def retry(gateway: Gateway, caller: Caller, workflow_id: str, request: Ret
         if workflow.state == "succeeded":
             raise Problem("wrong_state", "The workflow has succeeded, so it has nothing to retry.")
         decisions.check_can_succeed(workflow)
-        if (
-            not decisions.reopen_unclosed(workflow, tx.now(), request.resume_handled, caller.name)
-            and not request.resume_handled
-        ):
+        if not decisions.reopen_unclosed(workflow, tx.now(), request.resume_handled) and not request.resume_handled:
             _check_not_all_handled(tx, workflow, request.include_cancelled)
         choices = request.model_dump(include={"resume_handled", "include_cancelled"})
         _record(tx, caller, "workflow.retried", workflow, **choices)
@@ -257,8 +254,9 @@ def _retry_some(
     jobs = [found[job_id] for job_id in ids if job_id in found and found[job_id].state in ("failed", "cancelled")]
     on_purpose = (job.id for job in jobs if job.state == "cancelled" and not is_skipped(job))
     skipped = dict.fromkeys(() if request.include_cancelled else on_purpose, "cancelled")
-    how, chosen = BulkRetry(ignore_expiry=request.ignore_expiry), [job for job in jobs if job.id not in skipped]
-    refused = operations.retry(tx, chosen, how, request.resume_handled)
+    how = BulkRetry(ignore_expiry=request.ignore_expiry, from_start=request.from_start)
+    chosen = [job for job in jobs if job.id not in skipped]
+    refused = operations.retry(tx, chosen, how, request.resume_handled, caller.name)
     skipped |= {job_id: problem.skip_code for job_id, problem in refused.items()}
     return len(jobs) - len(skipped), skipped
 

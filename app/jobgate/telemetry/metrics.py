@@ -35,6 +35,8 @@ LIMITS = {
     "jobs_replaced": "Repeats that replaced a waiting job.",
     "group_delays": "Times that a worker delayed a whole group.",
     "log_lines": "Lines that were added to the histories of jobs.",
+    "checkpoints": "Checkpoints that were saved.",
+    "signals": "Signals that were stored, without repeats.",
 }
 REQUEST_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 65)
 JOB_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 900, 3600, 21600)
@@ -77,6 +79,8 @@ class Metrics:
             limits[1] += activity.replaced
             limits[2] += activity.group_delays
             limits[3] += activity.log_lines
+            limits[4] += activity.checkpoints
+            limits[5] += activity.signals
             if activity.waits:
                 _add_times(waits, sorted(activity.waits))
             if activity.runs:

@@ -8,14 +8,26 @@ from pydantic import TypeAdapter, ValidationError
 
 from jobgate.api.dependencies import Body, Call, Operation, Query, RawPayload, RoomToEnqueue
 from jobgate.api.parsing.messages import invalid_part
-from jobgate.api.permissions import CanCancel, CanProduce, CanRead, CanReadJob
+from jobgate.api.permissions import CanCancel, CanProduce, CanRead, CanReadJob, CanSignal
 from jobgate.api.replies import Json, refusals
 from jobgate.rules.errors import Code, Problem, invalid_field
 from jobgate.service.jobs import history, operating, producing
 from jobgate.store.jobs.enqueue import EnqueueCall, Receipt
-from jobgate.wire.fields import Key
+from jobgate.wire.fields import Key, SavedName
 from jobgate.wire.history import History, HistoryQuery
-from jobgate.wire.jobs import Enqueued, EnqueuedBatch, EnqueueQuery, Job, NewJob, NewJobs, RawQuery, Valid, WaitQuery
+from jobgate.wire.jobs import (
+    Enqueued,
+    EnqueuedBatch,
+    EnqueueQuery,
+    Job,
+    NewJob,
+    NewJobs,
+    RawQuery,
+    Signal,
+    Signalled,
+    Valid,
+    WaitQuery,
+)
 from jobgate.wire.operations import BulkMigrate, CancelOne, JobCount, SearchQuery
 from jobgate.wire.workflows import NewWorkflow
 
@@ -164,3 +176,13 @@ async def cancel_job(call: CanCancel, id: str, body: Body[CancelOne]) -> Respons
     that too is cancelled at once, and its token is `lease_lost`.
     """
     return Json(await operating.cancel(call.gateway, call.caller, id, body.force))
+
+
+@router.post("/v1/jobs/{id}/signals/{name:path}", response_model=Signalled, responses=refusals("wrong_state"))
+async def signal_job(call: CanSignal, id: str, name: SavedName, body: Body[Signal]) -> Response:
+    """Send a signal to a job.
+
+    It wakes a job that waits for this name, and is kept for one that does not yet. The first value stands, so a resend
+    is safe. A finished job takes no new signal.
+    """
+    return Json(await operating.signal(call.gateway, call.caller, id, name, body.value))

@@ -33,6 +33,8 @@ class Activity:
     timed_out: int = 0
     replaced: int = 0
     group_delays: int = 0
+    checkpoints: int = 0
+    signals: int = 0
     log_lines: int = 0
     waits: list[int] = field(default_factory=list)
     runs: list[int] = field(default_factory=list)

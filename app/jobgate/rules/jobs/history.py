@@ -4,11 +4,13 @@ Entry 0 is `enqueued`, and the stored ones count from 1. A hand-out and an ack s
 the row and take the next numbers. Whatever records something later stores them first, so no entry changes its number.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
 
 from jobgate.rules.jobs.job import FINISHED, Entry, Job, StoredKind
+from jobgate.wire.fields import MAX_CHECKPOINTS, MAX_SIGNALS
 
 
 class Cap(NamedTuple):
@@ -25,7 +27,7 @@ def cap_of(is_log: bool) -> Cap:
 
 
 def most_stored(last_entry: int | None) -> int:
-    return min(last_entry or 0, sum(LOG_CAP) + sum(OTHER_CAP))
+    return min(last_entry or 0, sum(LOG_CAP) + sum(OTHER_CAP) + MAX_CHECKPOINTS + MAX_SIGNALS)
 
 
 def enqueued(job: Job) -> Entry:
@@ -71,6 +73,17 @@ def record_lines(job: Job, lines: list[tuple[str, str]], now: int) -> None:
     job.last_entry, job.log_lines = number + len(lines), ordinal + len(lines)
 
 
+def record_saved(job: Job, kind: StoredKind, values: Mapping[str, str], now: int, **details: object) -> range:
+    """Records checkpoints or signals, which count towards no cap. Returns their numbers."""
+    store_implied(job)
+    first, more = (job.last_entry or 0) + 1, _json(details) if details else None
+    job.new_entries += tuple(
+        Entry(number, kind, now, job.attempt, *named, more) for number, named in enumerate(values.items(), first)
+    )
+    job.last_entry, job.saves = first + len(values) - 1, (job.saves or 0) + len(values)
+    return range(first, first + len(values))
+
+
 def store_implied(job: Job) -> None:
     for entry in implied(job):
         _append(job, entry)
@@ -81,7 +94,7 @@ def store_implied(job: Job) -> None:
 
 def _append(job: Job, entry: Entry) -> None:
     job.last_entry = number = (job.last_entry or 0) + 1
-    job.new_entries += (entry._replace(number=number, ordinal=number - (job.log_lines or 0)),)
+    job.new_entries += (entry._replace(number=number, ordinal=number - (job.log_lines or 0) - (job.saves or 0)),)
 
 
 def _json(details: object) -> str:

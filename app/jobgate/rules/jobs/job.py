@@ -40,6 +40,7 @@ ReportKind = Literal[
     "dead_lettered",
     "unskipped",
     "concealed",
+    "started_over",
     "failed",
     "cancelled",
 ]
@@ -117,6 +118,13 @@ class Job(JobStatus, gc=False):
     lease_lines: int | None = None
     # The lines that never arrived, to judge by the gaps in `n`.
     lines_missed: int | None = None
+    # How many of its entries were checkpoints or signals, and of those that it still has, the count of checkpoints
+    # and the bytes of all (rules/jobs/durable.py).
+    saves: int | None = None
+    checkpoint_count: int | None = None
+    saved_size: int | None = None
+    # The signal that ends its delay. It means nothing unless the job is delayed or blocked.
+    waiting_for: str | None = None
     # Set by the second hand-out. Until then `leased_at` says it, and most jobs never need both.
     first_leased_at: int | None = None
     # The queue in which the job failed for good, for as long as it is in that queue's dead-letter queue.
@@ -166,10 +174,12 @@ class Handout(Struct, gc=False):
     payload_size: int
     metadata: str | None
     payload: str | None
+    saved_size: int | None
     lease_token: str = ""
     leased_at: int = 0
     due_at: int = 0
     times_out_at: int | None = None
+    saved: dict[str, dict[str, str]] | None = None  # the values of its checkpoints and signals, by kind and name
 
 
 class Acked(Struct, gc=False):
@@ -186,6 +196,7 @@ class Acked(Struct, gc=False):
     workflow_id: str | None
     step: str | None
     last_entry: int | None
+    sensitive: bool
 
     @property
     def state(self) -> State:

@@ -108,8 +108,8 @@ def create(
 
 
 def may_be_replaced(job: Job) -> bool:
-    """Whether the job holds its unique key and has not been handed out."""
-    return job.unique_lock is not None and job.attempt == 0 and job.lease_token is None
+    """Whether the job holds its unique key and has not been handed out. What it has saved belongs to its payload."""
+    return job.unique_lock is not None and job.attempt == 0 and job.lease_token is None and not job.saved_size
 
 
 def replace(job: Job, repeat: Job, now: int) -> None:
@@ -171,12 +171,12 @@ def fail(job: Job, token: str, error: Error, permanent: bool, delay: float | Non
     return now + micros(wait)
 
 
-def release(job: Job, token: str, delay: float, now: int) -> int:
+def release(job: Job, token: str, delay: float, now: int, until_signal: str | None = None) -> int:
     """Returns when the delay is over, as `fail` does."""
     if _is_repeat(job, token, "release"):
         return now
-    history.record(job, "released", now, run_at=rfc3339(now + micros(delay)))
-    job.lease_ended_by = "release"
+    history.record(job, "released", now, run_at=rfc3339(now + micros(delay)), waiting_for=until_signal)
+    job.lease_ended_by, job.waiting_for = "release", until_signal
     job.attempt -= 1
     if job.cancel_requested:
         finish(job, "cancelled", now)
@@ -235,7 +235,7 @@ def fall_due(job: Job, queue: Queue, now: int) -> None:
     elif job.state == "blocked":  # its group may have room by now, and saving the job has the group planned again
         block(job)
     else:
-        job.state, job.due_at = "ready", job.expires_at
+        job.state, job.due_at, job.waiting_for = "ready", job.expires_at, None
 
 
 def block(job: JobStatus, until: int = NEVER) -> None:
@@ -296,7 +296,7 @@ def retry(job: Job, queue: str, priority: int | None, ignore_expiry: bool, run_a
         job.neg_priority = -priority
     if ignore_expiry:
         job.expires_at = None
-    job.lease_token = job.lease_ended_by = None
+    job.lease_token = job.lease_ended_by = job.waiting_for = None
     wait_until(job, run_at, now)
     if job.step_delay is not None:
         block(job)
@@ -320,7 +320,7 @@ def move(job: Job, queue: str, lock: str | None, ignore_expiry: bool, now: int) 
 def renew(job: Job, expires_at: int | None, now: int) -> None:
     """Before a move, makes a job as good as one that has just been sent."""
     _start_attempts_again(job)
-    job.run_at, job.expires_at, job.first_expires_at = now, expires_at, None
+    job.run_at, job.expires_at, job.first_expires_at, job.waiting_for = now, expires_at, None, None
 
 
 def _start_attempts_again(job: Job) -> None:

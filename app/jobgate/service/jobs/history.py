@@ -76,8 +76,10 @@ def _view(entry: Entry, caller: Caller, sensitive: bool) -> views.View:
         view |= {"level": entry.name, "message": entry.content if may_read else None}
     elif entry.kind in ("error", "failed", "cancelled") and (entry.name or entry.kind == "error"):
         view["error"] = views.error(entry, caller.has("operate") and not sensitive)
-    elif entry.name:
+    elif entry.kind in ("checkpoint", "signal"):
         view["name"] = entry.name
+        if entry.content and caller.has("operate", "produce") and not sensitive:
+            view["value"] = msgspec.Raw(entry.content)
     details = msgspec.json.decode(entry.details) if entry.details else {}
     hidden = [name for name in ("from_queue", "to_queue") if name in details and not caller.sees(details[name])]
     return view | details | dict.fromkeys(hidden)

@@ -13,7 +13,7 @@ from jobgate.service import audit, views
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.service.waiting.waiters import Peer, Waiter
-from jobgate.store.calls import operations
+from jobgate.store.calls import durable, operations
 from jobgate.store.jobs import entries, rows, search
 from jobgate.store.transaction import Tx
 from jobgate.wire.operations import BulkRetry, JobsQuery, RetryOne, SearchQuery
@@ -58,7 +58,7 @@ async def cancel(gateway: Gateway, caller: Caller, job_id: str, force: bool) -> 
 
 
 async def retry(gateway: Gateway, caller: Caller, job_id: str, request: RetryOne) -> views.View:
-    how = BulkRetry(ignore_expiry=request.ignore_expiry)
+    how = BulkRetry(ignore_expiry=request.ignore_expiry, from_start=request.from_start)
     payload = None if request.payload == "null" else request.payload
     schema = await _check_correction(gateway, caller, job_id, payload) if payload else None
 
@@ -67,7 +67,8 @@ async def retry(gateway: Gateway, caller: Caller, job_id: str, request: RetryOne
             raise producing.keeps_changing()
         return operations.retry(tx, jobs, how, by=caller.name, payload=payload)
 
-    return await _change(gateway, caller, job_id, "jobs.retried", act, **{"payload_changed": True} if payload else {})
+    choices = {"payload_changed": bool(payload), "from_start": request.from_start}
+    return await _change(gateway, caller, job_id, "jobs.retried", act, **{k: v for k, v in choices.items() if v})
 
 
 async def _check_correction(gateway: Gateway, caller: Caller, job_id: str, payload: str) -> Schema | None:
@@ -84,6 +85,15 @@ async def _check_correction(gateway: Gateway, caller: Caller, job_id: str, paylo
 def _schema_of(catalog: Catalog, job: Job) -> Schema | None:
     registered = catalog.version(job.tenant, job.type, job.version)
     return registered.schema if registered else None
+
+
+async def signal(gateway: Gateway, caller: Caller, job_id: str, name: str, value: str | None) -> views.View:
+    def send(tx: Tx) -> views.View:
+        job = _the_callers(caller, job_id, rows.load(tx, caller.tenant, rows.storable_ids([job_id])).get(job_id))
+        is_new = durable.signal(tx, job, name, value or "null", caller.name)
+        return {"id": job.id, "state": job.state, "duplicate": not is_new}
+
+    return await gateway.db.write(send, caller.tenant)
 
 
 async def _change(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem
-from jobgate.rules.jobs import admission, history, transitions
+from jobgate.rules.jobs import admission, durable, history, transitions
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import micros
 from jobgate.rules.workflows import members
@@ -77,7 +77,10 @@ def retry(
         catalog.ensure_queue(tx, job.tenant, queue)
         run_at = now + micros(random.random() * how.spread_seconds)
         queues = {"from_queue": job.queue, "to_queue": queue} if queue != job.queue else {}
-        history.record(job, "retried", now, key_name=by, payload_changed=payload is not None or None, **queues)
+        corrected, anew = payload is not None or None, how.from_start or None
+        history.record(job, "retried", now, key_name=by, payload_changed=corrected, from_start=anew, **queues)
+        if how.from_start:
+            durable.start_over(job)
         transitions.change_payload(job, payload)
         transitions.retry(job, queue, how.priority, how.ignore_expiry, run_at, now)
         if job.workflow_id:

@@ -16,7 +16,7 @@ from jobgate.store.calls import candidates
 from jobgate.store.calls.candidates import Candidates, Demand
 from jobgate.store.calls.hints import Hints, SortKey
 from jobgate.store.dialects.base import Columns
-from jobgate.store.jobs import changes, groups, statements
+from jobgate.store.jobs import changes, groups, saved, statements
 from jobgate.store.jobs.rows import load
 from jobgate.store.records import counts
 from jobgate.store.schema.columns import by_ids
@@ -93,6 +93,7 @@ def _serve(tx: Tx, demand: Demand, grants: list[Grant], hints: Hints, budget: in
     if not (taken := offered[: sum(len(jobs) for _, jobs in shares)]):
         return 0
     _load_large_payloads(tx, demand.queue, taken)
+    saved.load_values(tx, demand.queue[0], taken)
     ready, now = taken[: len(found.jobs)], tx.now()
     leases = _start_leases(tx, demand.queue, shares, now)
     changes.hand_out(tx, demand.queue, {"ready": ready, "blocked": taken[len(ready) :]}, leases, now)
@@ -136,6 +137,7 @@ def _share_out(jobs: list[Handout], grants: list[Grant], budget: int) -> tuple[l
         before = len(grant.jobs)
         for job in jobs[start : start + grant.room]:
             size = job.payload_size + _ENVELOPE_BYTES + (len(job.metadata.encode()) if job.metadata else 0)
+            size += job.saved_size or 0
             if total >= budget or (grant.jobs and grant.size + size > REPLY_BYTES):  # a reply's first job always fits
                 grant.room = 0
                 break

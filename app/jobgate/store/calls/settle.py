@@ -15,6 +15,7 @@ from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, no_such_job
 from jobgate.rules.jobs import log_lines, transitions
 from jobgate.rules.jobs.job import Acked, Job, QueueId
+from jobgate.store.calls.durable import Saving
 from jobgate.store.calls.follow_ups import AckedWithJobs, FollowUpPlan, FollowUps
 from jobgate.store.jobs import changes, groups
 from jobgate.store.jobs.enqueue import Receipt
@@ -67,6 +68,7 @@ class _Round:
         lock_queues(tx, {(tenant, job.queue) for job in ending if job.group_key})  # before any workflow or job
         carrying = [(jobs[item.job_id], item.follow_ups) for item in reading if item.follow_ups and item.job_id in jobs]
         self._follow_ups = FollowUpPlan(tx, tenant, carrying) if carrying else None
+        self._saving = Saving(tx, tenant, ((jobs[each.job_id], each.action) for each in reading if each.job_id in jobs))
         self._room: dict[QueueId, int] = {}
         self._delays: dict[QueueId, dict[str, int]] = defaultdict(dict)  # until when, by group
 
@@ -90,6 +92,7 @@ class _Round:
         for queue, until in sorted(self._delays.items()):
             groups.delay(tx, queue, until)
         changes.save(tx, [job for job in self._jobs.values() if job.id not in acks])
+        self._saving.drop_replaced()
         if self._follow_ups:
             self._follow_ups.store()
 
@@ -133,12 +136,15 @@ class _Round:
         settings, now = tx.catalog.queue(*queue), tx.now()
         if tx.catalog.is_sensitive(job.tenant, job.type):
             transitions.make_sensitive(job)
-        if not isinstance(action, Extend) and job.state == "reserved" and job.lease_token == token:
-            self._log(job, action)  # its last lines come before the lease's end
+        holds = job.state == "reserved" and job.lease_token == token
+        if action.checkpoints and (holds or (isinstance(action, Extend) and transitions.may_revive(job, token))):
+            self._saving.check_room(job, action.checkpoints)
+        if holds and not isinstance(action, Extend):
+            self._keep(job, action)  # what it carries comes before the lease's end
         if isinstance(action, Extend):
             has_room = transitions.may_revive(job, token) and self._take_room(queue)
             transitions.extend(job, token, action.lease_seconds, action.progress, has_room, now)
-            self._log(job, action)
+            self._keep(job, action)
         elif isinstance(action, Lapse):
             transitions.lapse_early(job, token, settings, now)
         else:
@@ -146,9 +152,15 @@ class _Round:
                 error = _error(action.error)
                 until = transitions.fail(job, token, error, action.permanent, action.delay_seconds, settings, now)
             else:
-                until = transitions.release(job, token, action.delay_seconds, now)
+                delay = 0 if self._saving.has_signal(job, action.until_signal) else action.delay_seconds
+                until = transitions.release(job, token, delay, now, action.until_signal if delay else None)
             if action.delay_group and job.group_key and until > now:
                 self._delays[queue][job.group_key] = max(until, self._delays[queue].get(job.group_key, 0))
+
+    def _keep(self, job: Job, action: Fail | Release | Extend) -> None:
+        self._log(job, action)
+        if action.checkpoints:
+            self._saving.save(job, action.checkpoints)
 
     def _log(self, job: Job, action: Action) -> None:
         tx = self._tx

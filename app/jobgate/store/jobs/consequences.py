@@ -10,7 +10,7 @@ from operator import attrgetter
 from sqlalchemy import delete as delete_from
 
 from jobgate.rules.jobs.job import UNFINISHED, Acked, Handout, Job, QueueId, Report, ReportKind
-from jobgate.store.jobs import entries, groups
+from jobgate.store.jobs import entries, groups, saved
 from jobgate.store.schema.columns import by_ids
 from jobgate.store.schema.tables import jobs as table
 from jobgate.store.transaction import Tx
@@ -40,6 +40,9 @@ def succeeded(tx: Tx, tenant: str, jobs: Sequence[Acked], origin: State) -> None
     """`origin` is `reserved`, except for an ack that came after its lease had lapsed."""
     tx.effects.move(tenant, jobs, origin, "succeeded")
     by_queue, now = defaultdict(list), tx.now()
+    with_entries = [job for job in jobs if job.last_entry]
+    hidden = [job.id for job in with_entries if job.sensitive or tx.catalog.is_sensitive(tenant, job.type)]
+    saved.erase_values(tx, tenant, hidden)
     for job in jobs:
         by_queue[job.queue].append(job)
         tx.stored.pop(job.id, None)
@@ -71,6 +74,8 @@ def _follow_reports(tx: Tx, tenant: str, jobs: Sequence[Job]) -> None:
         job.reports = ()
     entries.unlist_errors(tx, tenant, [job.id for job in reported["unskipped"]])
     entries.erase_content(tx, tenant, [job.id for job in reported["concealed"]])
+    saved.erase_values(tx, tenant, [job.id for job in reported["concealed"] if job.state == "succeeded"])
+    saved.forget(tx, tenant, [job.id for job in reported["started_over"]])
     entries.add(tx, tenant, [job for job in jobs if job.new_entries])
 
 

@@ -1,6 +1,6 @@
 """Entries: what a job gathers on its way. They lie in a table of their own, so that changing a job never loads them.
 
-Those with an `ordinal` are the job's history (rules/jobs/history.py). Only `forget` touches any others.
+Those with an `ordinal` are the job's history (rules/jobs/history.py). The others are what it has saved (`saved.py`).
 """
 
 from collections import defaultdict
@@ -21,10 +21,10 @@ _FIELDS = table.c[Entry._fields]
 _OF_JOBS = table.c.tenant == bindparam("of_tenant"), among(table.c.job_id, "ids")
 _IS_LISTED, _IS_LOG = table.c.error_number.is_not(None), table.c.kind == "log"
 _ERRORS = select(table.c.job_id, *_FIELDS).where(*_OF_JOBS, _IS_LISTED)
-_SPAN = *_OF_JOBS, table.c.ordinal.is_not(None), table.c.number.between(bindparam("first"), bindparam("last"))
+_SPAN = *_OF_JOBS, table.c.number.between(bindparam("first"), bindparam("last"))
 _PAGE = select(*_FIELDS).where(*_SPAN).order_by(table.c.number).limit(bindparam("limit"))
 _PAGES = {True: _PAGE, False: _PAGE.where(~_IS_LOG)}
-_COUNT = select(func.count()).where(*_SPAN)
+_COUNT = select(func.count(table.c.ordinal)).where(*_SPAN)
 _FORGET = delete(table).where(*_OF_JOBS)
 _PUSHED_OUT = _FORGET.where(table.c.ordinal.between(bindparam("first"), bindparam("last")), ~_IS_LISTED)
 _PUSH_OUT = {True: _PUSHED_OUT.where(_IS_LOG), False: _PUSHED_OUT.where(~_IS_LOG)}
@@ -53,7 +53,7 @@ def page(tx: Tx, job: Job, first: int, limit: int, with_log: bool) -> list[Entry
 
 def dropped(tx: Tx, job: Job) -> int:
     span = {"of_tenant": job.tenant, "ids": [job.id], "first": 1, "last": job.last_entry}
-    gone = job.last_entry - tx.run(_COUNT, span).scalar_one() if job.last_entry else 0
+    gone = job.last_entry - (job.saves or 0) - tx.run(_COUNT, span).scalar_one() if job.last_entry else 0
     return int(gone) + (job.lines_missed or 0)
 
 
@@ -70,7 +70,8 @@ def add(tx: Tx, tenant: str, jobs: Sequence[Job]) -> None:
     for job in jobs:
         if (through := (job.error_count or 0) - history.ERRORS_LISTED) > 0 and _has_new_error(job):
             unlisted[through].append(job.id)
-        for is_log, ordinal in {entry.kind == "log": entry.ordinal or 0 for entry in job.new_entries}.items():
+        reached = {entry.kind == "log": entry.ordinal for entry in job.new_entries if entry.ordinal}
+        for is_log, ordinal in reached.items():
             if ordinal > sum(cap := history.cap_of(is_log)):
                 pushed_out[is_log, ordinal - cap.last].append(job.id)
         job.new_entries = ()

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, asc, bindparam, desc, false, func, or_, se
 
 from jobgate.rules.counts import Counts, no_jobs
 from jobgate.rules.jobs.causes import NO_TEXT, PLAIN
+from jobgate.rules.jobs.durable import MAY_SLEEP
 from jobgate.rules.jobs.filters import JobFilter
 from jobgate.rules.jobs.job import FINISHED, STATES, Job, QueueId
 from jobgate.rules.times import HOUR, from_datetime
@@ -52,6 +53,8 @@ def _conditions(tx: Tx, matching: JobFilter, but_ids: bool = False) -> list[Colu
         found.append(_has_error_line(given.error_line, tx.catalog.sensitive_types(matching.tenant)))
     if given.retrying is not None:
         found.append(_RETRYING if given.retrying else ~_RETRYING)
+    if given.waiting_for is not None:
+        found += [jobs.c.waiting_for == given.waiting_for, jobs.c.state.in_(MAY_SLEEP)]
     if given.tag is not None:
         found.append(dialect.has_tag(given.tag))
     if given.ids is not None and not but_ids:
@@ -102,7 +105,8 @@ def _counted(tx: Tx, matching: JobFilter) -> Counts:
 
 def _occupied_states(tx: Tx, matching: JobFilter) -> list[State]:
     """The counts say where there is nothing to find, which spares a scan of everything else."""
-    return [state for state, count in _counted(tx, matching).items() if count]
+    possible = STATES if matching.conditions.waiting_for is None else MAY_SLEEP
+    return [state for state, count in _counted(tx, matching).items() if count and state in possible]
 
 
 def _in_id_order(tx: Tx, matching: JobFilter, after: str | None, limit: int, newest: bool) -> list[Any]:

@@ -22,6 +22,7 @@ HAND_OUT = JobUpdate(
         "attempt": _job.attempt + 1,
         "first_leased_at": func.coalesce(_job.first_leased_at, _job.leased_at),
         "lease_ended_by": null(),
+        "waiting_for": null(),
         "lease_lines": null(),
         "unique_lock": case((_job.unique_while == "waiting", null()), else_=_job.unique_lock),
         **{name: sent(_job[name]) for name in LEASE},

@@ -118,6 +118,21 @@ def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> st
     return forms[compiler.dialect.name].format(column, listed)
 
 
+class _ByteLength(FunctionElement[int]):
+    type = sa.Integer()
+    inherit_cache = True
+
+
+def byte_length(column: sa.ColumnElement[str]) -> sa.ColumnElement[int]:
+    return _ByteLength(column)
+
+
+@compiles(_ByteLength)
+def _compile_byte_length(element: _ByteLength, compiler: SQLCompiler, **options: Any) -> str:
+    form = "length(CAST({} AS BLOB))" if compiler.dialect.name == "sqlite" else "octet_length({})"
+    return form.format(compiler.process(element.clauses, **options))
+
+
 class _OfTenant(FunctionElement[bool]):
     type = sa.Boolean()
     inherit_cache = True

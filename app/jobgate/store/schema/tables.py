@@ -99,6 +99,8 @@ jobs = _table(
     Column("log_lines", Integer),
     Column("lease_lines", Integer),
     Column("lines_missed", BigInteger),
+    *(Column(name, Integer) for name in ("saves", "checkpoint_count", "saved_size")),
+    Column("waiting_for", key_type()),
     CheckConstraint(
         "CASE WHEN state IN ('succeeded', 'failed', 'cancelled') "
         "THEN finished_at IS NOT NULL AND due_at IS NULL AND unique_lock IS NULL AND group_position IS NULL "
@@ -164,6 +166,7 @@ entries = _table(
     Column("details", document_type()),
     Column("ordinal", Integer),
     Column("error_number", Integer),
+    _partial("entries_saved", "ordinal IS NULL", "job_id", "tenant", "ordinal", "kind", "name"),
 )
 
 # How many jobs are in each state, kept in the transactions that change them. A count is the sum over its slots;

@@ -72,7 +72,7 @@ class Verbatim:
     The reader of a body validates with a function as the context, which turns a slice of the body into that text.
     """
 
-    kind: Literal["payload", "metadata", "progress", "log", "definition"]
+    kind: Literal["payload", "metadata", "progress", "log", "definition", "checkpoints", "signal"]
 
     def __get_pydantic_core_schema__(self, source: Any, schema_of: Callable[[Any], CoreSchema]) -> CoreSchema:
         return with_info_before_validator_function(self._text, schema_of(source))

@@ -1,7 +1,7 @@
 """A job's history, and the lines that its workers log."""
 
 from datetime import datetime
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, WithJsonSchema
 
@@ -69,13 +69,16 @@ class HistoryEntry(Reply):
         None, description="With `attempt_failed`, and for a job that has expired or whose step was skipped."
     )
     run_at: datetime | None = Field(None, description="With `released`: when the job was due again.")
-    key_name: str | None = Field(None, description="The key that retried, cancelled, moved or migrated the job.")
+    key_name: str | None = Field(None, description="The key that retried, cancelled, moved, migrated or signalled it.")
     payload_changed: bool | None = Field(None, description="With `retried` and `migrated`.")
     from_queue: str | None = Field(None, description="With `moved`, and a `retried` that changed the queue.")
     to_queue: str | None = None
     type: str | None = Field(None, description="With `migrated`: the new type.")
     version: int | None = Field(None, description="With `migrated`: the new version.")
     name: str | None = Field(None, description="With `checkpoint` and `signal`.")
+    value: Any = Field(None, description="With those too. Left out for a sensitive job, and for the scope `observe`.")
+    waiting_for: str | None = Field(None, description="With `released`: the signal that it was to wait for.")
+    from_start: bool | None = Field(None, description="With `retried`: its checkpoints and signals were forgotten.")
 
 
 class History(Reply):
