@@ -15,7 +15,7 @@ from jobgate.rules.jobs.job import WAITING, Job, unique_lock
 from jobgate.rules.times import SECOND
 from jobgate.rules.workflows.workflow import Workflow
 from jobgate.store.calls.operations import Skipped, claim_unique_key
-from jobgate.store.jobs import changes, groups, search
+from jobgate.store.jobs import arrivals, changes, groups, search
 from jobgate.store.jobs.enqueue import holders_of
 from jobgate.store.records import catalog
 from jobgate.store.schema.columns import by_ids
@@ -67,6 +67,8 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
         transitions.move(job, queue, locks.get(job.id), how.ignore_expiry, tx.now())
         if job.workflow_id:
             workflows[job.workflow_id].queues.add(queue)
+    if destinations := {job.queue for job in chosen if job.id not in skipped}:
+        arrivals.note(tx, tenant, destinations)
     changes.save(tx, in_order)  # they join their groups in this order
     workflow_rows.save(tx, workflows.values())
     return skipped

@@ -37,8 +37,10 @@ def read(
     tx: Tx, tenants: Collection[str], ready_since: Mapping[QueueId, int], noted: setbacks.Noted | None = None
 ) -> dict[QueueId, Signs]:
     """Follows `oldest.ready`, whose answer it takes. A queue of which there is nothing to say is left out."""
-    found: _Found = defaultdict(Signs, {queue: Signs(ready_since=at) for queue, at in ready_since.items()})
     now, noted = tx.now(), noted or setbacks.current(tx, tenants)
+    found: _Found = defaultdict(Signs)
+    for queue, at in ready_since.items():
+        found[queue].ready_since = max(at, noted.waits_from.get(queue, 0))
     for tenant, name, succeeded, failed, first in stats.totals(tx, tenants, minutes_lately(now)):
         signs = found[tenant, name]
         signs.succeeded, signs.finished, signs.active_since = succeeded, succeeded + failed, first
@@ -48,7 +50,7 @@ def read(
     settings = [(name, queue) for tenant in tenants for name, queue in tx.catalog.all(tenant, Queue).items()]
     if grouped := {name for name, queue in settings if any(queue.group_settings)}:
         for queue, at in oldest.held(tx, tenants, grouped).items():
-            found[queue].held_since = at if at <= now else None
+            found[queue].held_since = max(at, noted.waits_from.get(queue, 0)) if at <= now else None
     if dead_ends := {queue.dead_letter_queue for _, queue in settings} & {name for _, name in ready_since}:
         _add_dead_letters(tx, tenants, dead_ends, found)
     _add_causes_of_waits(tx, found)

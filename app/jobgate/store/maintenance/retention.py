@@ -51,7 +51,7 @@ _EMPTY = (
 )
 _ITS_QUEUE = _EMPTY.subquery().c["tenant", "queue"]
 _CROWDED = select(*_ITS_QUEUE).group_by(*_ITS_QUEUE).having(func.count() > EMPTY_KINDS_KEPT)
-_LAPSED = memos.c.kind.in_(["no_worker", "refusals"]), memos.c.until <= bindparam("now")
+_LAPSED = memos.c.kind.in_(["no_worker", "refusals", "moved_in"]), memos.c.until <= bindparam("now")
 
 
 def prune_jobs(tx: Tx, tenant: str, due: Collection[tuple[str, State]]) -> int:

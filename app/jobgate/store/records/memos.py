@@ -23,6 +23,7 @@ MemoKind = Literal[
     "outages",
     "written",
     "key_used",
+    "moved_in",
 ]
 
 _THIS = [table.c[name] == bindparam(f"of_{name}") for name in ("kind", "tenant", "name")]

@@ -1,4 +1,4 @@
-"""Each queue's memos of its failed attempts, its refused jobs and its last success."""
+"""Each queue's memos of its failed attempts, its refused jobs, its last success and the last move into it."""
 
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
@@ -33,19 +33,22 @@ _decode = msgspec.json.Decoder(Setbacks).decode
 class Noted(NamedTuple):
     failures: dict[QueueId, tuple[Setbacks, int]]  # each with the time of the queue's last success
     refusals: dict[QueueId, Setbacks]
+    waits_from: dict[QueueId, int]  # no wait in the queue counts from before then (store/jobs/arrivals.py)
     others: set[tuple[str, QueueId]]
 
 
 def current(tx: Tx, tenants: Collection[str] | None = None, other_kinds: Collection[str] = ()) -> Noted:
     """Those that may still be a symptom. The same statement finds the queues' memos of `other_kinds`."""
-    noted = Noted({}, {}, set())
+    noted = Noted({}, {}, {}, set())
     query = _CURRENT if tenants is None else _OF_TENANTS
-    rows = tx.rows(query, kinds=(*_KINDS, *other_kinds), tenants=tenants, now=tx.now())
+    rows = tx.rows(query, kinds=(*_KINDS, "moved_in", *other_kinds), tenants=tenants, now=tx.now())
     for kind, tenant, queue, value, succeeded_at in rows:
         if kind == "failures":
             noted.failures[tenant, queue] = _decode(value), succeeded_at
         elif kind == "refusals":
             noted.refusals[tenant, queue] = _decode(value)
+        elif kind == "moved_in":
+            noted.waits_from[tenant, queue] = int(value)
         else:
             noted.others.add((kind, (tenant, queue)))
     return noted
@@ -74,4 +77,7 @@ def add(tx: Tx, tenant: str, new: Mapping[tuple[Kind, str], Setbacks]) -> None:
 
 
 def forget_queue(tx: Tx, tenant: str, queue: str) -> None:
-    tx.run(delete(memos).where(*_THESE), {"kinds": (*_KINDS, "success"), "of_tenant": tenant, "queues": [queue]})
+    tx.run(
+        delete(memos).where(*_THESE),
+        {"kinds": (*_KINDS, "success", "moved_in"), "of_tenant": tenant, "queues": [queue]},
+    )
