@@ -72,4 +72,5 @@ def test_each_kind_of_refusal_is_named_to_those_who_see_the_queue(api):
         "new": "1 job because of a schema.",
         "old": "1 job because of a closed version.",
     }
+    assert symptoms(api, fresh=True)["enqueues_refused", "old"]["causes"] == ["version_closed"]
     assert list(symptoms(api.with_key("observe", queues=["new"]), fresh=True)) == [("enqueues_refused", "new")]

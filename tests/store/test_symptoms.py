@@ -14,6 +14,7 @@ from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.service.maintenance.watch import EVENTS, Watch
 from jobgate.settings import Settings
+from jobgate.store.calls import moving
 from jobgate.store.calls.reserve import ReserveRequest
 from jobgate.store.db.migrate import open_database
 from jobgate.store.jobs import changes, oldest, signs
@@ -46,6 +47,13 @@ class Watched(Store):
     def fail(self, jobs, code="boom", **options):
         error = {"code": code, "message": "secret"}
         self.write(self.settle_work(*((j.id, Fail(lease_token=j.lease_token, error=error, **options)) for j in jobs)))
+
+    def codes(self, queue):
+        return [found["code"] for found in self.topology()["diagnostics"] if found["queue"] == queue]
+
+    def move(self, jobs, to_queue=None):
+        how, ids = moving.Move(Caller(self.tenant, "test"), to_queue), [job.id for job in jobs]
+        assert not self.write(lambda tx: moving.move(tx, list(load(tx, self.tenant, ids).values()), how))
 
     def poll(self, queue="default"):
         request = ReserveRequest(self.tenant, (queue,), None, 1, 60, "w", "")
@@ -256,3 +264,39 @@ def test_an_idle_gateway_looks_for_no_signs(store):
         store.run(Watch(store.gateway).check())
     assert sum("jobgate_memos" in statement for statement in sent) == 1
     assert not [statement for statement in sent if "jobgate_stats" in statement or "state = 'ready'" in statement]
+
+
+@pytest.mark.engines("sqlite")
+@pytest.mark.parametrize("count", [2, 101])
+def test_a_queue_of_nothing_but_dead_letters_misses_no_worker(store, count):
+    store.write(lambda tx: catalog.put(tx, store.tenant, "dead", Queue()))
+    store.configure(dead_letter_queue="dead")
+    store.enqueue(*[{}] * count)
+    store.fail(store.reserve(count), permanent=True)
+    assert store.codes("dead") == ["dead_letters"] and store.topology()["expected_workers"] == 0
+    store.raised(Watch(store.gateway))
+    assert "worker.missing" not in {
+        row.kind for row in store.read(lambda tx: events.between(tx, store.tenant, 0, 999, 999))
+    }
+    store.pass_time(1)
+    store.enqueue({"queue": "dead"})
+    store.pass_time(601)
+    assert store.codes("dead") == ["missing_worker", "queue_behind", "dead_letters"]
+    assert str(count + 1) + " dead letters" not in store.symptoms()["dead_letters"]["message"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"group_concurrency": 1}], ids=["plain", "grouped"])
+def test_moved_jobs_are_behind_once_they_have_waited_too_long_where_they_are(store, settings):
+    store.configure(dead_letter_queue="dead", **settings)
+    store.write(lambda tx: catalog.put(tx, store.tenant, "old", Queue(**settings)))
+    store.enqueue({})
+    store.fail(dead := store.reserve(), permanent=True)
+    old = store.enqueue(*[{"queue": "old", "group": "g" if settings else None}] * 4)
+    store.pass_time(3600)
+    store.move(dead)
+    store.pass_time(300)
+    store.move(old[:2], "default")
+    assert "queue_behind" not in store.codes("default") and "queue_behind" in store.codes("old")
+    store.pass_time(301)
+    store.move(old[2:], "default")  # which does not hide the wait of those that were there
+    assert "has been due for 10 minutes" in store.symptoms(("default",))["queue_behind"]["message"]

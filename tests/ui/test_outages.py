@@ -200,3 +200,42 @@ def test_a_hung_job_among_many_is_reached_from_its_warning_and_from_its_worker(g
     follow(row(page, "stuck"), "1")
     expect(row(page, hung)).to_be_visible()
     expect(page.locator("tbody tr")).to_have_count(1)
+
+
+def test_each_symptoms_alert_is_put_into_words(start_gateway, sqlite_url, page, sign_in):
+    api = start_gateway(sqlite_url, worker_timeout_seconds=1.5).api("shop")
+    api.configure(dead_letter_queue="dead")
+    api.configure("slow", max_wait_seconds=0.1)
+    api.enqueue(queue="slow")
+    fail(api, 10)
+    eventually(lambda: len(api.get("/v1/events", kind="queue.failing,queue.behind,queue.dead_letters")["events"]) == 3)
+    sign_in(api, "events?show=alerts")
+    expect(row(page, "queue.failing")).to_contain_text("Attempts keep failing, most often with error")
+    expect(row(page, "queue.behind")).to_contain_text("A job had been due for")
+    expect(row(page, "queue.dead_letters")).to_contain_text("10 dead letters and no worker")
+
+
+def test_pause_makes_a_declared_queue_and_not_one_that_was_just_deleted(api, page, sign_in):
+    api.configure("gone", max_attempts=2)
+    api.put("/v1/producers/shop", {"queue": "planned"})
+    sign_in(api, "queues")
+    button(row(page, "planned"), "Pause").click()
+    told(page, "Paused planned.")
+    page.keyboard.press("p")
+    expect(button(row(page, "planned"), "Resume")).to_be_visible()
+    page.wait_for_selector("#app:not([aria-busy])")
+    api.delete("/v1/queues/gone")
+    button(row(page, "gone"), "Pause").click()
+    told(page, "Someone else deleted gone", "bad")
+    assert [queue["name"] for queue in api.get("/v1/queues")["queues"]] == ["planned"]
+
+
+def test_a_new_keys_sqs_endpoint_is_the_public_url(start_gateway, sqlite_url, page, sign_in):
+    api = start_gateway(sqlite_url, sqs_secret="s" * 32, public_url="https://example.com/jobgate").api("shop")
+    sign_in(api, "keys")
+    button(page, "New key").click()
+    fill(page, {"Name": "shop"})
+    page.get_by_label("produce").check()
+    page.get_by_label("credentials for SQS").check()
+    button(page, "Make the key").click()
+    expect(page.get_by_label("SQS endpoint")).to_have_value("https://example.com/jobgate/")

@@ -75,6 +75,7 @@ def _arrange(
     queues = queue_topologies(tenant, known, recent.tenant_counts, targets, workers)
     for queue in queues:
         queue.long_running = recent.long_running.get(queue.name)
+        queue.dead_letters = recent.signs.get(queue.name, NO_SIGNS).dead_letters
     return TenantTopology(queues, workers, recent)
 
 
@@ -157,6 +158,7 @@ def _queue(caller: Caller, queue: QueueTopology, recent: RecentCounts, known_typ
         "failure_rate": seen.failure_rate,
         "longest_wait_seconds": seen.longest_wait_seconds(recent.as_of),
         "max_wait_seconds": queue.settings.max_wait_seconds,
+        "exists": queue.exists,
         "needs_workers": queue.needs_workers,
         "producers": [views.named(name, producer) for name, producer in queue.producers.items()],
         "schedules": [target.name for target in queue.schedules],

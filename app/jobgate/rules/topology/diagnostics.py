@@ -21,6 +21,7 @@ class Diagnostic(NamedTuple):
     message: str
     remedy: str
     job_id: str | None = None
+    causes: Sequence[str] = ()
 
 
 def some(count: int, thing: str) -> str:

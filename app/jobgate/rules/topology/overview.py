@@ -10,6 +10,7 @@ from jobgate.rules.counts import Counts, TenantCounts, count_in, summed
 from jobgate.rules.jobs.job import UNFINISHED, WAITING, JobKind
 from jobgate.rules.quotas import QuotaName, usage
 from jobgate.rules.topology.presence import Worker
+from jobgate.rules.topology.signs import DeadLetters
 
 
 class Target(NamedTuple):
@@ -38,11 +39,18 @@ class QueueTopology:
     schedules: list[Target] = field(default_factory=list)
     workers: list[Worker] = field(default_factory=list)
     long_running: LongRunning | None = None
+    dead_letters: DeadLetters | None = None
+
+    @property
+    def is_dead_end(self) -> bool:
+        """Whether it has no worker, and only dead letters are ready. Those usually wait for a person."""
+        return not self.workers and self.dead_letters is not None and self.dead_letters.are_all_of(self.counts["ready"])
 
     @property
     def needs_workers(self) -> bool:
         fed = bool(self.schedules) or any(producer.active for producer in self.producers.values())
-        return fed or count_in(self.counts, UNFINISHED) > 0
+        left_alone = self.counts["ready"] if self.is_dead_end and self.settings.expected_workers <= 1 else 0
+        return fed or count_in(self.counts, UNFINISHED) > left_alone
 
     @property
     def missing_workers(self) -> int:

@@ -31,6 +31,9 @@ class DeadLetters(NamedTuple):
     sources: list[str]  # those of the first and the last
     job_id: str | None
 
+    def are_all_of(self, ready: int) -> bool:
+        return len(self.sources) == 2 if self.ready is None else self.ready >= ready
+
 
 class Signs(Struct, omit_defaults=True, gc=False):
     # What happened in the last five minutes, of which the queue was in use from `active_since`.

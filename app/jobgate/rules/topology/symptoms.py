@@ -16,7 +16,10 @@ MANY_FAILURES = 10
 _NEARLY = 0.8  # of a rate limit
 # For each cause of a refusal, its name in a message and its remedy.
 REFUSALS = {
-    "max_waiting": ("its max_waiting", "Add workers, send smaller batches, or raise the queue's max_waiting."),
+    "max_waiting": (
+        "its max_waiting",
+        "Add workers, send smaller batches, or run `jobgate queues set {queue} max_waiting=N`.",
+    ),
     "tenant_max_waiting": (
         "the tenant's max_waiting",
         "Add workers, send smaller batches, or raise the tenant's max_waiting.",
@@ -54,9 +57,8 @@ def diagnose(
 
 def of_jobs(caller: Caller, queue: QueueTopology, signs: Signs, now: int) -> list[Symptom]:
     """The symptoms that are also alerts. Dead letters that nobody is meant to take are not also behind."""
-    dead = _dead_letters(caller, queue, signs)
-    only_dead = dead and dead.facts["count"] >= queue.counts["ready"]
-    return list(filter(None, (_failing(queue.name, signs), None if only_dead else _behind(queue, signs, now), dead)))
+    behind = None if queue.is_dead_end else _behind(queue, signs, now)
+    return list(filter(None, (_failing(queue.name, signs), behind, _dead_letters(caller, queue))))
 
 
 def _symptom(code: str, queue: str, message: str, remedy: str, job_id: str | None, **facts: Any) -> Symptom:
@@ -135,16 +137,19 @@ def _outlook(queue: QueueTopology, signs: Signs, now: int) -> str:
     return f"It has {jobs}, and none has finished in the last 5 minutes."
 
 
-def _dead_letters(caller: Caller, queue: QueueTopology, signs: Signs) -> Symptom | None:
-    name, dead, ready = queue.name, signs.dead_letters, queue.counts["ready"]
+def _dead_letters(caller: Caller, queue: QueueTopology) -> Symptom | None:
+    name, dead, ready = queue.name, queue.dead_letters, queue.counts["ready"]
     if dead is None or queue.workers:
         return None
     count = dead.ready if dead.ready is not None and dead.ready < ready else ready + queue.counts["blocked"]
     first, *last = dict.fromkeys(source if caller.sees(source) else "another queue" for source in dead.sources)
     origin = f"The first is from {first}, and the last from {last[0]}." if last else f"The latest is from {first}."
-    message = f"{name} holds {some(count, 'dead letter')} and has no worker. {origin}"
+    is_known = dead.ready is not None or queue.is_dead_end
+    held = some(count, "dead letter") if is_known else f"dead letters among {some(count, 'job')}"
+    message = f"{name} holds {held} and has no worker. {origin}"
+    look = f"show {dead.job_id}" if dead.job_id else f"list --queue {name}"
     remedy = (
-        f"See why with `jobgate jobs list --queue {name}`. Mend the cause, then send them back with "
+        f"See why with `jobgate jobs {look}`. Mend the cause, then send them back with "
         f"`jobgate jobs move --queue {name}`, or purge them."
     )
     return _symptom("dead_letters", name, message, remedy, dead.job_id, count=count)
@@ -153,9 +158,10 @@ def _dead_letters(caller: Caller, queue: QueueTopology, signs: Signs) -> Symptom
 def _refused(name: str, by_cause: Mapping[str, int]) -> Diagnostic:
     causes = sorted(by_cause, key=lambda cause: -by_cause[cause])
     parts = " and ".join(f"{some(by_cause[cause], 'job')} because of {REFUSALS[cause][0]}" for cause in causes)
-    remedy = " ".join(REFUSALS[cause][1] for cause in causes)
+    remedy = " ".join(REFUSALS[cause][1].format(queue=name) for cause in causes)
     message = f"In the last 5 minutes, {name} has refused {parts}."
-    return Diagnostic("enqueues_refused", "warning", name, message, f"{remedy} Refused jobs have to be sent again.")
+    remedy += " Refused jobs have to be sent again."
+    return Diagnostic("enqueues_refused", "warning", name, message, remedy, causes=causes)
 
 
 def duration(seconds: float) -> str:

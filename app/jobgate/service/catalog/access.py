@@ -89,7 +89,8 @@ def _sqs_credentials(gateway: Gateway, key: AccessKey) -> views.View:
         raise invalid_field("/sqs", "SQS credentials need JOBGATE_SQS_SECRET, with the same value on every gateway.")
     public = access_key_id(key.digest)
     secret = secret_access_key(gateway.settings.sqs_secret.get_secret_value(), public)
-    return {"access_key_id": public, "secret_access_key": secret}
+    endpoint = {"sqs_endpoint": f"{url}/"} if (url := gateway.settings.public_url) else {}
+    return {"access_key_id": public, "secret_access_key": secret} | endpoint
 
 
 async def list_keys(gateway: Gateway, caller: Caller, paging: Paging) -> views.View:

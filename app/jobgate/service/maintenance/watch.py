@@ -112,6 +112,7 @@ def _worth_a_look(catalog: Catalog, seen: _Seen) -> _Queues:
     chosen: _Queues = defaultdict(dict)
     for tenant in {*catalog.tenants(), *targets}:
         for queue in queue_topologies(tenant, catalog, by_tenant[tenant], targets[tenant], (), idle_too=False):
+            queue.dead_letters = seen.signs.get((tenant, queue.name), NO_SIGNS).dead_letters
             if queue.missing_workers or _symptoms(tenant, queue, seen):
                 chosen[tenant][queue.name] = queue
     return chosen

@@ -16,14 +16,15 @@ const seeJob = ({ job_id }, label = "See the job") => job_id && go(label, to(pat
 const seeQueue = ({ queue }) => queue && currentRoute().name !== queue && go("See the queue", to(path`queues/${queue}`));
 const seeWhy = ({ queue }) => go("See why", to("failed", { queue }));
 
-/** The message names each cause. Only a queue's own quota is mended on its page, and a refused queue may have none. */
-function waysPastRefusals({ queue, message }) {
-  const causes = message.slice(message.indexOf(" has refused "));
+const TENANTS_QUOTAS = ["tenant_max_waiting", "max_queues"];
+const OF_TYPES = ["invalid_payload", "version_closed", "unknown_version", "unknown_type"];
+
+/** Only a queue's own quota is mended on its page, and a refused queue may have none. */
+function waysPastRefusals({ queue, causes }) {
   return [
-    causes.includes("its max_waiting") && settingsButton({ name: queue }, "Raise the quota"),
-    causes.includes("its max_waiting") && seeQueue({ queue }),
-    causes.includes("the tenant's") && go("See quotas", to("queues")),
-    /schema|version|strict_types/.test(causes) && go("See types", to("types")),
+    causes.includes("max_waiting") && [settingsButton({ name: queue }, "Raise the quota"), seeQueue({ queue })],
+    causes.some((cause) => TENANTS_QUOTAS.includes(cause)) && go("See quotas", to("queues")),
+    causes.some((cause) => OF_TYPES.includes(cause)) && go("See types", to("types")),
   ];
 }
 

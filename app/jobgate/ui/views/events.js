@@ -2,7 +2,7 @@
 
 import { get, path } from "../api.js";
 import { h, submitted } from "../dom.js";
-import { moment, some, when } from "../format.js";
+import { duration, moment, some, when } from "../format.js";
 import { choice, field } from "../forms.js";
 import {
   badge,
@@ -22,6 +22,7 @@ import { amended, to } from "../route.js";
 
 const MOST_MISSED = 100_000; // where the gateway stops counting
 const counted = (count, thing, atLeast) => (atLeast ? "at least " : "") + some(count, thing);
+const seeJob = ({ job_id }) => job_id && [" ", link(to(path`jobs/${job_id}`), "See a job")];
 
 const ALERTS = {
   "job.failed": (event) => {
@@ -44,6 +45,9 @@ const ALERTS = {
   ],
   "worker.missing": (event) =>
     `${event.workers} of ${some(event.expected, "worker")}, with ${some(event.ready, "job")} ready`,
+  "queue.failing": (event) => ["Attempts keep failing, most often with ", h("code", event.error_code), seeJob(event)],
+  "queue.behind": (event) => [`A job had been due for ${duration(event.wait_seconds)}`, seeJob(event)],
+  "queue.dead_letters": (event) => [`${some(event.count, "dead letter")} and no worker`, seeJob(event)],
   "enqueue.no_worker": (event) => `${event.type} was refused for want of a worker`,
   "schedule.failed": ({ schedule, count, partial, error_code }) => [
     `${schedule} had its job refused at ${counted(count, "tick", partial)}, with `,

@@ -19,10 +19,10 @@ const SECRETS = {
   key: "Key",
   access_key_id: "SQS access key id",
   secret_access_key: "SQS secret access key",
-  endpoint: "SQS endpoint",
+  sqs_endpoint: "SQS endpoint",
   region: "SQS region (any will do)",
 };
-const SQS = { endpoint: new URL("..", location).href.replace(/\/$/, ""), region: "us-east-1" };
+const SQS = { sqs_endpoint: new URL("..", location).href, region: "us-east-1" };
 
 function showSecrets(made) {
   const secret = ([name, label]) =>
@@ -38,7 +38,7 @@ function openKey() {
     const queues = values.queues.trim() ? values.queues.split(/[\s,]+/).filter(Boolean) : undefined;
     const expires_at = values.expires_at ? new Date(values.expires_at).toISOString() : undefined;
     const key = { name: values.name.trim(), scopes, queues, expires_at, sqs: "sqs" in values };
-    showSecrets({ ...(await postOnce("keys", key)), ...(key.sqs && SQS) });
+    showSecrets({ ...(key.sqs && SQS), ...(await postOnce("keys", key)) });
   }
   const scope = ([name, meaning]) => tick([h("strong", name), quiet(` ${meaning}`)], name);
   const content = [

@@ -44,9 +44,13 @@ const NUMBERS = {
   },
 };
 
-export function pauseButton({ name, paused }, style) {
+/** A pause makes a queue that is only declared, but must not bring back one that was deleted since it was drawn. */
+export function pauseButton({ name, paused, exists = true }, style) {
   async function change() {
-    const reply = await send("POST", path`queues/${name}/${paused ? "resume" : "pause"}`);
+    const route = path`queues/${name}/${paused ? "resume" : "pause"}`;
+    const reply = await send("POST", route, undefined, exists ? { "If-Match": "*" } : {}).catch((error) => {
+      throw error.code === "changed_meanwhile" ? new Error(`Someone else deleted ${name}, so nothing was done.`) : error;
+    });
     return reply.paused ? `Paused ${name}. It takes jobs and hands out none.` : `Resumed ${name}.`;
   }
   return may("operate") && button(paused ? "Resume" : "Pause", action(change), style);

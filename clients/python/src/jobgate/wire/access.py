@@ -37,6 +37,7 @@ class CreatedKey(KeyInfo):
     key: str = Field(description="Shown only this once.")
     access_key_id: str | None = Field(None, description="With `sqs`. Shown only this once.")
     secret_access_key: str | None = Field(None, description="With `sqs`. Shown only this once.")
+    sqs_endpoint: str | None = Field(None, description="With `sqs`, if the gateway has `JOBGATE_PUBLIC_URL`.")
 
 
 class Keys(Listing):

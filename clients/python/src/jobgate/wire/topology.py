@@ -53,6 +53,7 @@ class QueueTopology(QueueLoad):
         description="How long the longest-waiting job has been due, ready or held by its group. Null if none is."
     )
     max_wait_seconds: float = Field(description="The queue's setting. A longer wait is `queue_behind`, unless it is 0.")
+    exists: bool = Field(description="False for a name that so far is only declared or polled.")
     needs_workers: bool
     producers: list[Producer]
     schedules: list[str]
@@ -67,6 +68,10 @@ class Diagnostic(Reply):
     message: str
     remedy: str
     job_id: str | None = Field(description="The job to look at first, where there is one.")
+    causes: list[str] = Field(
+        description="For `enqueues_refused`, the commonest first: `max_waiting`, `tenant_max_waiting`, `max_queues`, "
+        "`invalid_payload`, `version_closed`, `unknown_version` or `unknown_type`."
+    )
 
 
 class Topology(Reply):
