@@ -20,6 +20,8 @@ _KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql").with_variant
 def upgrade() -> None:
     _error_lines()
     _held_jobs()
+    _group_settings()
+    _count_sleeping_jobs()
     _history()
     _durable_jobs()
 
@@ -86,3 +88,45 @@ def _durable_jobs() -> None:
     if not sa.inspect(op.get_bind()).has_index("jobgate_entries", index):
         columns = ["job_id", "tenant", "ordinal", "kind", "name"]
         op.create_index(index, "jobgate_entries", columns, postgresql_where=is_saved, sqlite_where=is_saved)
+
+
+def _group_settings() -> None:
+    def ascii_text(length: int) -> sa.types.TypeEngine[str]:
+        on_mysql = mysql.VARCHAR(length, charset="ascii", collation="ascii_bin")
+        return sa.String(length).with_variant(sa.Text(collation="C"), "postgresql").with_variant(on_mysql, "mysql")
+
+    for column in (
+        sa.Column("sleeping", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("own", ascii_text(255)),
+        sa.Column("status", ascii_text(16)),
+    ):
+        if not _has_column("groups", column.name):
+            op.add_column("jobgate_groups", column)
+    groups = sa.table("jobgate_groups", *map(sa.column, ("status", "delayed", "ready", "blocked", "reserved")))
+    has_jobs = groups.c.delayed + groups.c.ready + groups.c.blocked + groups.c.reserved > 0
+    op.execute(groups.update().where(has_jobs).values(status="active"))
+    name, where = "jobgate_groups_by_status", sa.text("status IS NOT NULL")
+    if all(index["name"] != name for index in sa.inspect(op.get_bind()).get_indexes("jobgate_groups")):
+        op.create_index(
+            name, "jobgate_groups", ["tenant", "queue", "status"], postgresql_where=where, sqlite_where=where
+        )
+
+
+def _count_sleeping_jobs() -> None:
+    """A delayed job that holds no place was not counted in its group, which may therefore have no row."""
+    bind = op.get_bind()
+    counted = bind.execute(
+        sa.text(
+            "SELECT tenant, queue, group_key, count(*), max(created_at) FROM jobgate_jobs WHERE state = 'delayed' "
+            "AND group_key IS NOT NULL AND group_position IS NULL GROUP BY tenant, queue, group_key"
+        )
+    )
+    zeros = ("delayed", "ready", "blocked", "reserved", "blocked_from", "admitted_to", "delayed_until")
+    others = ("tenant", "queue", "name", "sleeping", "status", "expires_at", "last_position", "handouts")
+    groups = sa.table("jobgate_groups", *map(sa.column, zeros + others))
+    for tenant, queue, name, jobs, latest in counted.all():
+        key, values = {"tenant": tenant, "queue": queue, "name": name}, {"sleeping": jobs, "status": "active"}
+        its_row = (groups.c[column] == value for column, value in key.items())
+        if not bind.execute(groups.update().where(*its_row).values(expires_at=None, **values)).rowcount:
+            empty = dict.fromkeys(zeros, 0) | {"last_position": latest, "handouts": "[]"}
+            bind.execute(groups.insert().values(key | values | empty))

@@ -57,6 +57,7 @@ class Queue(Struct, frozen=True):
     max_wait_seconds: float = 600
     concurrency: int | None = None
     rate_limit: Rate | None = None
+    group_running: int | None = None
     group_concurrency: int | None = None
     group_rate_limit: Rate | None = None
     group_ready: int | None = None
@@ -78,9 +79,9 @@ class Queue(Struct, frozen=True):
         return self.concurrency is not None or self.rate_limit is not None
 
     @property
-    def group_settings(self) -> tuple[int | None, Rate | None, int | None]:
+    def group_settings(self) -> tuple[int | None, int | None, Rate | None, int | None]:
         """A queue takes grouped jobs if it has any of them."""
-        return self.group_concurrency, self.group_rate_limit, self.group_ready
+        return self.group_running, self.group_concurrency, self.group_rate_limit, self.group_ready
 
 
 class Schema(Struct, frozen=True):

@@ -96,8 +96,9 @@ def queue_refusal(catalog: Catalog, tenant: str, queue: str, type_name: str, gro
     if grouped and not any(settings.group_settings):
         return invalid_field(
             "/group",
-            f"The queue {queue} has no group_concurrency, group_rate_limit or group_ready, so it takes no job "
-            f'with a group. Set one, as in PATCH /v1/queues/{queue} {{"group_concurrency": 1}}.',
+            f"The queue {queue} has no group_running, group_concurrency, group_rate_limit or group_ready, so it takes "
+            f'no job with a group. Set one, as in PATCH /v1/queues/{queue} {{"group_running": 5}} for a share of the '
+            'workers, or {"group_concurrency": 1} for order.',
         )
     return None
 

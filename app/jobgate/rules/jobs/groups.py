@@ -4,8 +4,8 @@ A group's *members* are its unfinished jobs, in order of `group_position`. A mem
 and holds one of the `group_concurrency` places. Every job that starts to wait takes its place in the line of blocked
 jobs, and the planner admits from the front of that line for as long as there is a place and room to be ready.
 
-Only the jobs that may go now are ready, so a reserve never reads a group's backlog. Nothing is booked ahead, so a
-time without workers saves up nothing.
+Only the jobs that may go now are ready, so a reserve never reads a group's backlog. That is also how `group_running`
+and a pause hold: they leave less room to be ready. Nothing is booked ahead, so a time without workers saves up nothing.
 """
 
 from bisect import insort
@@ -17,17 +17,28 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from jobgate.rules.catalog import Queue
+from jobgate.rules.catalog import Queue, Rate
 from jobgate.rules.jobs import rates
 from jobgate.rules.jobs.job import UNFINISHED, JobStatus
 from jobgate.rules.jobs.rates import UNLIMITED, Allowance, Window
 from jobgate.rules.times import NEVER
 from jobgate.wire.fields import State
+from jobgate.wire.groups import Hold
 
 # With only a rate, this many of a group are ready at once, so that one with a high rate does not crowd out the others.
 _READY_UNDER_A_RATE = 10
 position_of: Callable[[JobStatus], int] = attrgetter("group_position")
+
+
+class OwnSettings(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What one group has in place of its queue's settings."""
+
+    group_running: int | None = None
+    group_concurrency: int | None = None
+    group_rate_limit: Rate | None = None
+    paused: bool = False
 
 
 class Group(Struct, gc=False):
@@ -43,7 +54,24 @@ class Group(Struct, gc=False):
     blocked_from: int = 0
     admitted_to: int = 0
     delayed_until: int = 0  # by a worker's `delay_group`
+    sleeping: int = 0  # delayed jobs that are no members until they are due
     handouts: Window = []
+    own: OwnSettings | None = None
+
+    @property
+    def paused(self) -> bool:
+        return self.own is not None and self.own.paused
+
+    def settings(self, queue: Queue) -> Queue:
+        """The queue's settings as they hold for this group."""
+        if (own := self.own) is None:
+            return queue
+        return replace(
+            queue,
+            group_running=own.group_running or queue.group_running,
+            group_concurrency=own.group_concurrency or queue.group_concurrency,
+            group_rate_limit=own.group_rate_limit or queue.group_rate_limit,
+        )
 
     @property
     def admitted(self) -> int:
@@ -53,22 +81,28 @@ class Group(Struct, gc=False):
         setattr(self, state, max(0, getattr(self, state) + more))
 
     def allowance(self, settings: Queue, now: int) -> Allowance:
-        """How many of its jobs its rate and its delay let out at this moment."""
+        """How many of its jobs a pause, its delay, its rate and its `group_running` let out at this moment."""
+        if self.paused:
+            return Allowance(0)
         if now < self.delayed_until:
             return Allowance(0, self.delayed_until)
-        return rates.allowance(self.handouts, settings.group_rate_limit, now)
+        settings = self.settings(settings)
+        by_rate = rates.allowance(self.handouts, settings.group_rate_limit, now)
+        if settings.group_running and (free := settings.group_running - self.reserved) <= by_rate.jobs:
+            return Allowance(max(0, free))
+        return by_rate
 
     def hand_out(self, settings: Queue, jobs: int, state: State, now: int) -> None:
         self.count(state, -jobs)
         self.reserved += jobs
-        if settings.group_rate_limit:
-            self.handouts = rates.with_handouts(self.handouts, settings.group_rate_limit, jobs, now)
+        if rate := self.settings(settings).group_rate_limit:
+            self.handouts = rates.with_handouts(self.handouts, rate, jobs, now)
 
 
 def most_ready(settings: Queue) -> int:
     """How many jobs of one group may be ready while neither its rate nor a delay holds it back."""
     rate = settings.group_rate_limit
-    chosen = settings.group_ready or settings.group_concurrency
+    chosen = settings.group_ready or settings.group_concurrency or settings.group_running
     return min(chosen or _READY_UNDER_A_RATE, rate.jobs) if rate else chosen or UNLIMITED
 
 
@@ -94,9 +128,35 @@ class Spare(NamedTuple):
 
 
 def spare_of(settings: Queue, group: Group, now: int) -> Spare:
+    settings = group.settings(settings)
     (allowed, grows_at), most = group.allowance(settings, now), most_ready(settings)
     places, capped = (settings.group_concurrency or UNLIMITED) - group.admitted, bool(settings.group_concurrency)
     return Spare(places, min(allowed, most) - group.ready, grows_at if allowed < most else NEVER, capped)
+
+
+def may_start(settings: Queue, group: Group, now: int) -> int:
+    """How many of its ready jobs may be handed out. That is all of them, unless a limit has just been lowered."""
+    places = (group.settings(settings).group_concurrency or UNLIMITED) - group.reserved
+    return min(places, group.allowance(settings, now).jobs)
+
+
+def held_by(settings: Queue, group: Group, now: int) -> tuple[Hold | None, int]:
+    """What keeps the group's blocked jobs waiting, and when time alone will end that."""
+    if group.paused:
+        return "paused", NEVER
+    if now < group.delayed_until:
+        return "delay", group.delayed_until
+    if not group.blocked:
+        return None, NEVER
+    settings = group.settings(settings)
+    by_rate = rates.allowance(group.handouts, settings.group_rate_limit, now)
+    if by_rate.jobs <= group.ready:
+        return "group_rate_limit", by_rate.grows_at
+    if group.admitted >= (settings.group_concurrency or UNLIMITED):
+        return "group_concurrency", NEVER
+    if group.ready + group.reserved >= (settings.group_running or UNLIMITED):
+        return "group_running", NEVER
+    return "group_ready" if group.ready else None, NEVER
 
 
 def blocked_to_read(spare: Spare) -> int:
@@ -211,5 +271,5 @@ def awaiting_a_turn(settings: Queue, ready: int, blocked: int) -> int:
     Only a group with its full share of ready jobs can have any, and no more of them than its own limits let out.
     """
     rate, share = settings.group_rate_limit, most_ready(settings)
-    at_once = min(settings.group_concurrency or UNLIMITED, rate.jobs if rate else UNLIMITED)
+    at_once = min(filter(None, (settings.group_concurrency, settings.group_running, rate and rate.jobs, UNLIMITED)))
     return min(blocked, ready // share * max(0, at_once - share))

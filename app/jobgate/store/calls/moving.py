@@ -78,12 +78,12 @@ def _fronts_of_ordered_groups(tx: Tx, tenant: str, chosen: Sequence[Job]) -> dic
     """For each group under a `group_concurrency`, the ids of its first members: as many as it has among the jobs."""
     lengths: dict[str, Counter[str]] = defaultdict(Counter)
     for job in chosen:
-        if job.group_key and job.group_position and tx.catalog.queue(tenant, job.queue).group_concurrency:
+        if job.group_key and job.group_position:
             lengths[job.queue][job.group_key] += 1
     return {
         (queue, name): [job.id for job in front]
         for queue in sorted(lengths)
-        for name, front in groups.first_members(tx, (tenant, queue), lengths[queue]).items()
+        for name, front in groups.first_in_order(tx, (tenant, queue), lengths[queue]).items()
     }
 
 

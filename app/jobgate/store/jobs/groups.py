@@ -16,7 +16,7 @@ from sqlalchemy import bindparam, select
 from jobgate.rules.jobs import groups as planner
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.groups import Group, Plan, position_of
-from jobgate.rules.jobs.job import WAITING, Acked, Handout, Job, JobStatus, QueueId
+from jobgate.rules.jobs.job import UNFINISHED, WAITING, Acked, Handout, Job, JobStatus, QueueId
 from jobgate.rules.times import NEVER
 from jobgate.store.dialects.base import Keyed
 from jobgate.store.jobs import rows
@@ -73,10 +73,12 @@ def touch(tx: Tx, queue: QueueId, names: Collection[str]) -> dict[str, Group]:
     return group_rows.read(tx, queue, names)
 
 
-def first_members(tx: Tx, queue: QueueId, lengths: Mapping[str, int]) -> dict[str, list[JobStatus]]:
-    """Locks the groups, and reads so many members from the front of each."""
+def first_in_order(tx: Tx, queue: QueueId, lengths: Mapping[str, int]) -> dict[str, list[JobStatus]]:
+    """Locks the groups, and reads so many members from the front of each that has a `group_concurrency`."""
     lock_queues(tx, [queue])
-    return _read(tx, queue, _first, {name: (0, length) for name, length in lengths.items()})
+    settings, groups = tx.catalog.queue(*queue), group_rows.read(tx, queue, lengths)
+    ordered = [name for name, group in groups.items() if group.settings(settings).group_concurrency]
+    return _read(tx, queue, _first, {name: (0, lengths[name]) for name in ordered})
 
 
 def note_leavers(tx: Tx, tenant: str, succeeded: Iterable[Acked], state: State) -> None:
@@ -108,13 +110,13 @@ def delay(tx: Tx, queue: QueueId, until: Mapping[str, int]) -> None:
 
 
 def beyond_their_allowance(tx: Tx, queue: QueueId, ready: Sequence[Handout]) -> set[str]:
-    """The ids of ready jobs that their group's rate or delay no longer lets out.
+    """The ids of ready jobs that their group's limits no longer let out.
 
     There are some only until a large group has been brought in line with a change, but the change holds at once.
     """
     settings, now = tx.catalog.queue(*queue), tx.now()
     groups = touch(tx, queue, {job.group_key for job in ready if job.group_key})
-    left = {name: group.allowance(settings, now).jobs for name, group in groups.items()}
+    left = {name: planner.may_start(settings, group, now) for name, group in groups.items()}
     surplus = set()
     for job in ready if groups else ():
         if job.group_key:
@@ -134,6 +136,11 @@ def further_turns(
     lengths = planner.turns_to_read(settings, groups, wanted, now)
     lines = _read(tx, queue, _first_blocked, {name: (groups[name].blocked_from, lengths[name]) for name in lengths})
     return [job.id for job in islice(planner.further_turns(settings, groups, lines, taken, takes, now), wanted)]
+
+
+def _put_to_sleep(group: Group, job: JobStatus) -> None:
+    job.group_position = None
+    group.sleeping += 1
 
 
 class _Line:
@@ -171,9 +178,9 @@ def arrange(tx: Tx, unwritten: Sequence[Job] = ()) -> int:
     for job in unwritten:
         if job.group_key is None or ((was := tx.stored.get(job.id)) and was.state == job.state == "reserved"):
             continue
-        if was and was.group_position is not None:
+        if was and (was.group_position is not None or was.state == "delayed"):
             leaving[was.tenant, was.queue].append(was)
-        if job.step_delay is None and planner.is_member(tx.catalog.queue(job.tenant, job.queue), job):
+        if job.step_delay is None and job.state in UNFINISHED:
             joining[job.tenant, job.queue].append(job)
         else:
             job.group_position = None
@@ -197,13 +204,20 @@ class _Planning:
         tx, names = self._tx, {job.group_key or "" for job in (*leaving, *joining)}
         groups = group_rows.read(tx, self._queue, names | tx.groups_to_plan.pop(self._queue, set()))
         for job in leaving:
-            groups[job.group_key or ""].count(job.state, -1)
+            group = groups[job.group_key or ""]
+            if job.group_position is None:
+                group.sleeping = max(0, group.sleeping - 1)
+                continue
+            group.count(job.state, -1)
             if job.state in WAITING:
                 self._leaving.setdefault(job.group_key or "", set()).add(job.id)
         lines = {name: _Line(group) for name, group in groups.items()}
         for job in joining:
             line, was = lines[job.group_key or ""], tx.stored.get(job.id)
-            planner.give_position(line.group, self._settings, job, was.state if was else None)
+            if not planner.is_member(settings := line.group.settings(self._settings), job):
+                _put_to_sleep(line.group, job)
+                continue
+            planner.give_position(line.group, settings, job, was.state if was else None)
             if job.state == "reserved":
                 line.group.reserved += 1
             else:
@@ -282,11 +296,11 @@ class _Planning:
         for job in plan.admit:
             if job.state == "blocked":
                 transitions.admit(job, self._now)
-            if planner.is_member(self._settings, job):
+            if job.state == "ready" or planner.is_member(group.settings(self._settings), job):
                 group.count(job.state, 1)
                 group.admitted_to = max(group.admitted_to, position_of(job))
             else:
-                job.group_position = None
+                _put_to_sleep(group, job)
         if (first := plan.next_up) and (first.state != "blocked" or plan.look_again_at < (first.due_at or NEVER)):
             transitions.block(first, plan.look_again_at)
 

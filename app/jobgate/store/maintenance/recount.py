@@ -32,6 +32,12 @@ _GROUP_MEMBERS = (
     .where(among(jobs.c.group_key, "names"))
     .group_by(jobs.c.group_key, jobs.c.state)
 )
+_SLEEPING = (
+    select(jobs.c.queue, jobs.c.group_key, func.count())
+    .where(jobs.c.tenant == bindparam("tenant"), jobs.c.state == "delayed")
+    .where(jobs.c.group_key.is_not(None), jobs.c.group_position.is_(None))
+    .group_by(jobs.c.queue, jobs.c.group_key)
+)
 
 
 def tenants_to_recount(tx: Tx) -> list[str]:
@@ -63,9 +69,14 @@ def _recount_every_group(tx: Tx, tenant: str) -> int:
     )
     in_use = select(jobs.c.queue, jobs.c.group_key).where(jobs.c.tenant == tenant, jobs.c.group_position.is_not(None))
     names = defaultdict(set)
-    for queue, name in (*tx.rows(known), *tx.rows(in_use.distinct())):
+    sleeping = {(queue, name): count for queue, name, count in tx.rows(_SLEEPING, tenant=tenant)}
+    for queue, name in (*tx.rows(known), *tx.rows(in_use.distinct()), *sleeping):
         names[queue].add(name)
     wrong = sum(recount_groups(tx, (tenant, queue), own) for queue, own in sorted(names.items()))
+    for queue, own in names.items():
+        for name, group in groups.touch(tx, (tenant, queue), own).items():
+            wrong += group.sleeping != sleeping.get((queue, name), 0)
+            group.sleeping = sleeping.get((queue, name), 0)
     groups.arrange(tx)
     return wrong
 

@@ -9,6 +9,7 @@ from sqlalchemy import asc, func, select
 from jobgate.store.jobs import groups
 from jobgate.store.jobs.rows import read
 from jobgate.store.maintenance.recount import recount_groups
+from jobgate.store.records import group_rows
 from jobgate.store.schema.columns import Query, state_is
 from jobgate.store.schema.tables import by_index, jobs, tallies
 from jobgate.store.transaction import Tx
@@ -43,7 +44,10 @@ def find(tx: Tx, tenant: str, after: str) -> Findings:
             by_queue[row.queue][row.id] = row
     stuck = []
     for queue, blocked in by_queue.items():
-        keys = {"group_key": list({row.group_key for row in blocked.values()})}
+        rows_of = group_rows.read(tx, (tenant, queue), {row.group_key for row in blocked.values()})
+        if not (names := [name for name, group in rows_of.items() if not group.paused]):
+            continue
+        keys = {"group_key": names}
         heads = tx.dialect.for_each(tx.connection, _first_member, keys, {"tenant": tenant, "queue": queue})
         stuck += [head.id for head in heads if head.id in blocked]
     return Findings(stuck, rows[-1].id if len(rows) == BATCH else None)

@@ -247,7 +247,8 @@ idempotency = _table(
     Index("jobgate_idempotency_by_expiry", "expires_at"),
 )
 
-# `Group` in rules/jobs/groups.py explains the columns. A row expires once it has no member, window or delay left.
+# `Group` in rules/jobs/groups.py explains the columns. A row expires once it has no job, setting, window or
+# delay left. `status` is `active` or `paused` while the group has jobs.
 groups = _table(
     "groups",
     _key("tenant", NAME),
@@ -257,7 +258,11 @@ groups = _table(
     *(_required(name, BigInteger) for name in ("last_position", "blocked_from", "admitted_to", "delayed_until")),
     _required("handouts", document_type()),
     Column("expires_at", Micros),
+    Column("sleeping", BigInteger, nullable=False, server_default="0"),
+    Column("own", name_type(255)),
+    Column("status", WORD),
     _partial("groups_by_expiry", "expires_at IS NOT NULL", "expires_at"),
+    _partial("groups_by_status", "status IS NOT NULL", "tenant", "queue", "status"),
 )
 
 workers = _table(

@@ -54,7 +54,10 @@ class QueueChange(Request):
     )
     concurrency: Count | None = Field(None, description="Most jobs reserved at once.")
     rate_limit: RateLimit | None = Field(None, description="Most hand-outs in any window of that length.")
-    group_concurrency: Count | None = Field(None, description="Most jobs of one group admitted at once.")
+    group_running: Count | None = Field(
+        None, description="Most jobs of one group reserved at once. A delayed job holds no place; no order is promised."
+    )
+    group_concurrency: Count | None = Field(None, description="Most jobs of one group admitted at once, in order.")
     group_rate_limit: RateLimit | None = Field(None, description="Most hand-outs of one group in any such window.")
     group_ready: Count | None = Field(None, description="Most jobs of one group ready at once, so groups take turns.")
 
@@ -102,6 +105,7 @@ class Queue(QueueLoad):
     max_wait_seconds: float = 600
     concurrency: int | None
     rate_limit: RateLimit | None
+    group_running: int | None = None
     group_concurrency: int | None
     group_rate_limit: RateLimit | None = None
     group_ready: int | None = None
