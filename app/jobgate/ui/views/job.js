@@ -76,12 +76,15 @@ function whyNoRetry(shown, type, workflow) {
   return handler && `its failure has started the step ${handler[0]}. Only a retry of its workflow can go past that`;
 }
 
-function editAndRetry(shown, stored, retry) {
+const retryJob = async (id, body) => `The job is ${(await send("POST", path`jobs/${id}/retry`, body)).state}.`;
+
+function editAndRetry(shown, stored) {
   const before = indented(stored).map(([, piece]) => piece).join("");
   const expired = secondsSince(shown.expires_at) > 0;
   const submit = ({ payload: typed }) => {
     if (typed !== before && ["", "null"].includes(typed.trim())) throw new Error("Give a payload, such as {}.");
-    return retry({ payload: typed === before ? undefined : asJson(typed, "The payload"), ignore_expiry: expired });
+    const payload = typed === before ? undefined : asJson(typed, "The payload");
+    return retryJob(shown.id, { payload, ignore_expiry: expired });
   };
   openDialog({
     title: "Edit and retry",
@@ -95,9 +98,9 @@ function editAndRetry(shown, stored, retry) {
   });
 }
 
-function actions(shown, payload, workflow, noRetry) {
+function actions(shown, workflow, mayRetry) {
   const { id, state } = shown;
-  const retry = async (body) => `The job is ${(await send("POST", path`jobs/${id}/retry`, body)).state}.`;
+  const retry = (body) => retryJob(id, body);
   const cancel = async (body) => cancelled(await send("POST", path`jobs/${id}/cancel`, body));
   const expired = () =>
     openDialog({
@@ -112,13 +115,11 @@ function actions(shown, payload, workflow, noRetry) {
   const effect = state === "reserved" ? "Its worker is asked to stop, and it may still succeed." : "It will not run.";
   const askCancel = confirming("Cancel the job", effect, "Cancel it", () => cancel());
   const leave = () => (location.hash = to("jobs", { queue: shown.queue, state }));
-  const mayRetry = may("operate") && RETRIABLE.includes(state) && !noRetry;
   return slots(
     may("operate") && state === "reserved" && button("Force cancel", force, "danger"),
     may("operate", "produce") && !shown.finished_at && !shown.cancel_requested && button("Cancel", askCancel),
     bulkButtons({ ids: [id] }, [state], { only: ["move"], suffix: shown.dead_letter_source ? " back" : "" }),
     workflow?.state !== "running" && bulkButtons({ ids: [id] }, [state], { only: ["purge"], after: leave }),
-    mayRetry && payload && button("Edit and retry", () => editAndRetry(shown, payload, retry)),
     mayRetry && button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
   );
 }
@@ -159,6 +160,8 @@ export async function job({ name }) {
   const workflow = shown.workflow && (await get(path`workflows/${shown.workflow.id}`).catch(() => null));
   const history = await loadHistory(shown);
   const noRetry = RETRIABLE.includes(shown.state) && whyNoRetry(shown, type, workflow);
+  const mayRetry = may("operate") && RETRIABLE.includes(shown.state) && !noRetry;
+  const edit = () => editAndRetry(shown, documents.get("payload"));
   const why = shown.sensitive
     ? "This job is sensitive, so only its worker sees the payload."
     : "It takes a key with the scope operate.";
@@ -169,7 +172,7 @@ export async function job({ name }) {
     heading(
       [title, badge(shown.state), shown.cancel_requested && !shown.finished_at && badge("asked to stop", "warn")],
       [h("code", shown.id), " ", copyButton(shown.id)],
-      actions(shown, documents.get("payload"), workflow, noRetry),
+      actions(shown, workflow, mayRetry),
     ),
     deadLetter(shown),
     whyBlocked(shown),
@@ -178,7 +181,7 @@ export async function job({ name }) {
       "div.columns",
       h(
         "div.stack",
-        timeline(shown, history),
+        timeline(shown, history, mayRetry && documents.has("payload") && button("Edit and retry", edit, "small")),
         documents.has("payload")
           ? jsonCard("Payload", documents.get("payload"))
           : card("Payload", null, empty("The payload is hidden", why)),

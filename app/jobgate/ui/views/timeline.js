@@ -115,7 +115,7 @@ function whatIsHidden({ sensitive }) {
   return !may("operate") && (may("produce") ? "Error text is hidden" : "Log and error text are hidden");
 }
 
-export function timeline(job, { entries, dropped }) {
+export function timeline(job, { entries, dropped }, action) {
   const blocks = byAttempt(entries);
   const latest = blocks.findLast((block) => block.lines);
   const item = (block, i) =>
@@ -130,8 +130,8 @@ export function timeline(job, { entries, dropped }) {
   const count = dropped === 1 ? "1 entry was" : `${number(dropped)} entries were`;
   return card(
     "History",
-    quiet(whatIsHidden(job) || "Newest first"),
+    [quiet(whatIsHidden(job) || "Latest attempt first"), action],
     dropped > 0 && h("p.dropped", { key: "dropped" }, h("strong", `${count} dropped. `), kept),
-    h("ol.timeline", { key: "timeline" }, blocks.map(item).reverse()),
+    h("ol.timeline", { key: "timeline", tabindex: 0 }, blocks.map(item).reverse()),
   );
 }
