@@ -20,6 +20,7 @@ _KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql").with_variant
 def upgrade() -> None:
     _error_lines()
     _held_jobs()
+    _costs()
     _group_settings()
     _count_sleeping_jobs()
     _history()
@@ -130,3 +131,8 @@ def _count_sleeping_jobs() -> None:
         if not bind.execute(groups.update().where(*its_row).values(expires_at=None, **values)).rowcount:
             empty = dict.fromkeys(zeros, 0) | {"last_position": latest, "handouts": "[]"}
             bind.execute(groups.insert().values(key | values | empty))
+
+
+def _costs() -> None:
+    if not _has_column("jobs", "cost"):
+        op.add_column("jobgate_jobs", sa.Column("cost", sa.Integer))

@@ -13,7 +13,7 @@ QUEUES = ["mine", "mine.dead", "mine.idle", "mine.new", "theirs", "theirs.idle",
 NAMES = ["mine", "theirs", "new"]  # of schedules, producers and workers
 TYPES = {"mine": "post", "theirs": "pay"}  # by the queue that each is routed to; a type belongs to the whole tenant
 LATER = {"delay_seconds": 3600}
-_LISTINGS = ("jobs", "workflows", "queues", "types", "schedules", "producers", "keys", "workers", "events")
+_LISTINGS = ("jobs", "limits", "workflows", "queues", "types", "schedules", "producers", "keys", "workers", "events")
 # What time alone changes, or any call.
 _MOVING = {"as_of", "oldest_ready_seconds", "last_seen_at", "last_used_at", "next_runs"}
 
@@ -36,6 +36,7 @@ class World:
         self.key_id = api.post("/v1/keys", {"name": "private", "scopes": ["observe"]})["id"]
         self._add_team(self.mine, "mine", "plain", "unowned.dead")
         self._add_team(api.with_key("admin", queues=["theirs*"]), "theirs", "private", "mine.dead")
+        api.put("/v1/limits/new", {"concurrency": 99})
         self._add_shared_workflows()
 
     def _add_team(self, team, queue, word, dead_letter_queue):
@@ -193,6 +194,8 @@ BODIES = {
     "POST /v1/jobs/purge": lambda w: w.bulk("failed", "ready", "delayed") | {"reason": "test"},
     "POST /v1/jobs/move": lambda w: w.bulk("ready", "delayed") | w.some(to_queue=w.queue()),
     "POST /v1/jobs/migrate": _migration,
+    "PUT /v1/limits/{name}": lambda w: w.some(concurrency=w.pick(50, 60)),
+    "DELETE /v1/limits/{name}": _nothing,
     "PUT /v1/producers/{name}": lambda w: {"queue": w.queue()},
     "DELETE /v1/producers/{name}": _nothing,
     "POST /v1/config/check": _config,

@@ -89,6 +89,10 @@ ROUTES = {
     "POST /v1/jobs/purge": Expected(ADMIN, 200, 200, EVERYTHING | {"reason": "test"}),
     "POST /v1/jobs/migrate": Expected(ADMIN, 200, 200, MIGRATION),
     "GET /v1/topology": Expected(READ, 200, 200),
+    "GET /v1/limits": Expected(READ, 200, 200),
+    "GET /v1/limits/{name}": Expected(READ, 404, 404),
+    "PUT /v1/limits/{name}": Expected(ADMIN, 403, 200, {"concurrency": 2}),
+    "DELETE /v1/limits/{name}": Expected(ADMIN, 403, 404),
     "GET /v1/producers": Expected(READ, 200, 200),
     "PUT /v1/producers/{name}": Expected(PRODUCE, 403, 200, {"queue": "mine"}),
     "DELETE /v1/producers/{name}": Expected(PRODUCE, 403, 404),
@@ -115,6 +119,8 @@ class World:
         self.api = api
         api.configure("theirs", expected_workers=0)
         api.put("/v1/types/t", {"title": "private", "queue": "theirs"})
+        api.put("/v1/limits/n", {"concurrency": 99})
+        api.configure("theirs", limits=["n"])
         api.put("/v1/producers/n", {"queue": "theirs", "link": "private"})
         api.put("/v1/schedules/n", SCHEDULE)
         failed_job(api, {"code": "private"}, queue="theirs", payload="private")

@@ -42,8 +42,11 @@ def notice_of(effects: Effects, catalog: Catalog) -> Notice:
                 notice.ready.append(((tenant, queue, name, version), count))
     for count_key, count in effects.left.items():
         tenant, queue, _, _, state = count_key
-        if state == "reserved" and count > effects.entered[count_key] and catalog.queue(tenant, queue).concurrency:
-            notice.topics.add("work")
+        if state == "reserved":
+            settings = catalog.queue(tenant, queue)
+            # A place in a shared limit may be another queue's turn, even if this one has filled it again.
+            if settings.limits or (settings.concurrency and count > effects.entered[count_key]):
+                notice.topics.add("work")
     if effects.workflows_ended:
         notice.topics.add("workflows")
     if effects.tenants_with_events:

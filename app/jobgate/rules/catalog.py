@@ -26,6 +26,13 @@ class Rate(Struct, frozen=True):
     per_seconds: float
 
 
+class Limit(Struct, frozen=True):
+    """One that queues share. Its rate counts units of cost."""
+
+    concurrency: int | None = None
+    rate_limit: Rate | None = None
+
+
 class SqsSettings(Struct, frozen=True):
     """What SQS keeps for a queue and the native API has no setting for. Only calls in SQS's protocol read it."""
 
@@ -57,6 +64,7 @@ class Queue(Struct, frozen=True):
     max_wait_seconds: float = 600
     concurrency: int | None = None
     rate_limit: Rate | None = None
+    limits: tuple[str, ...] = ()
     group_running: int | None = None
     group_concurrency: int | None = None
     group_rate_limit: Rate | None = None
@@ -75,8 +83,8 @@ class Queue(Struct, frozen=True):
 
     @property
     def limited(self) -> bool:
-        """Whether a reserve may have to leave ready jobs where they are, for the sake of the queue's own limits."""
-        return self.concurrency is not None or self.rate_limit is not None
+        """Whether a reserve may have to leave ready jobs where they are, for the sake of the queue's limits."""
+        return self.concurrency is not None or self.rate_limit is not None or bool(self.limits)
 
     @property
     def group_settings(self) -> tuple[int | None, int | None, Rate | None, int | None]:
@@ -144,12 +152,13 @@ class Site(Struct, frozen=True):
     redis_scope: str = ""  # see `_renew_redis_scope` in service/lifecycle.py
 
 
-Entry = Queue | JobType | Producer | AccessKey | Quotas | Site
+Entry = Queue | Limit | JobType | Producer | AccessKey | Quotas | Site
 E = TypeVar("E", bound=Entry)
 S = TypeVar("S", bound=Struct)
 Change = tuple[str, type[Entry], str, Entry | None]
 KINDS: dict[str, type[Entry]] = {
     "queue": Queue,
+    "limit": Limit,
     "type": JobType,
     "producer": Producer,
     "key": AccessKey,
@@ -170,6 +179,7 @@ class Catalog:
         self._keys: dict[str, FiledKey] | None = None
         self._type_names: dict[str, Names] = {}
         self._sensitive_types: dict[str, list[str]] = {}
+        self._sharers: dict[str, dict[str, list[str]]] = {}
         self.queues_by_key: dict[object, list[str]] = {}  # worked out by rules/access.py
         self.destinations: dict[object, Any] = {}  # worked out by rules/jobs/admission.py
         self.site: Site = self.all("", Site).get("", Site())
@@ -184,6 +194,18 @@ class Catalog:
 
     def has_queue(self, tenant: str, name: str) -> bool:
         return name in self.all(tenant, Queue)
+
+    def sharers(self, tenant: str) -> Mapping[str, list[str]]:
+        """For each limit that any queue names, those queues."""
+        if not self.all(tenant, Limit):
+            return _NOTHING
+        if tenant not in self._sharers:
+            found: dict[str, list[str]] = {}
+            for name, queue in sorted(self.all(tenant, Queue).items()):
+                for limit in queue.limits:
+                    found.setdefault(limit, []).append(name)
+            self._sharers[tenant] = found
+        return self._sharers[tenant]
 
     def quotas(self, tenant: str) -> Quotas:
         return self.all(tenant, Quotas).get("", _NO_QUOTAS)

@@ -23,6 +23,7 @@ Code = (
             "version_in_use",
             "schema_incompatible",
             "queue_not_empty",
+            "limit_in_use",
             "no_active_worker",
         ],
         409,

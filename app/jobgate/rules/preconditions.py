@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from jobgate.rules.catalog import JobType, Queue, Version
+from jobgate.rules.catalog import JobType, Limit, Queue, Version
 from jobgate.rules.cron import Schedule
 from jobgate.rules.errors import Problem
 
@@ -56,6 +56,10 @@ def schedule_tag(schedule: Schedule | None) -> str | None:
 def queue_tag(queue: Queue | None) -> str | None:
     """What only SQS's protocol shows is left out."""
     return None if queue is None else _digest(msgspec.to_builtins(queue) | {"sqs": None})
+
+
+def limit_tag(limit: Limit | None) -> str | None:
+    return None if limit is None else _digest(msgspec.to_builtins(limit))
 
 
 def type_tag(job_type: JobType | None) -> str | None:

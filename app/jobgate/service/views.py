@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from jobgate.rules import events
 from jobgate.rules.access import Caller
-from jobgate.rules.catalog import Catalog, Queue
+from jobgate.rules.catalog import Catalog, Limit, Queue
 from jobgate.rules.counts import Counts
 from jobgate.rules.jobs.accepts import describe
 from jobgate.rules.jobs.durable import waiting_for
@@ -53,6 +53,7 @@ def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, wit
         "max_delay_seconds": job.max_delay and as_seconds(job.max_delay),
         "group": job.group_key,
         "workflow": _workflow_step(job),
+        "cost": job.cost or 1,
         "blocked_by": None if job.state != "blocked" else "group" if job.step_delay is None else "workflow",
         "waiting_for": waiting_for(job),
         "traceparent": job.traceparent,
@@ -135,6 +136,11 @@ def queue_load(name: str, settings: Queue, recent: RecentCounts) -> View:
 def queue(name: str, settings: Queue, recent: RecentCounts) -> View:
     native = {setting: value for setting, value in msgspec.to_builtins(settings).items() if setting != "sqs"}
     return {"name": name, **_whole(native)} | queue_load(name, settings, recent) | {"as_of": rfc3339(recent.as_of)}
+
+
+def limit(name: str, entry: Limit) -> View:
+    rate = entry.rate_limit and {"units": entry.rate_limit.jobs, "per_seconds": entry.rate_limit.per_seconds}
+    return {"name": name, "concurrency": entry.concurrency, "rate_limit": _whole(rate)}
 
 
 def _whole(value: Any) -> Any:

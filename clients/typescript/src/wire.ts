@@ -23,6 +23,7 @@ export interface components {
             on_duplicate?: "keep" | "replace";
             max_delay_seconds?: number | null;
             group?: string | null;
+            cost?: number;
             require_worker?: boolean;
         };
         NewWorkflow: {
@@ -212,6 +213,7 @@ export interface components {
             on_duplicate?: string | null;
             max_delay_seconds?: number | null;
             group: string | null;
+            cost?: number;
             workflow?: components["schemas"]["WorkflowStep"] | null;
             blocked_by?: ("group" | "workflow") | null;
             waiting_for?: string | null;

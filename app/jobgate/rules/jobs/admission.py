@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobgate.rules.catalog import Catalog, JobType, Schema
+from jobgate.rules.catalog import Catalog, JobType, Limit, Schema
 from jobgate.rules.errors import Problem, invalid_field, quoted
 from jobgate.rules.times import SECOND, from_datetime, micros
 from jobgate.wire.fields import TEN_YEARS
@@ -101,6 +101,16 @@ def queue_refusal(catalog: Catalog, tenant: str, queue: str, type_name: str, gro
             'workers, or {"group_concurrency": 1} for order.',
         )
     return None
+
+
+def check_cost(catalog: Catalog, tenant: str, queue: str, cost: int) -> None:
+    for name in catalog.queue(tenant, queue).limits:
+        if (rate := catalog.all(tenant, Limit)[name].rate_limit) and cost > rate.jobs:
+            raise invalid_field(
+                "/cost",
+                f"A cost of {cost:,} could never fit: {queue} has the limit {name}, which allows {rate.jobs:,} units "
+                f"in {rate.per_seconds:g} seconds. Split the job, or raise the limit.",
+            )
 
 
 def check_debounce(job: NewJob) -> None:

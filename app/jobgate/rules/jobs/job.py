@@ -140,6 +140,8 @@ class Job(JobStatus, gc=False):
     step_delay: int | None = None
     # The `expires_at` that a dead letter had, and gets back when it leaves the dead-letter queue.
     first_expires_at: int | None = None
+    # The units that each hand-out takes from a shared rate, if more than one.
+    cost: int | None = None
     # Not columns: what has been done to the job since it was last written.
     reports: tuple[Report, ...] = ()
     new_entries: tuple[Entry, ...] = ()
@@ -171,6 +173,7 @@ class Handout(Struct, gc=False):
     traceparent: str | None
     first_leased_at: int | None
     dead_letter_source: str | None
+    cost: int | None
     payload_size: int
     metadata: str | None
     payload: str | None

@@ -1,4 +1,4 @@
-"""The sliding window that holds a queue or a group to its rate."""
+"""The sliding window that holds a queue, a group or a shared limit to its rate."""
 
 import math
 from typing import NamedTuple
@@ -22,6 +22,10 @@ def allowance(window: Window, rate: Rate | None, now: int) -> Allowance:
     length = micros(rate.per_seconds)
     recent = [batch for batch in window if batch[0] > now - length]
     return Allowance(max(0, rate.jobs - sum(jobs for _, jobs in recent)), recent[0][0] + length if recent else NEVER)
+
+
+def used(window: Window, rate: Rate | None, now: int) -> int:
+    return sum(jobs for at, jobs in window if at > now - micros(rate.per_seconds)) if rate else 0
 
 
 def allowed_within(window: Window, rate: Rate, now: int, span: int) -> int:

@@ -93,6 +93,7 @@ def create(
         payload_size=len(payload.encode()),
         max_attempts=sent.max_attempts,
         traceparent=traceparent,
+        cost=sent.cost if sent.cost > 1 else None,
         sensitive=destination.sensitive,
         payload=payload,
         metadata=sent.metadata,
@@ -114,7 +115,7 @@ def may_be_replaced(job: Job) -> bool:
 
 def replace(job: Job, repeat: Job, now: int) -> None:
     """Debounce: the job takes on the content and the times of a repeat, which is not stored itself."""
-    job.type, job.version, job.sensitive = repeat.type, repeat.version, repeat.sensitive
+    job.type, job.version, job.sensitive, job.cost = repeat.type, repeat.version, repeat.sensitive, repeat.cost
     job.payload, job.payload_size, job.metadata = repeat.payload, repeat.payload_size, repeat.metadata or "{}"
     job.neg_priority, job.expires_at, job.unique_while = repeat.neg_priority, repeat.expires_at, repeat.unique_while
     job.max_delay, job.on_duplicate = repeat.max_delay or job.max_delay, repeat.on_duplicate

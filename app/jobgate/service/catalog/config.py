@@ -8,7 +8,7 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Problem, Unavailable
 from jobgate.service import scheduling, topology
-from jobgate.service.catalog import access, queues, types
+from jobgate.service.catalog import access, limits, queues, types
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
 from jobgate.store.db.database import Work
@@ -63,6 +63,10 @@ async def _catalog_writes(gateway: Gateway, caller: Caller, changes: PlannedChan
         writes.append((f"/delete_schedules/{index}", partial(scheduling.remove, caller=caller, name=name)))
     for index, name in enumerate(changes.delete_producers):
         writes.append((f"/delete_producers/{index}", partial(topology.remove_producer, caller=caller, name=name)))
+    for index, limit in enumerate(changes.limits):
+        writes.append(
+            (f"/limits/{index}/body", partial(limits.save, caller=caller, name=limit.name, request=limit.body))
+        )
     for index, queue in enumerate(changes.queues):
         with _at(pointer := f"/queues/{index}/body"):
             writes.append((pointer, queues.prepare_change(caller, queue.name, queue.body)))

@@ -15,6 +15,7 @@ from jobgate.rules.jobs.job import OUTSTANDING
 from jobgate.rules.preconditions import ALWAYS, Precondition, Tagged, queue_tag
 from jobgate.rules.times import MINUTE, NEVER, SECOND, rfc3339
 from jobgate.service import audit, count_cache, views
+from jobgate.service.catalog import limits
 from jobgate.service.gateway import Gateway
 from jobgate.service.maintenance.long_tasks import backfill_for_a_while
 from jobgate.store.db.database import Work
@@ -64,7 +65,8 @@ def prepare_change(caller: Caller, name: str, request: QueueChange, only_if: Pre
         _check(only_if, tx, caller.tenant, name)
         old = tx.catalog.queue(caller.tenant, name)
         rates = {"rate_limit": _rate(request.rate_limit), "group_rate_limit": _rate(request.group_rate_limit)}
-        return patched(old, request, retry=request.retry and patched(old.retry, request.retry), **rates)
+        retry, shared = request.retry and patched(old.retry, request.retry), tuple(dict.fromkeys(request.limits or ()))
+        return patched(old, request, retry=retry, limits=shared, **rates)
 
     return _prepare_save(caller, name, revise, request.model_dump(exclude_unset=True))
 
@@ -82,6 +84,8 @@ def _prepare_save(caller: Caller, name: str, revise: Callable[[Tx], Queue], chan
         old, new = tx.catalog.queue(caller.tenant, name), revise(tx)
         if new.dead_letter_queue and new.dead_letter_queue != old.dead_letter_queue:
             _prepare_dead_letter_queue(tx, caller, name, new.dead_letter_queue)
+        if new.limits != old.limits:
+            limits.check_named(tx.catalog, caller, new.limits)
         if new != old or not tx.catalog.has_queue(caller.tenant, name):
             catalog.put(tx, caller.tenant, name, new)
             audit.record(tx, caller, "queue.changed", name, changes=changes)

@@ -114,6 +114,7 @@ async def _poll(
 
 
 def _watch_the_rate(gateway: Gateway, request: ReserveRequest) -> None:
-    """No commit marks the moment at which a rate's window moves, so a look in SQL has to work it out."""
-    if any(gateway.db.catalog.queue(request.tenant, queue).rate_limit for queue in request.queues):
+    """No commit marks the moment at which a rate's window moves or a claim lapses, so a look in SQL works it out."""
+    settings = (gateway.db.catalog.queue(request.tenant, queue) for queue in request.queues)
+    if any(queue.rate_limit or queue.limits for queue in settings):
         gateway.wakeups.duties["work"].wake()

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 from jobgate.redis.connection import RedisConnection
 from jobgate.redis.notices import Notice
-from jobgate.rules.jobs.job import QueueId
+from jobgate.rules.jobs.job import JobKind, QueueId
 from jobgate.rules.jobs.rates import Allowance
 from jobgate.rules.times import NEVER, SECOND
 from jobgate.rules.workflows.workflow import WorkflowId
@@ -12,12 +12,13 @@ from jobgate.service.duty import Duty
 from jobgate.service.waiting.waiters import ParkedPolls, Waiter, Watchers
 from jobgate.store.db.database import Database
 from jobgate.store.jobs import search
-from jobgate.store.records import counts, events, group_rows
+from jobgate.store.records import counts, events, group_rows, limits
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import rows as workflow_rows
 
 _WITHOUT_REDIS_SECONDS, _WITH_REDIS_SECONDS = 0.1, 1.0
 _EXPIRY_SECONDS = 1
+_Own = list[tuple[QueueId, counts.ReadyCounts, Allowance]]
 
 
 class Wakeups:
@@ -88,17 +89,20 @@ class Wakeups:
         if not watched:
             return self._interval()
 
-        def look(tx: Tx) -> list[tuple[QueueId, counts.ReadyCounts, Allowance]]:
+        def look(tx: Tx) -> tuple[_Own, dict[tuple[QueueId, JobKind], Allowance]]:
             found = counts.ready_in_watched(tx, watched).items()
-            return [(queue, held, group_rows.queue_allowance(tx, queue, held.reserved)) for queue, held in found]
+            own = [(queue, held, group_rows.queue_allowance(tx, queue, held.reserved)) for queue, held in found]
+            return own, limits.worth_waking(tx, [queue for queue, _, allowance in own if allowance.jobs])
 
         self.looks_for_work += 1
-        next_change = NEVER
-        for queue, held, (allowed, grows_at) in await self._database.survey(look):
+        own, shared = await self._database.survey(look)
+        next_change = min((allowance.grows_at for allowance in shared.values()), default=NEVER)
+        for queue, held, (allowed, grows_at) in own:
             if allowed < held.ready.total():
                 next_change = min(next_change, grows_at)
             for kind, count in held.ready.items():
-                allowed -= self.parked.offer(queue, kind, min(count, allowed))
+                most = shared.get((queue, kind), Allowance(count)).jobs
+                allowed -= self.parked.offer(queue, kind, min(most, allowed))
         return min(self._interval(), (next_change - self._database.now()) / SECOND)
 
     async def _look_for_results(self) -> float:

@@ -11,11 +11,13 @@ from sqlalchemy import Executable, bindparam, case, literal_column, or_, select
 
 from jobgate.rules.jobs.accepts import Accepts, takes
 from jobgate.rules.jobs.job import Handout, JobKind, QueueId
+from jobgate.rules.jobs.turns import Turn
 from jobgate.store.calls.hints import HEAD, Hint, SortKey
 from jobgate.store.dialects import Dialect
 from jobgate.store.jobs.statements import HAND_OUT
 from jobgate.store.records import group_rows
 from jobgate.store.records.counts import ReadyCounts
+from jobgate.store.records.limits import Ledger
 from jobgate.store.schema.columns import Query, all_equal, by_ids, parameter, state_is
 from jobgate.store.schema.tables import by_index, jobs
 from jobgate.store.transaction import Conflict, Tx
@@ -53,7 +55,8 @@ class Demand(Struct):
     accepts: Accepts
     jobs: int
     polls: int  # with fewer jobs than this, somebody would get none
-    count: Callable[[], Mapping[str, ReadyCounts]]  # reads the counts of all the queues that they poll, once
+    count: Callable[[], Mapping[str, ReadyCounts]]  # reads the counts of the polled queues and their sharers, once
+    ledger: Ledger
 
 
 class Candidates(Struct):
@@ -61,6 +64,7 @@ class Candidates(Struct):
     start: SortKey
     allowed: int  # how many the demand and the queue's limits have room for
     ready: int | None  # about how many there are, if the workers take every kind of them
+    turn: Turn | None = None  # at the limits that the queue shares
 
 
 def lock(tx: Tx, demand: Demand, hint: Hint) -> Candidates:
@@ -86,6 +90,11 @@ def _lock_counted(tx: Tx, demand: Demand, start: SortKey, ready_counts: ReadyCou
     kinds = [kind for kind in held if takes(accepts, kind)]
     available = sum(ready_counts.ready[kind] for kind in kinds)
     allowed = available and min(demand.jobs, group_rows.queue_allowance(tx, queue, ready_counts.reserved).jobs)
+    turn = None
+    if allowed and tx.catalog.queue(*queue).limits:
+        _, name = queue
+        turn = Turn(demand.ledger.of_queue(queue, demand.count()), name, accepts, tx.now())
+        allowed = min(allowed, turn.worth_reading())
     if not (wanted := min(allowed, available)):
         return Candidates([], start, 0, None)
     # Merging the heads of several kinds reads each of them, and is needless where the worker takes all there is.
@@ -97,7 +106,7 @@ def _lock_counted(tx: Tx, demand: Demand, start: SortKey, ready_counts: ReadyCou
     if not _takes_all(accepts, found):  # another kind has arrived since the count
         only = kinds
         found = _lock_first(tx, queue, only, start, wanted)
-    return Candidates(found, start, allowed, None if only else available)
+    return Candidates(found, start, allowed, None if only else available, turn)
 
 
 def lock_blocked(tx: Tx, demand: Demand, ids: Sequence[str]) -> list[Handout]:

@@ -109,6 +109,8 @@ def _destination(tx: Tx, job: Job, how: Move) -> str:
     needs_groups = job.group_key is not None and queue != job.dead_letter_source and not how.as_messages
     if refusal := admission.queue_refusal(tx.catalog, job.tenant, queue, job.type, needs_groups):
         raise refusal
+    if job.cost and queue != job.dead_letter_source:
+        admission.check_cost(tx.catalog, job.tenant, queue, job.cost)
     if not how.ignore_expiry and not (how.as_messages and _expires_by_retention(tx, job)):
         transitions.check_unexpired(job, queue, tx.now())
     return queue

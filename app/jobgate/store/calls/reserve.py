@@ -11,6 +11,7 @@ from sqlalchemy import select
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.accepts import Accepts, takes
 from jobgate.rules.jobs.job import Handout, JobStatus, QueueId
+from jobgate.rules.jobs.turns import Turn
 from jobgate.rules.times import NEVER, micros
 from jobgate.store.calls import candidates
 from jobgate.store.calls.candidates import Candidates, Demand
@@ -18,7 +19,7 @@ from jobgate.store.calls.hints import Hints, SortKey
 from jobgate.store.dialects.base import Columns
 from jobgate.store.jobs import changes, groups, saved, statements
 from jobgate.store.jobs.rows import load
-from jobgate.store.records import counts
+from jobgate.store.records import counts, limits
 from jobgate.store.schema.columns import by_ids
 from jobgate.store.schema.tables import jobs as table
 from jobgate.store.transaction import Tx
@@ -56,9 +57,12 @@ class Grant:
 
 
 def queues_to_lock(tx: Tx, requests: Sequence[ReserveRequest]) -> list[QueueId]:
-    """The polled queues that have limits of their own or for their groups."""
+    """The polled queues that have limits, of their own or for their groups, and the limits that they share."""
     polled = {(request.tenant, queue) for request in requests for queue in request.queues}
-    return [queue for queue in polled if (settings := tx.catalog.queue(*queue)).limited or any(settings.group_settings)]
+    limited = [
+        queue for queue in polled if (settings := tx.catalog.queue(*queue)).limited or any(settings.group_settings)
+    ]
+    return limited + [lock for queue in limited for lock in limits.locks_of(tx.catalog, queue)]
 
 
 def reserve(tx: Tx, requests: Sequence[ReserveRequest], hints: Hints) -> list[Grant]:
@@ -68,13 +72,14 @@ def reserve(tx: Tx, requests: Sequence[ReserveRequest], hints: Hints) -> list[Gr
     for grant in grants:
         if grant.room:
             alike[grant.request.tenant, grant.request.queues, grant.request.accepts].append(grant)
-    budget = _TRANSACTION_BYTES
+    budget, ledger = _TRANSACTION_BYTES, limits.Ledger(tx)
     for (tenant, names, accepts), sharing in alike.items():
-        count_all = cache(partial(counts.ready_in, tx, tenant, names))
+        count_all = cache(partial(counts.ready_in, tx, tenant, limits.with_sharers(tx.catalog, tenant, names)))
         for name in names:
             if budget > 0 and (room := sum(grant.room for grant in sharing)):
-                demand = Demand((tenant, name), accepts, room, len(sharing), count_all)
+                demand = Demand((tenant, name), accepts, room, len(sharing), count_all, ledger)
                 budget -= _serve(tx, demand, sharing, hints, budget)
+    ledger.save()
     if budget <= 0:
         for grant in grants:
             grant.put_off = not grant.jobs
@@ -89,6 +94,8 @@ def _serve(tx: Tx, demand: Demand, grants: list[Grant], hints: Hints, budget: in
         return 0
     turns = _lock_further_turns(tx, demand, found)
     offered = found.jobs + turns
+    if found.turn and offered:
+        offered = _within_shared_limits(found.turn, offered)
     shares, size = _share_out(offered, grants, budget)
     if not (taken := offered[: sum(len(jobs) for _, jobs in shares)]):
         return 0
@@ -97,9 +104,18 @@ def _serve(tx: Tx, demand: Demand, grants: list[Grant], hints: Hints, budget: in
     ready, now = taken[: len(found.jobs)], tx.now()
     leases = _start_leases(tx, demand.queue, shares, now)
     changes.hand_out(tx, demand.queue, {"ready": ready, "blocked": taken[len(ready) :]}, leases, now)
+    if found.turn:
+        found.turn.take([job.cost or 1 for job in taken], now)
     last = SortKey(ready[-1].neg_priority, ready[-1].run_at, ready[-1].id)
     hints.reached(demand.queue, demand.accepts, found.start, last, found.ready and max(0, found.ready - len(ready)))
     return size
+
+
+def _within_shared_limits(turn: Turn, jobs: list[Handout]) -> list[Handout]:
+    """Stops at the first job that does not fit, so that no cheaper one passes it."""
+    if not (fitting := turn.fitting([job.cost or 1 for job in jobs])):
+        turn.wait((jobs[0].type, jobs[0].version), jobs[0].cost or 1)
+    return jobs[:fitting]
 
 
 def _lock_ready(tx: Tx, demand: Demand, hints: Hints) -> Candidates | None:

@@ -12,6 +12,7 @@ from copy import copy
 from msgspec import Struct
 
 from jobgate.rules.access import Caller
+from jobgate.rules.catalog import Limit
 from jobgate.rules.errors import Problem, no_such_job
 from jobgate.rules.jobs import log_lines, transitions
 from jobgate.rules.jobs.job import Acked, Job, QueueId
@@ -20,7 +21,7 @@ from jobgate.store.calls.follow_ups import AckedWithJobs, FollowUpPlan, FollowUp
 from jobgate.store.jobs import changes, groups
 from jobgate.store.jobs.enqueue import Receipt
 from jobgate.store.jobs.rows import load, storable_ids
-from jobgate.store.records import counts
+from jobgate.store.records import counts, limits
 from jobgate.store.records.locks import lock_queues
 from jobgate.store.transaction import Tx
 from jobgate.wire.work import Ack, ErrorReport, Extend, Fail, Release
@@ -168,16 +169,23 @@ class _Round:
             tx.effects.activity[job.tenant, job.queue].log_lines += log_lines.add(job, action.log, tx.now())
 
     def _take_room(self, queue: QueueId) -> bool:
-        """Whether the queue's `concurrency` allows one more reserved job, which is then counted."""
-        concurrency = self._tx.catalog.queue(*queue).concurrency
-        if concurrency is None:
-            return True
-        if queue not in self._room:
-            lock_queues(self._tx, [queue])
-            tenant, name = queue
-            self._room[queue] = concurrency - counts.ready_in(self._tx, tenant, [name])[name].reserved
-        self._room[queue] -= 1
-        return self._room[queue] >= 0
+        """Whether the queue and its shared limits allow one more reserved job, which is then counted."""
+        tx, (tenant, name) = self._tx, queue
+        settings, locks = tx.catalog.queue(*queue), limits.locks_of(tx.catalog, queue)
+        caps = {queue: (settings.concurrency, [name])} | {
+            lock: (tx.catalog.all(tenant, Limit)[limit].concurrency, tx.catalog.sharers(tenant)[limit])
+            for lock, limit in zip(locks, settings.limits, strict=True)
+        }
+        capped = [key for key, (concurrency, _) in caps.items() if concurrency]
+        lock_queues(tx, capped)
+        for key, (concurrency, names) in caps.items():
+            if concurrency and key not in self._room:
+                held = counts.ready_in(tx, tenant, names)
+                self._room[key] = concurrency - sum(held[each].reserved for each in names)
+        has_room = all(self._room[key] > 0 for key in capped)
+        for key in capped:
+            self._room[key] -= has_room
+        return has_room
 
 
 def _queue_of_lease(caller: Caller, job: Job, token: str) -> str:

@@ -253,6 +253,8 @@ def _plan_jobs(tx: Tx, checked: CheckedCall, plan: Plan) -> list[Receipt]:
     for index, (sent, destination) in enumerate(checked.jobs()):
         try:
             receipts.append(_plan_job(checked, index, sent, destination, plan))
+            if sent.cost > 1 and (receipts[-1].replaced or not receipts[-1].duplicate):
+                admission.check_cost(tx.catalog, tenant, destination.queue, sent.cost)
         except Problem as problem:
             raise problem.under(call.pointer_to(index)) from None
     if call.key:

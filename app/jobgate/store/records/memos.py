@@ -23,6 +23,7 @@ MemoKind = Literal[
     "outages",
     "written",
     "key_used",
+    "limit",
     "moved_in",
 ]
 

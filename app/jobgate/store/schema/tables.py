@@ -95,6 +95,7 @@ jobs = _table(
     Column("last_entry", Integer),
     Column("first_expires_at", Micros),
     Column("error_line", key_type()),
+    Column("cost", Integer),
     Column("error_count", Integer),
     Column("log_lines", Integer),
     Column("lease_lines", Integer),

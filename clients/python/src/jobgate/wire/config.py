@@ -4,6 +4,7 @@ from pydantic import Field
 
 from jobgate.wire.access import TenantChange
 from jobgate.wire.fields import MAX_JOBS, Name, Request, TypeName, Version, example
+from jobgate.wire.limits import NewLimit
 from jobgate.wire.queues import QueueChange
 from jobgate.wire.schedules import NewSchedule
 from jobgate.wire.topology import NewProducer
@@ -15,6 +16,11 @@ MAX_CHANGES = MAX_JOBS  # of each kind
 class PlannedTenant(Request):
     name: Name
     body: TenantChange
+
+
+class PlannedLimit(Request):
+    name: Name
+    body: NewLimit
 
 
 class PlannedQueue(Request):
@@ -51,6 +57,7 @@ class PlannedChanges(Request):
     tenants: list[PlannedTenant] = Field([], max_length=MAX_CHANGES)
     delete_schedules: list[Name] = Field([], max_length=MAX_CHANGES)
     delete_producers: list[Name] = Field([], max_length=MAX_CHANGES)
+    limits: list[PlannedLimit] = Field([], max_length=MAX_CHANGES)
     queues: list[PlannedQueue] = Field([], max_length=MAX_CHANGES)
     types: list[PlannedType] = Field([], max_length=MAX_CHANGES)
     versions: list[PlannedVersion] = Field([], max_length=MAX_CHANGES)

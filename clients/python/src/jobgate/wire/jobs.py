@@ -42,6 +42,7 @@ class NewJob(WorkRequest):
         None, description="With `replace`: repeats cannot put `run_at` later than this long after `created_at`."
     )
     group: fields.Key | None = Field(None, description="Jobs of a group start in order of arrival.")
+    cost: int = Field(1, ge=1, le=2**31 - 1, description="The units that each hand-out takes from a shared rate.")
     require_worker: bool = Field(False, description="Store nothing unless an active worker would take the job.")
 
 
@@ -127,6 +128,7 @@ class Job(Reply):
     on_duplicate: str | None = None
     max_delay_seconds: float | None = None
     group: str | None
+    cost: int = 1
     workflow: WorkflowStep | None = None
     blocked_by: Literal["group", "workflow"] | None = None
     waiting_for: str | None = Field(None, description="The signal that would end its delay before `run_at`.")

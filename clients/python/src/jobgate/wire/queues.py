@@ -18,6 +18,7 @@ QUEUE_DEFAULTS: dict[str, Any] = {
     "strict_types": False,
     "expected_workers": 1,
     "max_wait_seconds": 600,
+    "limits": [],
 }
 
 
@@ -54,6 +55,7 @@ class QueueChange(Request):
     )
     concurrency: Count | None = Field(None, description="Most jobs reserved at once.")
     rate_limit: RateLimit | None = Field(None, description="Most hand-outs in any window of that length.")
+    limits: list[Name] | None = Field(None, max_length=4, description="Those of `/v1/limits` that it shares.")
     group_running: Count | None = Field(
         None, description="Most jobs of one group reserved at once. A delayed job holds no place; no order is promised."
     )
@@ -86,7 +88,8 @@ class QueueLoad(Reply):
     counts: Counts
     backlog: int = Field(
         description="Reserved jobs plus those that more workers could start: none if the queue is paused, and no more "
-        "than its `rate_limit` allows in the next minute. It is never above `concurrency`."
+        "than its `rate_limit` allows in the next minute. It is never above `concurrency`. Its shared `limits` "
+        "bound it in the same way."
     )
     oldest_ready_seconds: float | None
     expected_workers: int
@@ -105,6 +108,7 @@ class Queue(QueueLoad):
     max_wait_seconds: float = 600
     concurrency: int | None
     rate_limit: RateLimit | None
+    limits: list[str] = []
     group_running: int | None = None
     group_concurrency: int | None
     group_rate_limit: RateLimit | None = None
