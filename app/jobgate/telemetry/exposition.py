@@ -11,6 +11,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from jobgate.rules.access import Caller
+from jobgate.rules.catalog import Limit
 from jobgate.rules.counts import Counts, count_in
 from jobgate.rules.errors import Unavailable
 from jobgate.rules.jobs.job import OUTSTANDING, STATES, QueueId
@@ -19,6 +20,7 @@ from jobgate.rules.topology.overview import QuotaInUse, quotas_in_use
 from jobgate.rules.topology.signs import NO_SIGNS
 from jobgate.service import topology, views
 from jobgate.service.gateway import Gateway
+from jobgate.store.records import limits
 from jobgate.store.workflows import rows as workflow_rows
 from jobgate.telemetry import metrics
 from jobgate.telemetry.metrics import Metrics, Series
@@ -26,6 +28,7 @@ from jobgate.version import __version__
 from jobgate.wire.workflows import WorkflowState
 
 _Workflows = dict[tuple[str, WorkflowState], int]  # how many, by tenant and state
+_Shared = dict[limits.LimitId, tuple[Limit, limits.InUse]]
 _QUEUE = ("tenant", "queue")
 _QUEUE_GAUGES = {
     "backlog": "Reserved jobs plus those that more workers could start within the queue's limits.",
@@ -66,8 +69,9 @@ async def exposition(gateway: Gateway, counted: Metrics) -> bytes:
     try:
         workflows = await gateway.db.survey(workflow_rows.running_and_failed)
         stored = await asyncio.to_thread(_stored, gateway, await topology.of_all_tenants(gateway), workflows)
+        shared = await gateway.db.survey(limits.in_use_by_all)
     except Unavailable:
-        stored = None
+        stored, shared = None, {}
     database_up = await writable
     totals = counted.totals()
     for depth in stored.queues if stored else ():  # without a zero before it, increase() misses a first failure
@@ -75,7 +79,7 @@ async def exposition(gateway: Gateway, counted: Metrics) -> bytes:
         totals.setdefault(("limits", *depth.queue), [0] * len(metrics.LIMITS))
 
     def write() -> bytes:
-        families = [*_of_gateway(gateway, totals, database_up), *_of_traffic(totals)]
+        families = [*_of_gateway(gateway, totals, database_up), *_of_traffic(totals), *_of_shared_limits(shared)]
         return generate_latest(_Families([*families, *(_of_queues(stored) if stored else ())]))
 
     return await asyncio.to_thread(write)
@@ -131,6 +135,21 @@ def _of_queues(stored: _Stored) -> Iterator[Metric]:
     yield _gauge("quota_limit", "What a quota allows.", labels, ((values, quota.most) for values, quota in quotas))
     yield _gauge("quota_used", "What is used of a quota.", labels, ((values, quota.used) for values, quota in quotas))
     yield _gauge("workflows", "Running and failed workflows.", ["tenant", "state"], sorted(stored.workflows.items()))
+
+
+def _of_shared_limits(shared: _Shared) -> Iterator[Metric]:
+    samples = [
+        ([*key, measure], most, used)
+        for key, (limit, in_use) in sorted(shared.items())[: metrics.MOST_QUEUES]
+        for measure, most, used in (
+            ("concurrency", limit.concurrency, in_use.reserved),
+            ("rate_limit", limit.rate_limit and limit.rate_limit.jobs, in_use.units),
+        )
+        if most
+    ]
+    labels = ["tenant", "limit", "measure"]
+    yield _gauge("shared_limit", "What a shared limit allows.", labels, ((of, most) for of, most, _ in samples))
+    yield _gauge("shared_limit_used", "What is used of a shared limit.", labels, ((of, n) for of, _, n in samples))
 
 
 def _of_gateway(gateway: Gateway, totals: Series, database_up: bool) -> Iterator[Metric]:

@@ -50,6 +50,7 @@ class Signs(Struct, omit_defaults=True, gc=False):
     # Looked for only in a queue that is behind.
     longest_running: Running | None = None
     group_front: GroupFront | None = None
+    shared_limit: str | None = None  # one that it waits for
 
     @property
     def failure_rate(self) -> float | None:

@@ -116,6 +116,9 @@ def _slowed_by(queue: QueueTopology, signs: Signs, now: int) -> _Cause:
     if settings.concurrency is not None and reserved >= settings.concurrency:
         text = f"The queue is at its concurrency of {settings.concurrency:,}{longest}."
         return _Cause(text, f"Raise its concurrency.{look}", job_id)
+    if limit := signs.shared_limit:
+        text = f"The queue waits for its shared limit {limit}{longest}."
+        return _Cause(text, f"See what uses it with `jobgate limits show {limit}`, or raise it.{look}", job_id)
     if (rate := settings.rate_limit) and (not reserved or _pace(signs, now) >= _NEARLY * rate.jobs / rate.per_seconds):
         text = f"The queue has a rate_limit of {some(rate.jobs, 'job')} in {duration(rate.per_seconds)}."
         return _Cause(text, "Raise its rate_limit.")

@@ -12,7 +12,7 @@ from jobgate.rules.jobs.job import UNFINISHED, QueueId
 from jobgate.rules.topology.setbacks import Failure, commonest, minutes_lately, retried_jobs
 from jobgate.rules.topology.signs import DeadLetters, Failing, GroupFront, Running, Signs, is_overdue
 from jobgate.store.jobs import oldest
-from jobgate.store.records import setbacks, stats
+from jobgate.store.records import limits, setbacks, stats
 from jobgate.store.schema.columns import among, state_is
 from jobgate.store.schema.tables import by_index, jobs
 from jobgate.store.transaction import Tx
@@ -132,6 +132,9 @@ def _add_causes_of_waits(tx: Tx, found: _Found) -> None:
     if not behind:
         return
     tenants = {tenant for tenant, _ in behind}
+    for tenant in filter(tx.catalog.sharers, tenants):
+        for name, limit in limits.holding_back(tx, tenant, [name for of, name in behind if of == tenant]).items():
+            found[tenant, name].shared_limit = limit
     for tenant, name, first in tx.rows(_LONGEST_RUNNING, tenants=tenants):
         if (tenant, name) in behind:
             since, job_id = first.split()

@@ -18,6 +18,7 @@ from jobgate.rules.jobs.job import QueueId
 from jobgate.rules.jobs.rates import UNLIMITED, Allowance, Window
 from jobgate.rules.times import MINUTE
 from jobgate.store.dialects.base import Merge
+from jobgate.store.records import limits
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import groups as table
 from jobgate.store.transaction import Tx
@@ -139,7 +140,7 @@ def queue_allowance(tx: Tx, queue: QueueId, reserved: int) -> Allowance:
 
 
 def next_minute(tx: Tx, tenants: Collection[str], queues: Collection[str] | None = None) -> dict[QueueId, int]:
-    """For each queue that has a `rate_limit`, how many jobs that lets out in the next minute."""
+    """For each queue that has a `rate_limit` or shared `limits`, how many jobs those let out in the next minute."""
     limited = {
         (tenant, name): rate
         for tenant in tenants
@@ -148,9 +149,13 @@ def next_minute(tx: Tx, tenants: Collection[str], queues: Collection[str] | None
     }
     rows = tx.rows(_WINDOWS, tenants=tenants, queues={name for _, name in limited}) if limited else ()
     windows = {(tenant, name): _decode(handouts) for tenant, name, handouts in rows}
-    return {
+    found = {
         queue: rates.allowed_within(windows.get(queue, []), rate, tx.now(), MINUTE) for queue, rate in limited.items()
     }
+    for tenant in filter(tx.catalog.sharers, tenants):
+        for name, jobs in limits.next_minute(tx, tenant, queues).items():
+            found[tenant, name] = min(jobs, found.get((tenant, name), UNLIMITED))
+    return found
 
 
 def spend_queue_rate(tx: Tx, queue: QueueId, jobs: int, now: int) -> None:
