@@ -41,6 +41,7 @@ final class NewJob
         ?float $maxDelaySeconds = null,
         string|int|null $group = null,
         ?bool $requireWorker = null,
+        ?int $cost = null,
     ) {
         if (is_object($job) && ($payload !== null || $version !== null)) {
             throw new JobgateException('invalid_value', 'A job object is its own payload, and has its own version.');
@@ -64,6 +65,7 @@ final class NewJob
             'on_duplicate' => $onDuplicate,
             'max_delay_seconds' => $maxDelaySeconds,
             'group' => self::keyText($group),
+            'cost' => $cost,
             'require_worker' => $requireWorker,
         ];
         $this->fields = array_filter($fields, static fn (mixed $value): bool => $value !== null);

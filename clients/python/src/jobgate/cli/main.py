@@ -23,6 +23,7 @@ _COMMANDS = {
     "apply": ".operating.apply",
     "relay": ".producing.relay",
     "queues": ".operating.queues",
+    "limits": ".operating.limits",
     "jobs": ".operating.jobs",
     "failed": ".operating.failed",
     "workflows": ".operating.workflows",

@@ -101,6 +101,7 @@ class JobOptions(TypedDict, total=False):
     on_duplicate: Literal["keep", "replace"]
     max_delay_seconds: float | None
     group: str | int | None
+    cost: int
     require_worker: bool
 
 

@@ -17,14 +17,16 @@ from jobgate.transport.raw_json import dumps
 if TYPE_CHECKING:
     from jobgate.cli.operating.manifest import Wanted
 
-# Producers and schedules are replaced whole, so what their table leaves out goes back to these.
+# Limits, producers and schedules are replaced whole, so what their table leaves out goes back to these.
 _REPLACED: dict[str, dict[str, Any]] = {
+    "limits": {"concurrency": None, "rate_limit": None},
     "producers": {"queue": "default", "types": [], "active": True, "link": None},
     "schedules": {"timezone": "UTC", "missed": "latest"},
 }
 _JOB_DEFAULTS = {
     "version": 1,
     "priority": 0,
+    "cost": 1,
     "unique_while": "unfinished",
     "on_duplicate": "keep",
     "require_worker": False,
@@ -49,7 +51,7 @@ def apply(
     prune: Annotated[bool, typer.Option("--prune", help="Delete schedules and producers not in the file.")] = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Make quotas, queues, types, producers and schedules match a TOML file."""
+    """Make quotas, limits, queues, types, producers and schedules match a TOML file."""
     from jobgate.cli.operating.manifest import read_manifest
 
     dry_run, changes = dry_run or check, list(_changes(read_manifest(file, prune), prune, only_what_shows=check))

@@ -16,6 +16,7 @@ from jobgate.transport.keys import with_keys_as_text
 from jobgate.transport.raw_json import RawJson, dumps
 from jobgate.wire.access import TenantChange
 from jobgate.wire.fields import PATTERN_MEANINGS, Name, TypeName, Version
+from jobgate.wire.limits import NewLimit
 from jobgate.wire.queues import QueueChange
 from jobgate.wire.schedules import NewSchedule
 from jobgate.wire.topology import NewProducer
@@ -24,6 +25,7 @@ from jobgate.wire.types import TypeChange, VersionChange
 # In the order of applying: a schedule's job needs its queue's settings and its type's version.
 _SECTIONS: dict[str, type[BaseModel]] = {
     "tenants": TenantChange,
+    "limits": NewLimit,
     "queues": QueueChange,
     "types": TypeChange,
     "producers": NewProducer,

@@ -41,7 +41,7 @@ def set_(
 ) -> None:
     """Change settings, as in: concurrency=5 rate_limit=100/60 group_rate_limit=5/1 retry.factor=3.
 
-    A rate limit is JOBS/SECONDS. The value `default` restores a default.
+    A rate limit is JOBS/SECONDS, and limits is a list with commas. The value `default` restores a default.
     """
     change: dict[str, Any] = {}
     for setting in settings:
@@ -51,6 +51,8 @@ def set_(
         outer, _, inner = name.replace("-", "_").partition(".")
         if outer in ("rate_limit", "group_rate_limit") and "/" in text:
             change[outer] = dict(zip(("jobs", "per_seconds"), text.split("/", 1), strict=True))
+        elif name == "limits" and text != "default" and not text.startswith("["):
+            change[name] = [limit.strip() for limit in text.split(",")]
         elif not inner:
             change[outer] = _value(text)
         elif isinstance(change.setdefault(outer, {}), dict):

@@ -40,6 +40,7 @@ def enqueue(
     max_attempts: int | None = None,
     timeout: Annotated[str | None, Option(metavar="SECONDS", help="The time limit of each attempt.")] = None,
     group: str | None = None,
+    cost: Annotated[int | None, Option(metavar="UNITS", help="What it takes from a shared rate.")] = None,
     unique_key: str | None = None,
     on_duplicate: Annotated[str | None, Option(help="keep, or replace the waiting job with that unique key.")] = None,
     max_delay: Annotated[
@@ -70,6 +71,7 @@ def enqueue(
             "max_attempts": max_attempts,
             "timeout_seconds": timeout,
             "group": group,
+            "cost": cost,
             "unique_key": unique_key,
             "on_duplicate": on_duplicate,
             "max_delay_seconds": max_delay,

@@ -20,6 +20,7 @@ _RESTORED = (
     "on_duplicate",
     "max_delay_seconds",
     "group",
+    "cost",
 )
 
 
