@@ -62,6 +62,7 @@ const CHANGES = Object.entries({
   jobs: "retried moved purged cancelled migrated",
   workflow: "cancelled retried deleted",
   queue: "changed paused resumed deleted",
+  limit: "changed deleted",
   type: "changed deleted",
   producer: "changed deleted",
   schedule: "changed deleted run",

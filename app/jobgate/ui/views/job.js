@@ -133,6 +133,7 @@ function details(shown, type) {
       Queue: queueLink(shown.queue),
       Attempt: attempts(shown),
       Priority: shown.priority,
+      Cost: shown.cost > 1 && shown.cost,
       Created: dated(shown.created_at),
       "Ready from": shown.run_at !== shown.created_at && dated(shown.run_at),
       Started: dated(shown.started_at),

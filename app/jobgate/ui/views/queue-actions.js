@@ -5,7 +5,7 @@ import { may, path, send } from "../api.js";
 import { confirming, openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
 import { edit } from "../editing.js";
-import { asNumber, asText, changed, group, numberField, saveChanges, tick } from "../forms.js";
+import { asNumber, asText, changed, field, group, numberField, saveChanges, tick } from "../forms.js";
 import { button, quiet } from "../parts.js";
 import { queueField } from "../queue-field.js";
 import { to } from "../route.js";
@@ -77,6 +77,7 @@ function groupCaution(latest, changes) {
 /** `queue` is what the form showed, and `latest` is what the save would change. */
 function changesOf(queue, latest, values) {
   const typed = { dead_letter_queue: asText(values.dead_letter_queue), strict_types: "strict_types" in values };
+  typed.limits = values.limits.split(/[\s,]+/).filter(Boolean);
   for (const name of Object.values(NUMBERS).flatMap(Object.keys)) {
     const [outer, inner] = name.split(".");
     typed[outer] = inner ? { ...typed[outer], [inner]: asNumber(values[name]) } : asNumber(values[name]);
@@ -106,6 +107,7 @@ async function openSettings(name) {
   const content = () => [
     h("p", quiet("An empty field restores its default.")),
     Object.entries(NUMBERS).map(([title, fields]) => group(title, Object.entries(fields).map(input))),
+    field("Shared limits, with commas", { name: "limits", value: queue.limits.join(", ") }),
     queueField("Dead-letter queue", { name: "dead_letter_queue", value: queue.dead_letter_queue }),
     tick("Refuse types that are not registered", "strict_types", queue.strict_types),
   ];

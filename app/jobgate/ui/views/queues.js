@@ -10,6 +10,7 @@ import { STATES, badge, capital, card, countLink, empty, facts, heading, queueLi
 import { to } from "../route.js";
 import { diagnosticsCard } from "./diagnostics.js";
 import { flowCard } from "./flow.js";
+import { loadLimits } from "./limits.js";
 import { deleteButton, pauseButton, settingsButton } from "./queue-actions.js";
 import { loadQuotas } from "./quotas.js";
 
@@ -63,10 +64,11 @@ export function queueTable(queues) {
 export async function queues({ topology }) {
   const all = byUrgency(topology);
   const page = paged(all, (one) => one.name, "queues");
-  const quotas = await loadQuotas();
+  const [quotas, limits] = await Promise.all([loadQuotas(), loadLimits()]);
   const draw = () => [
     heading("Queues", "Those with a problem come first.", enqueueButton()),
     card(null, null, all.length ? page.draw(queueTable) : empty("No queues yet", "A queue is made by its first job.")),
+    limits(),
     quotas(),
     page.rows.length > 0 && flowCard(page.rows, topology.diagnostics),
   ];
@@ -92,6 +94,7 @@ function settings(shown) {
       "Warns of a wait over": shown.max_wait_seconds ? exactly(shown.max_wait_seconds) : "never",
       Concurrency: shown.concurrency ?? "no limit",
       "Rate limit": rate(shown.rate_limit),
+      "Shares the limits": shown.limits.join(", ") || "none",
       "Group concurrency": shown.group_concurrency ?? "no limit",
       "Group rate limit": rate(shown.group_rate_limit),
       "Ready for each group": shown.group_ready ?? "no limit",
@@ -109,6 +112,7 @@ export async function queue({ name, query, topology }) {
   const made = await get(path`queues/${name}`).catch(unmade);
   const shown = made ?? pictured[0];
   const activity = await loadActivity([shown], topology.as_of, query.range);
+  const limits = await loadLimits(made?.limits ?? []);
   const tile = (state) =>
     h(
       "a.tile",
@@ -128,6 +132,7 @@ export async function queue({ name, query, topology }) {
     h("div.tiles", { key: "counts" }, STATES.map(tile)),
     activity(),
     pictured.length > 0 && flowCard(pictured, topology.diagnostics),
+    limits(),
     made && settings(made),
   ];
   return { title: name, draw };
