@@ -20,6 +20,7 @@ class Job:
     place: int
     timeout: int | None = None
     on_duplicate: str = "keep"
+    cost: int = 1
     holds_key: bool = True
     in_line: bool = False  # it has just begun to wait, and its group has yet to say whether it may
     comes_back: bool = False  # from a worker or a delay
@@ -38,6 +39,9 @@ class Model:
     def __init__(self, group_cap, concurrency):
         self.group_cap, self.concurrency = group_cap, concurrency
         self.group_rate = self.group_ready = None  # the rate is for any two hours
+        self.shared_places = self.shared_units = None  # of a limit that it shares; the units are for any two hours
+        self.spent = []  # cost, hour
+        self.neighbours = []  # the leases of another queue that shares the limit
         self.handouts = []  # group, hour
         self.delays = {}  # by group, the hour at which it ends
         self.jobs = []
@@ -52,6 +56,7 @@ class Model:
 
     def replace(self, job, repeat, delay):
         job.type, job.priority, job.expires, job.on_duplicate = repeat.type, repeat.priority, repeat.expires, "replace"
+        job.cost = repeat.cost
         comes_back = job.comes_back if job.in_line else job.state == "delayed"
         if delay or job.state != "ready":
             self.wait(job, delay)
@@ -127,7 +132,21 @@ class Model:
         return min((self.group_rate or inf) - used, self.group_ready or inf)
 
     def room(self):
-        return self.concurrency - sum(job.state == "reserved" for job in self.jobs)
+        return min(self.concurrency - sum(job.state == "reserved" for job in self.jobs), self.shared_room())
+
+    def shared_room(self):
+        return (self.shared_places or inf) - len(self.neighbours) - sum(job.state == "reserved" for job in self.jobs)
+
+    def can_pay(self, cost):
+        return cost + sum(units for units, hour in self.spent if hour >= self.hour - 1) <= (self.shared_units or inf)
+
+    def pay(self, cost):
+        if self.shared_units:
+            self.spent.append((cost, self.hour))
+
+    def affordable(self, jobs):
+        """No job passes one that does not fit."""
+        return [job for n, job in enumerate(jobs) if self.can_pay(sum(each.cost for each in jobs[: n + 1]))]
 
     def next_out(self, most, types):
         ready = [job for job in self.jobs if job.state == "ready" and (types is None or job.type in types)]
@@ -136,6 +155,7 @@ class Model:
     def hand_out(self, job, token):
         job.times_out = self.hour + (job.timeout or inf)
         job.state, job.due, job.token, job.ended_by = "reserved", min(self.hour + 2, job.times_out), token, None
+        self.pay(job.cost)
         job.attempt += 1
         job.holds_key &= job.on_duplicate == "keep"
         if self.group_rate:

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 
 from jobgate.rules.access import Caller
-from jobgate.rules.catalog import Backoff, Queue, Rate
+from jobgate.rules.catalog import Backoff, Limit, Queue, Rate
 from jobgate.rules.errors import Problem
 from jobgate.rules.times import HOUR, to_datetime
 from jobgate.store.calls import moving, operations
@@ -38,6 +38,7 @@ new_jobs = st.fixed_dictionaries(
         "group": st.sampled_from([None, "g", "g", "h"]),
         "expires": st.sampled_from([None, None, None, 2]),
         "delay": delays,
+        "cost": st.sampled_from([1, 1, 2, 3]),
         "timeout": st.sampled_from([None, None, 1, 3]),
         "on_duplicate": st.sampled_from(["keep", "replace"]),
     }
@@ -62,6 +63,7 @@ class Machine(RuleBasedStateMachine):
 
     @initialize(jobs=st.lists(new_jobs, min_size=3, max_size=8), for_groups=group_settings)
     def begin(self, jobs, for_groups):
+        self.change_the_shared_limit(None, None)
         self.configure(for_groups, 99)
         self.enqueue(jobs)
         self.reserve(2, None)
@@ -74,6 +76,7 @@ class Machine(RuleBasedStateMachine):
             group_rate_limit=group_rate and Rate(group_rate, seconds(2)),
             group_ready=group_ready,
             concurrency=None if concurrency == 99 else concurrency,
+            limits=("vendor",),
             retry=Backoff(initial_seconds=0),
         )
         store.write(lambda tx: backfills.start_regroup(tx, store.tenant, "default"))
@@ -83,6 +86,32 @@ class Machine(RuleBasedStateMachine):
         self.model.group_cap, self.model.concurrency = group_cap, concurrency
         self.model.regroup()
         self.adopt_ties()
+
+    @rule(places=st.sampled_from([None, 2, 4]), units=st.sampled_from([None, 3, 8]))
+    def change_the_shared_limit(self, places, units):
+        def write(tx):
+            catalog.put(tx, self.store.tenant, "vendor", Limit(places, units and Rate(units, seconds(2))))
+            catalog.put(tx, self.store.tenant, "other", Queue(limits=("vendor",), keep_succeeded_seconds=0))
+
+        self.store.write(write)
+        self.model.shared_places, self.model.shared_units = places, units
+
+    @rule(cost=st.integers(1, 2), finishes=st.booleans())
+    def another_queue_uses_the_limit(self, cost, finishes):
+        store, model = self.store, self.model
+        if finishes and model.neighbours:
+            job = model.neighbours.pop()
+            store.settle(job.id, Ack(lease_token=job.lease_token))
+            return
+        [sent] = store.enqueue({"queue": "other", "cost": cost})
+        got, fits = store.reserve(1, 1000 * 3600, queue="other"), model.shared_room() > 0 and model.can_pay(cost)
+        if got:
+            assert fits
+            model.neighbours += got
+            model.pay(cost)
+        else:
+            assert not fits or any(job.state == "ready" for job in model.jobs)  # whose turn it may be
+            store.write(lambda tx: operations.purge(tx, list(load(tx, store.tenant, [sent.id], lock=True).values())))
 
     @rule(jobs=st.lists(new_jobs, min_size=1, max_size=3))
     def enqueue(self, jobs):
@@ -110,14 +139,17 @@ class Machine(RuleBasedStateMachine):
 
     @rule(most=st.integers(1, 3), types=st.sampled_from([None, None, "a", "ab"]))
     def reserve(self, most, types):
+        if self.model.shared_places or self.model.shared_units:
+            types = None  # turns among workers of different types are in test_shared_limits.py
         got = self.store.reserve(most, LEASE, types and frozenset((name, 1) for name in types))
-        while expected := self.model.next_out(most, types):  # a hand-out may admit another job
+        while due := self.model.next_out(most, types):  # a hand-out may admit another job
+            expected = self.model.affordable(due)
             assert [job.id for job in got[: len(expected)]] == [job.id for job in expected]
             for job in expected:
                 self.model.hand_out(job, token := got.pop(0).lease_token)
                 self.leases.append((job, token))
             self.model.regroup()
-            most -= len(expected)
+            most = most - len(expected) if expected == due else 0
         assert got == []
         self.adopt_ties()
 
@@ -216,6 +248,7 @@ class Machine(RuleBasedStateMachine):
         stored = store.jobs([job.id for job in jobs])
         assert [(j.id, j.state, j.attempt) for j in stored] == [(j.id, j.state, j.attempt) for j in jobs]
         found = store.read(lambda tx: counts.of_tenant(tx, store.tenant)).total()
+        found["reserved"] -= len(self.model.neighbours)
         assert +Counter(found) == Counter(job.state for job in jobs) and min(found.values()) >= 0
         for name, group in store.read(lambda tx: group_rows.read(tx, (store.tenant, "default"), "gh")).items():
             members = Counter(job.state for job in stored if job.group_key == name and job.group_position)

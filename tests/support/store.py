@@ -91,9 +91,9 @@ class Store:
         assert isinstance(outcome, list), outcome
         return outcome
 
-    def reserve_work(self, most=1, lease=60, accepts=None):
+    def reserve_work(self, most=1, lease=60, accepts=None, queue="default"):
         call = worker_calls.WorkerCall(
-            Caller(self.tenant, ""), (), ReserveRequest(self.tenant, ("default",), accepts, most, lease, "w", "")
+            Caller(self.tenant, ""), (), ReserveRequest(self.tenant, (queue,), accepts, most, lease, "w", "")
         )
         return lambda tx: worker_calls.serve(tx, [call], self.hints)[0].grant.jobs
 
