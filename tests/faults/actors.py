@@ -26,12 +26,17 @@ LIMITS = {
     "capped": Limits(concurrency=25),
     "metered": Limits(rate_limit={"jobs": 40, "per_seconds": 0.5}),
     "paced": Limits(group_rate_limit={"jobs": 5, "per_seconds": 0.25}, group_ready=3),
+    "vendor.a": Limits(limits=["places", "tokens"]),
+    "vendor.b": Limits(limits=["tokens", "places"]),
     "debounced": Limits(timeout_seconds=1),
     "moved": Limits(group_concurrency=1),
 }
+SHARED_LIMITS = {"places": {"concurrency": 15}, "tokens": {"rate_limit": {"units": 60, "per_seconds": 0.5}}}
+_COSTS = {"vendor.b": (1, 2, 3, 20)}
 INBOX = "inbox"  # has no worker. The jobs of "moved" are sent here, and get there only by a move.
 _SHARES = {"plain": 0.47, "careless": 0.2, "ordered": 0.12, "shared": 0.06, "capped": 0.06, "metered": 0.06}
 _SHARES |= {"paced": 0.03, "debounced": 0.06, "moved": 0.04}
+_SHARES |= {"vendor.a": 0.02, "vendor.b": 0.01}
 _GROUPS = {"ordered": 100, "shared": 12, "paced": 4, "moved": 40}
 _DEBOUNCED_KEYS = 30
 _DEBOUNCE = {"on_duplicate": "replace", "delay_seconds": 0.2, "max_delay_seconds": 0.5}
@@ -100,6 +105,9 @@ def produce(caller, queue):
         next_burst = time.monotonic() + len(jobs) / pace
         sent_to = INBOX if queue == "moved" else queue
         body = {"jobs": [{"type": "t", "queue": sent_to, "group": job.group, "payload": job.name} for job in jobs]}
+        if queue in _COSTS:
+            for job, fields in zip(jobs, body["jobs"], strict=True):
+                job.cost = fields["cost"] = caller.random.choice(_COSTS[queue])
         if queue == "debounced":
             for job, fields in zip(jobs, body["jobs"], strict=True):
                 job.key = f"k{caller.random.randrange(_DEBOUNCED_KEYS)}"

@@ -76,6 +76,7 @@ def check(history):
     limits = history.limits.items()
     peaks = {queue: _most_at_once(by_queue[queue]) for queue, limit in limits if limit.concurrency}
     bursts = {q: _most_within(by_queue[q], limit.rate_limit["per_seconds"]) for q, limit in limits if limit.rate_limit}
+    shared = list(_shared_use(history, by_queue, sent))
     groups = _grouped((job for job in sent.values() if job.group), lambda job: (job.queue, job.group))
     members = {group: [by_name.get(job.name, ()) for job in jobs] for group, jobs in groups.items()}
     depths = {
@@ -109,6 +110,7 @@ def check(history):
         "group cap exceeded": [str(group) for group in over if history.limits[group[0]].group_concurrency > 1],
         "concurrency exceeded": [q for q, peak in peaks.items() if peak > history.limits[q].concurrency],
         "rate exceeded": [q for q, burst in bursts.items() if burst > history.limits[q].rate_limit["jobs"]],
+        "shared limit exceeded": [f"{name} {most}" for name, _, most, allowed in shared if most > allowed],
         "group's rate exceeded": [str(group) for group, (most, allowed) in paces.items() if most > allowed],
         "group's delay ignored": [str(group) for group, held in of_group.items() if _delay_was_ignored(held)],
         "time limit exceeded": [h.lease.id for h in holdings if _outlasted(h, history.limits[h.lease.queue])],
@@ -135,6 +137,8 @@ def check(history):
         "calls of unknown outcome": len({call.started for call in history.calls if call.outcome == "unknown"}),
         "most reserved under concurrency": max(peaks.values(), default=0),
         "most in a rate's window": max(bursts.values(), default=0),
+        "most reserved under a shared limit": max((most for _, of, most, _ in shared if of == "places"), default=0),
+        "most units in a shared window": max((most for _, of, most, _ in shared if of == "units"), default=0),
         "most in a group's window": max((most for most, _ in paces.values()), default=0),
         "payloads replaced": sum(bool(job.key) and name not in by_name for name, job in sent.items()),
         "most admitted of a group": max(depths.values(), default=0),
@@ -195,13 +199,25 @@ def _most_at_once(holdings):
     return most
 
 
-def _most_within(holdings, window):
+def _shared_use(history, by_queue, sent):
+    """Yields a shared limit's name, a measure, the most that its queues certainly used of it, and what it allows."""
+    for name, limit in history.shared_limits.items():
+        held = [h for queue, settings in history.limits.items() if name in settings.limits for h in by_queue[queue]]
+        if places := limit.get("concurrency"):
+            yield name, "places", _most_at_once(held), places
+        if rate := limit.get("rate_limit"):
+            most = _most_within(held, rate["per_seconds"], lambda holding: sent[holding.lease.name].cost)
+            yield name, "units", most, rate["units"]
+
+
+def _most_within(holdings, window, cost=lambda holding: 1):
     """A hand-out happened between the start of its lease and the arrival of its reply."""
-    spans = sorted((holding.lease.expires - holding.lease.seconds, holding.call.ended) for holding in holdings)
+    spans = sorted((h.lease.expires - h.lease.seconds, h.call.ended, cost(h)) for h in holdings)
     most = 0
-    for first, (start, _) in enumerate(spans):
+    for first, (start, _, _) in enumerate(spans):
         closes = start + window - _ROUNDING
-        most = max(most, sum(end < closes for _, end in spans[first : bisect_left(spans, (closes,))]))
+        begun = spans[first : bisect_left(spans, (closes,))]
+        most = max(most, sum(units for _, end, units in begun if end < closes))
     return most
 
 

@@ -22,6 +22,7 @@ class Sent(Struct):
     queue: str
     group: str | None = None
     key: str | None = None  # the unique key of a job that is sent to replace
+    cost: int = 1
 
 
 class Enqueue(Call):
@@ -73,6 +74,7 @@ class Limits(Struct):
     group_rate_limit: dict[str, float] | None = None
     group_ready: int | None = None
     timeout_seconds: float | None = None
+    limits: list[str] = []
 
 
 class History(Struct):
@@ -90,3 +92,4 @@ class History(Struct):
 def log_line(verb, token):
     """What a worker logs with a settlement. A lease has at most one extension, and then its end."""
     return {"n": 1 if verb == "extend" else 2, "message": f"{verb} {token}"}
+    shared_limits: dict[str, dict[str, Any]] = {}  # each as it was put

@@ -10,7 +10,7 @@ import time
 import msgspec
 
 from tests.faults import failovers, faults, shards, sqs_actors, workflows
-from tests.faults.actors import INBOX, LIMITS, Plan
+from tests.faults.actors import INBOX, LIMITS, SHARED_LIMITS, Plan
 from tests.faults.history import Enqueue, Fault, History, Move, Reserve, Settle
 from tests.support.api import ROOT
 from tests.support.citus import Citus
@@ -66,6 +66,8 @@ class Run:
             self.gateways = [start(Gateway(self.url, redis_url=self.redis.url, **patience)) for _ in range(2)]
             self.proxies = [start(Proxy(gateway.port)) for gateway in self.gateways]
             self.apis = [gateway.api(shards.TENANT) for gateway in self.gateways]
+            for name, limit in SHARED_LIMITS.items():
+                self.apis[0].put(f"/v1/limits/{name}", limit)
             for queue, limits in LIMITS.items():
                 settings = msgspec.to_builtins(limits) | {"max_attempts": -1, "keep_succeeded_seconds": 86_400}
                 settings["retry"] = {"initial_seconds": 0.05, "max_seconds": 0.5}  # after a time-out
@@ -114,6 +116,7 @@ class Run:
             self._workflow_history(records),
             [line for [line] in self.database.sql("SELECT content FROM jobgate_entries WHERE kind = 'log'", self.url)],
             self._orphans_after_a_purge(),
+            shared_limits=SHARED_LIMITS,
         )
 
     def _orphans_after_a_purge(self):

@@ -39,6 +39,21 @@ def judge(*calls, stored=None, counts=None, faults=(), **limits):
     return check(History(list(calls), {"q": Limits(**limits)}, list(faults), rows, told))
 
 
+def judge_sharing(second_starts, **limit):
+    """Two queues share the limit, and each hands out a job that costs 3."""
+    calls = [Enqueue([Sent(name, name, cost=3) for name in "ab"], ["a", "b"], **at(0))]
+    for name, start in (("a", 1), ("b", second_starts)):
+        calls += [
+            Reserve([Lease(name, name, name, name, 1, 10, start + 10)], **at(start)),
+            settle("ack", name, start + 2),
+        ]
+    limits, rows = {name: Limits(limits=["v"]) for name in "ab"}, {name: (name, "succeeded") for name in "ab"}
+    return check(
+        History(calls, limits, [], rows, [{name: {"succeeded": 1} for name in "ab"}], shared_limits={"v": limit})
+    )
+
+
+UNITS = {"units": 5, "per_seconds": 5}
 A = send("a"), *done("a", 1, 2)
 RATE = {"jobs": 2, "per_seconds": 5}
 LOST_REPLY = Reserve(**at(5, outcome="unknown"))
@@ -88,6 +103,10 @@ BAD = {
         )
     },
     "concurrency exceeded": {"by one": judge(send(*"ab"), *done("a", 1, 3), *done("b", 2, 4), concurrency=1)},
+    "shared limit exceeded": {
+        "by a place": judge_sharing(2, concurrency=1),
+        "by a unit": judge_sharing(4, rate_limit=UNITS),
+    },
     "rate exceeded": {
         "in a sliding window": judge(
             send(*"abc"), *done("a", 4, 4.5), *done("b", 6, 7), *done("c", 8, 9), rate_limit=RATE
@@ -142,6 +161,7 @@ GOOD = {
         *(*done("a", 1, 2), *done("b", 1, 2), *done("c", 1, 2)),
         group_rate_limit=RATE,
     ),
+    "two queues in turn": judge_sharing(7, concurrency=1, rate_limit=UNITS),
     "a hand-out after its group's delay": judge(*BACKED_OFF, *done("b", 2.5, 3), group_ready=1),
     "a lease up to its time limit": judge(*A, timeout_seconds=10),
     "a payload that was replaced": judge(*EDITS, *done("a", 1, 2, name="b")),
