@@ -120,7 +120,7 @@ class World:
         ids = self.workflows if "workflows" in template else self.jobs
         parts = {"id": self.pick(*ids), "queue": self.queue(), "key_id": self.key_id, "tenant": self.api.tenant}
         parts |= {"step": "s", "type": self.pick("t", *TYPES.values()), "version": self.pick(1, 2)}
-        parts |= dict.fromkeys(("name", "worker_id"), self.pick(*NAMES))
+        parts |= dict.fromkeys(("name", "worker_id", "group"), self.pick(*NAMES))
         body = BODIES[route](self) if method != "GET" else None
         if body is _SETTLEMENT:
             body = self._lease(self.pick(*self.held)) | self._ending(template.rpartition("/")[2])
@@ -183,6 +183,10 @@ BODIES = {
     "DELETE /v1/queues/{queue}": _nothing,
     "POST /v1/queues/{queue}/pause": _nothing,
     "POST /v1/queues/{queue}/resume": _nothing,
+    "PUT /v1/queues/{queue}/groups/{group}": lambda w: w.some(group_running=w.pick(1, 2), paused=True),
+    "DELETE /v1/queues/{queue}/groups/{group}": _nothing,
+    "POST /v1/queues/{queue}/groups/{group}/pause": _nothing,
+    "POST /v1/queues/{queue}/groups/{group}/resume": _nothing,
     "PUT /v1/types/{type}": lambda w: w.some(title="changed", queue=w.queue(), alias_of="post"),
     "PATCH /v1/types/{type}": lambda w: w.some(title="patched", timeout_seconds=3600),
     "DELETE /v1/types/{type}": _nothing,

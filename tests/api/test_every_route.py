@@ -70,6 +70,12 @@ ROUTES = {
     "DELETE /v1/queues/{queue}": Expected(ADMIN, 403, 404),
     "POST /v1/queues/{queue}/pause": Expected(OPERATE, 403, 200),
     "POST /v1/queues/{queue}/resume": Expected(OPERATE, 403, 404),
+    "GET /v1/queues/{queue}/groups": Expected(READ, 403, 404),
+    "GET /v1/queues/{queue}/groups/{group}": Expected(READ, 403, 404),
+    "PUT /v1/queues/{queue}/groups/{group}": Expected(ADMIN, 403, 404, {"group_running": 2}),
+    "DELETE /v1/queues/{queue}/groups/{group}": Expected(ADMIN, 403, 404),
+    "POST /v1/queues/{queue}/groups/{group}/pause": Expected(OPERATE, 403, 404),
+    "POST /v1/queues/{queue}/groups/{group}/resume": Expected(OPERATE, 403, 404),
     "GET /v1/types": Expected(READ, 200, 200),
     "GET /v1/types/{type}": Expected(READ, 404, 404),
     "PUT /v1/types/{type}": Expected(ADMIN, 403, 200, {}),
@@ -129,7 +135,7 @@ class World:
         step = {"open": True, "jobs": [JOB | {"delay_seconds": 3600}]}
         self.workflow = api.post("/v1/workflows", {"name": "private", "steps": {"s": step}})["id"]
         key_id = api.post("/v1/keys", {"name": "private", "scopes": ["observe"]})["id"]
-        self.parts = {"id": self.held["id"], "key_id": key_id, "worker_id": "w", "queue": "theirs"}
+        self.parts = {"id": self.held["id"], "key_id": key_id, "worker_id": "w", "queue": "theirs", "group": "g"}
 
     def send(self, caller, route):
         method, path = route.split()

@@ -28,7 +28,7 @@ def _route_of(scope: Scope) -> str | None:
     if action := scope["state"].get("sqs_action"):
         return f"sqs:{action}"
     route = scope.get("route")
-    return route.path if isinstance(route, Operation) and scope["method"] == route.method else None
+    return route.path_format if isinstance(route, Operation) and scope["method"] == route.method else None
 
 
 class Reporting:

@@ -26,6 +26,7 @@ _TENANT = {
 _PATH_EXAMPLES = {
     "id": "066a1f0c3b5d2e7f41c09b8a6d5e4f30",
     "queue": "default",
+    "group": "customer-42",
     "type": "email.send",
     "version": 1,
     "name": "nightly",

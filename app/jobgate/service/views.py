@@ -135,17 +135,18 @@ def queue_load(name: str, settings: Queue, recent: RecentCounts) -> View:
 
 def queue(name: str, settings: Queue, recent: RecentCounts) -> View:
     native = {setting: value for setting, value in msgspec.to_builtins(settings).items() if setting != "sqs"}
-    return {"name": name, **_whole(native)} | queue_load(name, settings, recent) | {"as_of": rfc3339(recent.as_of)}
+    return {"name": name, **whole(native)} | queue_load(name, settings, recent) | {"as_of": rfc3339(recent.as_of)}
 
 
 def limit(name: str, entry: Limit) -> View:
     rate = entry.rate_limit and {"units": entry.rate_limit.jobs, "per_seconds": entry.rate_limit.per_seconds}
-    return {"name": name, "concurrency": entry.concurrency, "rate_limit": _whole(rate)}
+    return {"name": name, "concurrency": entry.concurrency, "rate_limit": whole(rate)}
 
 
-def _whole(value: Any) -> Any:
+def whole(value: Any) -> Any:
+    """Writes 60.0 as 60."""
     if isinstance(value, dict):
-        return {name: _whole(item) for name, item in value.items()}
+        return {name: whole(item) for name, item in value.items()}
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -1,7 +1,7 @@
 """Every route of the API, by subject. Internal."""
 
 from jobgate.api.dependencies import Operation
-from jobgate.api.routes import access, catalog, jobs, limits, monitoring, operating, schedules, work, workflows
+from jobgate.api.routes import access, catalog, groups, jobs, limits, monitoring, operating, schedules, work, workflows
 
 # The OpenAPI document lists the routes in this order.
 ROUTERS = [
@@ -9,6 +9,7 @@ ROUTERS = [
     work.router,
     workflows.router,
     catalog.queues_router,
+    groups.router,
     limits.router,
     catalog.types_router,
     operating.router,
