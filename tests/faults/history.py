@@ -85,6 +85,7 @@ class History(Struct):
     stored: dict[str, tuple[str, str]]
     counts: list[dict[str, dict[str, int]]]
     workflows: Any = None  # a WorkflowHistory, which workflows.py records and checks
+    shared_limits: dict[str, dict[str, Any]] = {}  # each as it was put
     logged: list[str] | None = None  # the messages of all stored log lines
     orphans: list[str] = []  # the ids of deleted jobs that still have entries
 
@@ -92,4 +93,3 @@ class History(Struct):
 def log_line(verb, token):
     """What a worker logs with a settlement. A lease has at most one extension, and then its end."""
     return {"n": 1 if verb == "extend" else 2, "message": f"{verb} {token}"}
-    shared_limits: dict[str, dict[str, Any]] = {}  # each as it was put
