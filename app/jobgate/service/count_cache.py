@@ -27,7 +27,7 @@ class RecentCounts(NamedTuple):
     tenant_counts: TenantCounts
     oldest_ready: dict[str, int]  # by queue, for those with a ready job
     long_running: dict[str, LongRunning]  # by queue, and only in a count of the whole tenant
-    signs: dict[str, Signs]  # the same
+    signs: dict[str, Signs]  # the same, but for their `paused_jobs`
     next_minute: dict[str, int]  # for queues with a rate_limit, how many jobs it lets out in that time
 
     def oldest_ready_seconds(self, queue: str) -> float | None:
@@ -39,7 +39,7 @@ def _read(tx: Tx, tenant: str, queues: Collection[str] | None) -> _Shared:
     since = oldest.ready(tx, [tenant], queues)
     rows = counts.rows_of_tenant(tx, tenant, queues)
     hung = search.long_running(tx, [tenant]) if queues is None else {}
-    seen = signs.read(tx, [tenant], since) if queues is None else {}
+    seen = signs.read(tx, [tenant], since) if queues is None else signs.of_pauses(tx, tenant, queues)
     allowed = group_rows.next_minute(tx, [tenant], queues)
     counted = [(queue, name, version, by_state) for _, queue, name, version, *by_state in rows]
     return counted, _by_name(since), _by_name(hung), _by_name(seen), _by_name(allowed)

@@ -18,6 +18,7 @@ from jobgate.rules.jobs.rates import UNLIMITED
 from jobgate.rules.jobs.transitions import attempts_allowed, time_limit, without_envelope
 from jobgate.rules.times import as_seconds, rfc3339, rfc3339_or_none
 from jobgate.rules.topology.presence import Worker
+from jobgate.rules.topology.signs import NO_SIGNS
 from jobgate.service.count_cache import RecentCounts
 
 View = dict[str, Any]
@@ -123,11 +124,12 @@ def _backlog(settings: Queue, counts: Counts, rate_allows: int) -> int:
 
 def queue_load(name: str, settings: Queue, recent: RecentCounts) -> View:
     counts = recent.tenant_counts.of_queue(name)
+    unpaused = counts | {"blocked": max(0, counts["blocked"] - recent.signs.get(name, NO_SIGNS).paused_jobs)}
     return {
         "name": name,
         "paused": settings.paused,
         "counts": counts,
-        "backlog": _backlog(settings, counts, recent.next_minute.get(name, UNLIMITED)),
+        "backlog": _backlog(settings, unpaused, recent.next_minute.get(name, UNLIMITED)),
         "oldest_ready_seconds": recent.oldest_ready_seconds(name),
         "expected_workers": settings.expected_workers,
     }

@@ -36,6 +36,7 @@ _QUEUE_GAUGES = {
     "longest_wait_seconds": "How long the longest-waiting job has been due, ready or held by its group; 0 if none is.",
     "failure_ratio": "The share of the last 5 minutes' attempts that failed.",
     "paused": "1 if the queue is paused.",
+    "paused_group_jobs": "Blocked jobs whose groups are paused.",
     "workers": "Active and busy workers.",
     "missing_workers": "How many fewer workers the queue has than it needs.",
 }
@@ -105,6 +106,7 @@ def _stored(gateway: Gateway, tenants: dict[str, topology.TenantTopology], workf
                 seen = recent.signs.get(queue.name, NO_SIGNS)
                 load["longest_wait_seconds"] = seen.longest_wait_seconds(recent.as_of)
                 load["failure_ratio"] = seen.failure_rate
+                load["paused_group_jobs"] = seen.paused_jobs
                 gauges = {name: load[name] or 0 for name in _QUEUE_GAUGES}
                 depths.append(_Depth((tenant, queue.name), queue.counts, gauges, shown[queue.name]))
     found.update((each.code, each.severity) for each in diagnostics.of_the_clock(gateway.db.recent_clock_step()))

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from jobgate.rules.catalog import Queue
 from jobgate.rules.times import SECOND, micros
+from jobgate.wire.groups import Hold
 
 
 class Failing(NamedTuple):
@@ -24,6 +25,7 @@ class GroupFront(NamedTuple):
 
     job_id: str
     state: str
+    hold: Hold | None
 
 
 class DeadLetters(NamedTuple):
@@ -45,7 +47,8 @@ class Signs(Struct, omit_defaults=True, gc=False):
 
     streak: Failing | None = None  # the failures since the last success, if some of their jobs are still being tried
     ready_since: int | None = None
-    held_since: int | None = None  # by a group
+    held_since: int | None = None  # by a group that is not paused
+    paused_jobs: int = 0  # those that paused groups hold back
     dead_letters: DeadLetters | None = None
     # Looked for only in a queue that is behind.
     longest_running: Running | None = None

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jobgate.rules.access import Caller
-from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import quoted
 from jobgate.rules.times import SECOND
 from jobgate.rules.topology.diagnostics import Diagnostic, some
@@ -84,25 +83,29 @@ def _behind(queue: QueueTopology, signs: Signs, now: int) -> Symptom | None:
     if not is_overdue(queue.settings, signs.due_since, now):
         return None
     name, waited = queue.name, signs.longest_wait_seconds(now) or 0
-    cause = _held_by(queue.settings, signs.group_front) or _slowed_by(queue, signs, now)
+    cause = _held_by(signs.group_front) or _slowed_by(queue, signs, now)
     message = f"A job in {name} has been due for {duration(waited)}. {cause.text} {_outlook(queue, signs, now)}"
     remedy = f"{cause.remedy} If such a wait is fine, run `jobgate queues set {name} max_wait_seconds=N`."
     return _symptom("queue_behind", name, message, remedy, cause.job_id, wait_seconds=round(waited))
 
 
-def _held_by(settings: Queue, front: GroupFront | None) -> _Cause | None:
+def _held_by(front: GroupFront | None) -> _Cause | None:
     """None where the group lacks only workers."""
     if front is None or front.state == "ready":
         return None
-    job_id, state = front
-    if state != "blocked" and settings.group_concurrency:
+    job_id, state, hold = front
+    if hold == "group_running":
+        text = "Its group is running as many jobs as its group_running allows."
+        look = f"If the first of them hangs (`jobgate jobs show {job_id}`), cancel it with --force."
+        return _Cause(text, f"Raise group_running, for the queue or with `jobgate groups set`. {look}", job_id)
+    if state != "blocked" and hold == "group_concurrency":
         is_running = state == "reserved"
         text = f"It waits behind its group's first job, which is {'running' if is_running else 'delayed'}."
         mend = "cancel it if it hangs" if is_running else "retry or cancel it"
         return _Cause(text, f"Look at that job with `jobgate jobs show {job_id}`, and {mend}.", job_id)
-    if state == "blocked" or settings.group_rate_limit:
+    if state == "blocked" or hold in ("delay", "group_rate_limit"):
         text = "Its group is held back by a limit or a delay of its own."
-        return _Cause(text, "Raise the queue's group_rate_limit, or wait for the group's delay to end.", job_id)
+        return _Cause(text, "Raise its group_rate_limit, or wait for the group's delay to end.", job_id)
     return None
 
 
@@ -133,7 +136,7 @@ def _pace(signs: Signs, now: int) -> float:
 
 
 def _outlook(queue: QueueTopology, signs: Signs, now: int) -> str:
-    waiting = queue.counts["ready"] + (queue.counts["blocked"] if signs.held_since else 0)
+    waiting = queue.counts["ready"] + (queue.counts["blocked"] - signs.paused_jobs if signs.held_since else 0)
     jobs = some(waiting, "waiting job")
     if pace := _pace(signs, now):
         return f"At the present pace, {jobs} will take about {duration(waiting / pace)}."

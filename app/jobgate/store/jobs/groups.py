@@ -81,6 +81,11 @@ def first_in_order(tx: Tx, queue: QueueId, lengths: Mapping[str, int]) -> dict[s
     return _read(tx, queue, _first, {name: (0, lengths[name]) for name in ordered})
 
 
+def first_member(tx: Tx, queue: QueueId, name: str) -> JobStatus | None:
+    """Without a lock."""
+    return next(iter(_read(tx, queue, _first, {name: (0, 1)})[name]), None)
+
+
 def note_leavers(tx: Tx, tenant: str, succeeded: Iterable[Acked], state: State) -> None:
     left: dict[QueueId, list[str]] = defaultdict(list)
     for job in succeeded:

@@ -7,9 +7,10 @@ from typing import Any, Literal
 from sqlalchemy import Executable, Subquery, bindparam, case, func, literal_column, or_, select
 
 from jobgate.rules.jobs.job import FINISHED, QueueId
+from jobgate.rules.times import NEVER
 from jobgate.store.records.counts import OF_KINDS
 from jobgate.store.schema.columns import Query, all_equal, among, parameter, state_is
-from jobgate.store.schema.tables import by_index, jobs, tallies
+from jobgate.store.schema.tables import by_index, groups, jobs, tallies
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import State
 
@@ -72,6 +73,25 @@ def ready(tx: Tx, tenants: Collection[str], queues: Collection[str] | None = Non
 def held(tx: Tx, tenants: Collection[str], queues: Collection[str]) -> dict[QueueId, int]:
     """The earliest `run_at` of each queue's jobs that their groups hold back. It follows a call of `ready`."""
     return _oldest(tx, "blocked", tenants, queues)
+
+
+@cache
+def _fronts_of_lines() -> Executable:
+    in_line = select(jobs.c.run_at).where(
+        *(jobs.c.tenant == groups.c.tenant, jobs.c.queue == groups.c.queue, jobs.c.group_key == groups.c.name),
+        *(jobs.c.group_position.is_not(None), jobs.c.group_position >= groups.c.blocked_from),
+        state_is(jobs.c.state, "blocked"),
+    )
+    due = func.coalesce(first(by_index(in_line, "group"), jobs.c.group_position), NEVER).label("due")
+    of_queue = groups.c.tenant == bindparam("tenant"), groups.c.queue == bindparam("queue")
+    holding = groups.c.status == literal_column("'active'"), groups.c.blocked > 0
+    return select(due, groups.c.name).where(*of_queue, *holding).order_by(due).limit(1)
+
+
+def held_unpaused(tx: Tx, queue: QueueId) -> tuple[int, str] | None:
+    """The earliest `run_at` at the front of a group that is not paused, and that group. It reads one job of each."""
+    tenant, name = queue
+    return next(((due, group) for due, group in tx.rows(_fronts_of_lines(), tenant=tenant, queue=name)), None)
 
 
 def _oldest(tx: Tx, state: _Waiting, tenants: Collection[str], queues: Collection[str] | None) -> dict[QueueId, int]:

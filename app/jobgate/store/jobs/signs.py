@@ -8,11 +8,12 @@ from typing import Any
 from sqlalchemy import Executable, String, case, cast, func, select
 
 from jobgate.rules.catalog import Queue
+from jobgate.rules.jobs.groups import held_by
 from jobgate.rules.jobs.job import UNFINISHED, QueueId
 from jobgate.rules.topology.setbacks import Failure, commonest, minutes_lately, retried_jobs
 from jobgate.rules.topology.signs import DeadLetters, Failing, GroupFront, Running, Signs, is_overdue
-from jobgate.store.jobs import oldest
-from jobgate.store.records import limits, setbacks, stats
+from jobgate.store.jobs import groups, oldest
+from jobgate.store.records import group_rows, limits, setbacks, stats
 from jobgate.store.schema.columns import among, state_is
 from jobgate.store.schema.tables import by_index, jobs
 from jobgate.store.transaction import Tx
@@ -48,13 +49,35 @@ def read(
         found[queue].refused = dict(refusals.lately(now))
     _add_failures(tx, tenants, noted, found)
     settings = [(name, queue) for tenant in tenants for name, queue in tx.catalog.all(tenant, Queue).items()]
-    if grouped := {name for name, queue in settings if any(queue.group_settings)}:
-        for queue, at in oldest.held(tx, tenants, grouped).items():
-            found[queue].held_since = max(at, noted.waits_from.get(queue, 0)) if at <= now else None
+    grouped = {name for name, queue in settings if any(queue.group_settings)}
+    held, longest_held = _held(tx, tenants, grouped, found) if grouped else ({}, {})
+    for queue, at in held.items():
+        found[queue].held_since = max(at, noted.waits_from.get(queue, 0)) if at <= now else None
     if dead_ends := {queue.dead_letter_queue for _, queue in settings} & {name for _, name in ready_since}:
         _add_dead_letters(tx, tenants, dead_ends, found)
-    _add_causes_of_waits(tx, found)
+    _add_causes_of_waits(tx, found, longest_held)
     return dict(found)
+
+
+def of_pauses(tx: Tx, tenant: str, queues: Collection[str]) -> dict[QueueId, Signs]:
+    """Only the sign that a queue's `backlog` needs."""
+    grouped = [name for name in queues if any(tx.catalog.queue(tenant, name).group_settings)]
+    return {queue: Signs(paused_jobs=count) for queue, count in group_rows.paused_jobs(tx, [tenant], grouped).items()}
+
+
+def _held(
+    tx: Tx, tenants: Collection[str], queues: Collection[str], found: _Found
+) -> tuple[dict[QueueId, int], dict[QueueId, str]]:
+    """Since when each queue has had a job held by a group. A pause is no symptom, so where one holds jobs, only the
+    other groups are asked. For such queues it also names the group that has waited longest.
+    """
+    since, longest_held = oldest.held(tx, tenants, queues), {}
+    for queue, count in group_rows.paused_jobs(tx, tenants, {name for _, name in since}).items():
+        found[queue].paused_jobs = count
+        since.pop(queue, None)
+        if first := oldest.held_unpaused(tx, queue):
+            since[queue], longest_held[queue] = first
+    return since, longest_held
 
 
 def _add_failures(tx: Tx, tenants: Collection[str], noted: setbacks.Noted, found: _Found) -> None:
@@ -108,7 +131,7 @@ def _add_dead_letters(tx: Tx, tenants: Collection[str], queues: Collection[str |
 
 @cache
 def _group_fronts() -> Executable:
-    """For each queue's next held job, when it was due, and the id and state of the first job of its group."""
+    """For each queue's next held job, when it was due, its group, and the id and state of that group's first job."""
     held, member = oldest.holding_in_some("blocked"), jobs.alias("member")
 
     def of_next(column: Any) -> Any:
@@ -123,10 +146,12 @@ def _group_fronts() -> Executable:
         .limit(1)
         .correlate(held)
     )
-    return select(held.c.tenant, held.c.queue, of_next(jobs.c.run_at), front.scalar_subquery())
+    return select(
+        held.c.tenant, held.c.queue, of_next(jobs.c.run_at), of_next(jobs.c.group_key), front.scalar_subquery()
+    )
 
 
-def _add_causes_of_waits(tx: Tx, found: _Found) -> None:
+def _add_causes_of_waits(tx: Tx, found: _Found, longest_held: Mapping[QueueId, str]) -> None:
     now, settings = tx.now(), tx.catalog.queue
     behind = {queue for queue, signs in found.items() if is_overdue(settings(*queue), signs.due_since, now)}
     if not behind:
@@ -140,6 +165,16 @@ def _add_causes_of_waits(tx: Tx, found: _Found) -> None:
             since, job_id = first.split()
             found[tenant, name].longest_running = Running(int(since), job_id)
     if held := {queue for queue in behind if not is_overdue(settings(*queue), found[queue].ready_since, now)}:
-        for tenant, name, due, front in tx.rows(_group_fronts(), tenants=tenants, queues={name for _, name in held}):
-            if front and (tenant, name) in held and is_overdue(settings(tenant, name), due, now):
-                found[tenant, name].group_front = GroupFront(*front.split())
+        for tenant, name, due, group, front in tx.rows(_group_fronts(), tenants=tenants, queues={n for _, n in held}):
+            if front and (queue := (tenant, name)) in held:
+                if queue in longest_held:
+                    job = groups.first_member(tx, queue, longest_held[queue])
+                    found[queue].group_front = job and _front(tx, queue, longest_held[queue], job.id, job.state)
+                elif is_overdue(settings(*queue), due, now):
+                    found[queue].group_front = _front(tx, queue, group, *front.split())
+
+
+def _front(tx: Tx, queue: QueueId, name: str, job_id: str, state: str) -> GroupFront:
+    [group] = group_rows.read(tx, queue, [name]).values()
+    hold, _ = held_by(tx.catalog.queue(*queue), group, tx.now())
+    return GroupFront(job_id, state, hold)
