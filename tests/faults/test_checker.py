@@ -30,13 +30,15 @@ def done(token, start, end, **fields):
     return hand(token, start, **fields), settle("ack", token, end)
 
 
-def judge(*calls, stored=None, counts=None, faults=(), **limits):
+def judge(*calls, stored=None, counts=None, faults=(), logged=None, orphans=(), **limits):
     """Unless `stored` says otherwise, every job that was handed out has succeeded."""
     if stored is None:
         stored = {lease.id: "succeeded" for call in calls for lease in getattr(call, "leases", ())}
     rows = {job_id: ("q", state) for job_id, state in stored.items()}
     told = [{"q": Counter(stored.values())}, {"q": counts or Counter(stored.values())}]
-    return check(History(list(calls), {"q": Limits(**limits)}, list(faults), rows, told))
+    return check(
+        History(list(calls), {"q": Limits(**limits)}, list(faults), rows, told, logged=logged, orphans=list(orphans))
+    )
 
 
 def judge_sharing(second_starts, **limit):
@@ -59,8 +61,11 @@ RATE = {"jobs": 2, "per_seconds": 5}
 LOST_REPLY = Reserve(**at(5, outcome="unknown"))
 BACKED_OFF = send(*"ab", group="g"), hand("a1", 1), settle("back_off", "a1", 2), *done("a2", 5, 6, attempt=2)
 EDITS = [Enqueue([Sent(name, "q", key="k")], ["a"], **at(moment)) for moment, name in ((0, "a"), (0.5, "b"))]
+LOGGED = send("a"), hand("a", 1), settle("ack", "a", 2, has_log=True)
 
 BAD = {
+    "log line lost or repeated": {"lost": judge(*LOGGED, logged=[]), "twice": judge(*LOGGED, logged=["ack a"] * 2)},
+    "entries outlived their job": {"after a purge": judge(*A, orphans=["b"])},
     "lost": {
         "accepted and never seen": judge(send("a")),
         "gone after a delivery": judge(send("a"), hand("a", 1), stored={}),
@@ -163,6 +168,7 @@ GOOD = {
     ),
     "two queues in turn": judge_sharing(7, concurrency=1, rate_limit=UNITS),
     "a hand-out after its group's delay": judge(*BACKED_OFF, *done("b", 2.5, 3), group_ready=1),
+    "a line that is stored once": judge(*LOGGED, logged=["ack a"]),
     "a lease up to its time limit": judge(*A, timeout_seconds=10),
     "a payload that was replaced": judge(*EDITS, *done("a", 1, 2, name="b")),
     "a call that fails with its gateway": judge(LOST_REPLY, faults=[Fault("gateway killed", 4, 6)]),
@@ -188,18 +194,3 @@ def test_recovered_and_duplicated_jobs_are_counted_and_allowed():
     verdict = judge(send("a"), hand("a1", 1), *done("a2", 12, 13, attempt=2), *recovered)
     assert verdict.broken() == {}
     assert [verdict.seen[name] for name in ("jobs accepted", "deliveries", "recovered", "duplicated")] == [1, 3, 1, 1]
-
-
-@pytest.mark.parametrize(
-    ("logged", "orphans", "broken"),
-    [
-        (["ack a1"], [], []),
-        ([], [], ["log line lost or repeated"]),
-        (["ack a1"] * 2, [], ["log line lost or repeated"]),
-        (["ack a1"], ["b"], ["entries outlived their job"]),
-    ],
-)
-def test_entries(logged, orphans, broken):
-    calls, stored = [send("a"), hand("a1", 1), settle("ack", "a1", 2, has_log=True)], {"a": ("q", "succeeded")}
-    history = History(calls, {"q": Limits()}, [], stored, [], logged=logged, orphans=orphans)
-    assert list(check(history).broken()) == broken
