@@ -38,7 +38,8 @@ class Job:
 class Model:
     def __init__(self, group_cap, concurrency):
         self.group_cap, self.concurrency = group_cap, concurrency
-        self.group_rate = self.group_ready = None  # the rate is for any two hours
+        self.group_rate = self.group_ready = self.group_running = None  # the rate is for any two hours
+        self.own = {}  # by group, the settings that it has in place of those
         self.shared_places = self.shared_units = None  # of a limit that it shares; the units are for any two hours
         self.spent = []  # cost, hour
         self.neighbours = []  # the leases of another queue that shares the limit
@@ -48,6 +49,12 @@ class Model:
         self.arriving = []  # the new jobs of a batch, until `store_batch`
         self.hour = 0
         self.steps = count()
+
+    def setting(self, group, name):
+        return self.own.get(group, {}).get(name) or getattr(self, name, None)
+
+    def cap(self, group):
+        return self.setting(group, "group_cap")
 
     def holder_of(self, key):
         jobs = self.jobs + self.arriving
@@ -83,9 +90,9 @@ class Model:
         grouped = [job for job in self.jobs if job.group and job.state in UNFINISHED]
         grouped = [job for job in grouped if only is None or job.group in only]
         for job in sorted((job for job in grouped if job.in_line and job.state != "reserved"), key=tie):
-            if not job.is_member or (job.comes_back and not self.group_cap):
+            if not job.is_member or (job.comes_back and not self.cap(job.group)):
                 job.place = next(self.steps)
-            job.is_member = bool(self.group_cap) or job.state != "delayed"
+            job.is_member = bool(self.cap(job.group)) or job.state != "delayed"
         admitted = []
         for group in {job.group for job in grouped}:
             members = sorted((job for job in grouped if job.group == group and job.is_member), key=lambda j: j.place)
@@ -98,7 +105,7 @@ class Model:
     def plan(self, group, members):
         """Blocks the last admitted jobs that are over a limit, and admits from the front. Returns the newly ready."""
         holding = [job for job in members if job.state == "reserved" or not (job.state == "blocked" or job.in_line)]
-        places = (self.group_cap or inf) - len(holding)
+        places = (self.cap(group) or inf) - len(holding)
         room = self.room_in(group) - sum(job.state == "ready" for job in holding)
         admitted, stopped = [], False
 
@@ -114,22 +121,24 @@ class Model:
             is_due = job.due <= self.hour
             if not stopped and job.state != "blocked":
                 make_way(1, 1 if is_due else -inf, job.place)
-            if stopped := stopped or places <= 0 or (room <= 0 and (is_due or not self.group_cap)):
+            if stopped := stopped or places <= 0 or (room <= 0 and (is_due or not self.cap(group))):
                 job.state = "blocked"
                 continue
             places, room = places - 1, room - is_due
             if not is_due:
-                job.state, job.is_member = "delayed", bool(self.group_cap)
+                job.state, job.is_member = "delayed", bool(self.cap(group))
             elif job.state == "blocked":
                 admitted.append(job)
         return admitted
 
     def room_in(self, group):
         """How many of the group's jobs may be ready."""
-        if self.delays.get(group, 0) > self.hour:
+        if self.delays.get(group, 0) > self.hour or self.setting(group, "paused"):
             return 0
         used = sum(self.handouts.count((group, hour)) for hour in (self.hour - 1, self.hour))
-        return min((self.group_rate or inf) - used, self.group_ready or inf)
+        running = sum(job.group == group and job.state == "reserved" for job in self.jobs)
+        rate, most = (self.setting(group, name) or inf for name in ("group_rate", "group_running"))
+        return min(rate - used, most - running, self.group_ready or inf)
 
     def room(self):
         return min(self.concurrency - sum(job.state == "reserved" for job in self.jobs), self.shared_room())
@@ -158,7 +167,7 @@ class Model:
         self.pay(job.cost)
         job.attempt += 1
         job.holds_key &= job.on_duplicate == "keep"
-        if self.group_rate:
+        if self.setting(job.group, "group_rate"):
             self.handouts.append((job.group, self.hour))
 
     def end_attempt(self, job, how, delay=0):

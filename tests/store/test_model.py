@@ -17,8 +17,10 @@ from hypothesis.stateful import (
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Backoff, Limit, Queue, Rate
 from jobgate.rules.errors import Problem
+from jobgate.rules.jobs.groups import OwnSettings
 from jobgate.rules.times import HOUR, to_datetime
 from jobgate.store.calls import moving, operations
+from jobgate.store.jobs import groups
 from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import backfills
 from jobgate.store.records import catalog, counts, group_rows
@@ -43,7 +45,8 @@ new_jobs = st.fixed_dictionaries(
         "on_duplicate": st.sampled_from(["keep", "replace"]),
     }
 ).map(lambda job: job if job["unique_key"] else job | {"on_duplicate": "keep"})
-group_settings = st.tuples(*[st.sampled_from([None, None, 1, 2, 3])] * 3).filter(any)  # concurrency, rate, ready
+limits = st.sampled_from([None, None, 1, 2, 3])
+group_settings = st.tuples(*[limits] * 4).filter(any)  # concurrency, rate, ready, running
 
 
 def seconds(hours):
@@ -70,11 +73,12 @@ class Machine(RuleBasedStateMachine):
 
     @rule(for_groups=group_settings, concurrency=st.sampled_from([2, 99]))
     def configure(self, for_groups, concurrency):
-        store, (group_cap, group_rate, group_ready) = self.store, for_groups
+        store, (group_cap, group_rate, group_ready, group_running) = self.store, for_groups
         store.configure(
             group_concurrency=group_cap,
             group_rate_limit=group_rate and Rate(group_rate, seconds(2)),
             group_ready=group_ready,
+            group_running=group_running,
             concurrency=None if concurrency == 99 else concurrency,
             limits=("vendor",),
             retry=Backoff(initial_seconds=0),
@@ -82,7 +86,7 @@ class Machine(RuleBasedStateMachine):
         store.write(lambda tx: backfills.start_regroup(tx, store.tenant, "default"))
         while store.write(lambda tx: backfills.regroup(tx, store.tenant, "default")):
             pass
-        self.model.group_rate, self.model.group_ready = group_rate, group_ready
+        self.model.group_rate, self.model.group_ready, self.model.group_running = group_rate, group_ready, group_running
         self.model.group_cap, self.model.concurrency = group_cap, concurrency
         self.model.regroup()
         self.adopt_ties()
@@ -112,6 +116,18 @@ class Machine(RuleBasedStateMachine):
         else:
             assert not fits or any(job.state == "ready" for job in model.jobs)  # whose turn it may be
             store.write(lambda tx: operations.purge(tx, list(load(tx, store.tenant, [sent.id], lock=True).values())))
+
+    @rule(name=st.sampled_from("gh"), cap=limits, rate=limits, running=limits, paused=st.sampled_from([0, 0, 0, 1]))
+    def configure_group(self, name, cap, rate, running, paused):
+        def write(tx):
+            group = groups.touch(tx, (self.store.tenant, "default"), [name])[name]
+            group.own = OwnSettings(running, cap, rate and Rate(rate, seconds(2)), bool(paused))
+            groups.arrange(tx)
+
+        self.store.write(write)
+        self.model.own[name] = {"group_cap": cap, "group_rate": rate, "group_running": running, "paused": paused}
+        self.model.regroup()
+        self.adopt_ties()
 
     @rule(jobs=st.lists(new_jobs, min_size=1, max_size=3))
     def enqueue(self, jobs):
@@ -200,7 +216,8 @@ class Machine(RuleBasedStateMachine):
 
         store.write(lambda tx: catalog.put(tx, store.tenant, "away", Queue(group_ready=9)))
         members = [j for j in model.jobs if j.group == job.group and j.state in UNFINISHED and j.is_member]
-        is_held = bool(model.group_cap and job.group and job.is_member) and any(j.place < job.place for j in members)
+        is_ordered = bool(job.group and model.cap(job.group) and job.is_member)
+        is_held = is_ordered and any(j.place < job.place for j in members)
         assert bool(store.write(lambda tx: move(tx, "away"))) == is_held
         if is_held:
             return
@@ -253,6 +270,7 @@ class Machine(RuleBasedStateMachine):
         for name, group in store.read(lambda tx: group_rows.read(tx, (store.tenant, "default"), "gh")).items():
             members = Counter(job.state for job in stored if job.group_key == name and job.group_position)
             assert +Counter({state: getattr(group, state) for state in UNFINISHED}) == members
+            assert group.delayed + group.sleeping == sum(job.group == name and job.state == "delayed" for job in jobs)
         self.checked = next(self.model.steps)
 
 
