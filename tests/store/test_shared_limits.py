@@ -77,6 +77,23 @@ def test_a_queue_whose_workers_have_gone_loses_its_turn(store):
     assert woken(store, "a") and take(store, "a")
 
 
+def test_a_queue_with_two_full_limits_keeps_its_turn_at_one_until_the_other_has_room(store):
+    def write(tx):
+        for queue, names in {"a": "x", "b": "y", "c": "xy"}.items():
+            catalog.put(tx, store.tenant, names[0], Limit(1))
+            catalog.put(tx, store.tenant, queue, Queue(limits=tuple(names)))
+
+    store.write(write)
+    for queue in "abc":
+        fill(store, queue, 1, 1)
+    first, second = take(store, "a"), take(store, "b")
+    assert not take(store, "c") and not take(store, "a", acks=first)
+    for _ in range(4):
+        store.pass_time(1.01)
+        assert woken(store, "c") and not take(store, "c") and not take(store, "a")
+    assert not take(store, "b", acks=second) and take(store, "c")
+
+
 @pytest.mark.parametrize("cheap_queue", "ab")
 def test_a_costly_job_is_not_overtaken_by_another_queue_or_another_type(store, cheap_queue):
     share(store, units=10)

@@ -23,7 +23,7 @@ GRACE = 3 * SECOND
 
 
 class Claim(Struct, frozen=True, order=True, array_like=True):
-    """The wait of the job at a queue's front. `since` is the same in all its lines, so two never wait for each other."""
+    """The wait of a queue's first job. `since` is the same in all its lines, so two never wait for each other."""
 
     since: int
     queue: str
@@ -56,6 +56,9 @@ class Shared:
 
     def places(self) -> int:
         return UNLIMITED if self.limit.concurrency is None else max(0, self.limit.concurrency - self.reserved)
+
+    def window_seconds(self) -> float:
+        return self.limit.rate_limit.per_seconds if self.limit.rate_limit else 0
 
     def allowance(self, now: int) -> Allowance:
         return rates.allowance(self.handouts, self.limit.rate_limit, now)
@@ -95,13 +98,18 @@ class Turn:
         """How many of the jobs with these costs may go now, from the front."""
         return min(self._fitting(shared, costs) for shared in self._limits)
 
+    def _left(self, shared: Shared) -> tuple[int, int]:
+        """The places and the units that the claims ahead leave."""
+        ahead = [claim for claim in self._others(shared) if (claim.since, claim.queue) <= (self._since, self._queue)]
+        saved = sum(shared.units(claim.cost) for claim in ahead)
+        return shared.places() - len(ahead), shared.allowance(self._now).jobs - saved
+
     def _fitting(self, shared: Shared, costs: Sequence[int]) -> int:
-        places, units, others = shared.places(), shared.allowance(self._now).jobs, self._others(shared)
-        ahead = [claim for claim in others if (claim.since, claim.queue) <= (self._since, self._queue)]
-        places_left, units_left = places - len(ahead), units - sum(shared.units(claim.cost) for claim in ahead)
+        """Beyond its first job, a reserve takes no more than an equal share with those who wait."""
+        (places, units), sharing = self._left(shared), len(self._others(shared)) + 1
+        own_places, own_units = shared.places() // sharing, shared.allowance(self._now).jobs // sharing
         for count, spent in enumerate(accumulate(map(shared.units, costs))):
-            beyond_its_share = count >= places // (len(others) + 1) or spent > units // (len(others) + 1)
-            if count >= places_left or spent > units_left or (count and beyond_its_share):
+            if count >= places or spent > units or (count and (count >= own_places or spent > own_units)):
                 return count
         return len(costs)
 
@@ -114,8 +122,9 @@ class Turn:
 
     def wait(self, kind: JobKind, cost: int) -> None:
         """Leaves a claim with each limit that refuses this job."""
-        for shared in self._limits:
-            shared.line = self._line_with(shared, kind, cost)
+        lines = [self._line_with(shared, kind, cost) for shared in self._limits]
+        for shared, line in zip(self._limits, lines, strict=True):
+            shared.line = line
 
     def _line_with(self, shared: Shared, kind: JobKind, cost: int) -> list[Claim]:
         line, now = shared.line, self._now
@@ -124,7 +133,15 @@ class Turn:
             old = self._claim
             asked_at = old.asked_at if old and (cost == 1 or now - old.asked_at < SECOND) else now
             line = [*self._others(shared), Claim(self._since, self._queue, kind, cost, asked_at)]
+        elif self._is_worth_holding(shared, cost):
+            stale = {claim for claim in line if self._owns(claim) and claim.lapses_at < now + GRACE - SECOND}
+            line = [replace(claim, lapses_at=NEVER) if claim in stale else claim for claim in line]
         return shared.with_offers(line, now)
+
+    def _is_worth_holding(self, shared: Shared, cost: int) -> bool:
+        """A turn is kept while the job waits for another limit, unless that is a rate with a longer window."""
+        slower = (other for other in self._limits if other.window_seconds() > shared.window_seconds())
+        return all(self._left(other)[1] >= other.units(cost) for other in slower)
 
     def worth_waking(self, kind: JobKind, ready: int) -> Allowance:
         """For how many ready jobs to wake parked polls. One is also woken if its reserve would change a line."""
