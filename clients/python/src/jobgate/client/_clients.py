@@ -47,6 +47,7 @@ class QueueSettings(TypedDict, total=False):
     max_wait_seconds: float | None
     concurrency: int | None
     rate_limit: dict[str, float] | None
+    limits: list[str] | None
     group_concurrency: int | None
     group_rate_limit: dict[str, float] | None
     group_ready: int | None
@@ -175,6 +176,14 @@ class Client:
     def configure_queue(self, queue: str, **settings: Unpack[QueueSettings]) -> Any:
         """Changes only the settings given, and returns the queue."""
         return self._run(operations.request("PATCH", path_of("queues", queue), settings))
+
+    def put_limit(
+        self, name: str, *, concurrency: int | None = None, rate_limit: dict[str, float] | None = None
+    ) -> Any:
+        """Makes or replaces a limit that queues share, as in `rate_limit={"units": 90000, "per_seconds": 60}`."""
+        return self._run(
+            operations.request("PUT", path_of("limits", name), {"concurrency": concurrency, "rate_limit": rate_limit})
+        )
 
     def configure_type(self, type: str, **settings: Unpack[TypeSettings]) -> Any:
         """Changes only the settings given, and returns the type."""
@@ -330,6 +339,13 @@ class AsyncClient:
 
     async def configure_queue(self, queue: str, **settings: Unpack[QueueSettings]) -> Any:
         return await self._run(operations.request("PATCH", path_of("queues", queue), settings))
+
+    async def put_limit(
+        self, name: str, *, concurrency: int | None = None, rate_limit: dict[str, float] | None = None
+    ) -> Any:
+        return await self._run(
+            operations.request("PUT", path_of("limits", name), {"concurrency": concurrency, "rate_limit": rate_limit})
+        )
 
     async def configure_type(self, type: str, **settings: Unpack[TypeSettings]) -> Any:
         return await self._run(operations.request("PATCH", path_of("types", type), settings))
