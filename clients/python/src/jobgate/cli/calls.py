@@ -44,11 +44,15 @@ def post_once(path: str, body: object = None) -> Any:
     return transport().send(Call("POST", path, body, headers=headers, parse=loads_verbatim))
 
 
-def pages(name: str, query: Mapping[str, Any] | None = None, most: int | None = None) -> Iterator[dict[str, Any]]:
-    """Every item of the listing `/v1/<name>`, or the first `most`."""
+def pages(
+    name: str, query: Mapping[str, Any] | None = None, most: int | None = None, path: str | None = None
+) -> Iterator[dict[str, Any]]:
+    """Every item of the listing at `path`, which by default is `/v1/<name>`, or the first `most`."""
     cursor = None
     while most is None or most > 0:
-        page = call("GET", f"/v1/{name}", **{"limit": min(most or 1000, 1000), **(query or {}), "cursor": cursor})
+        page = call(
+            "GET", path or f"/v1/{name}", **{"limit": min(most or 1000, 1000), **(query or {}), "cursor": cursor}
+        )
         yield from page[name]
         if (cursor := page["next_cursor"]) is None:
             return

@@ -24,6 +24,7 @@ _COMMANDS = {
     "relay": ".producing.relay",
     "queues": ".operating.queues",
     "limits": ".operating.limits",
+    "groups": ".operating.groups",
     "jobs": ".operating.jobs",
     "failed": ".operating.failed",
     "workflows": ".operating.workflows",

@@ -17,9 +17,10 @@ from jobgate.transport.raw_json import dumps
 if TYPE_CHECKING:
     from jobgate.cli.operating.manifest import Wanted
 
-# Limits, producers and schedules are replaced whole, so what their table leaves out goes back to these.
+# These are replaced whole, so what their table leaves out goes back to these.
 _REPLACED: dict[str, dict[str, Any]] = {
     "limits": {"concurrency": None, "rate_limit": None},
+    "groups": {"group_running": None, "group_concurrency": None, "group_rate_limit": None},
     "producers": {"queue": "default", "types": [], "active": True, "link": None},
     "schedules": {"timezone": "UTC", "missed": "latest"},
 }
@@ -51,12 +52,12 @@ def apply(
     prune: Annotated[bool, typer.Option("--prune", help="Delete schedules and producers not in the file.")] = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Make quotas, limits, queues, types, producers and schedules match a TOML file."""
+    """Make quotas, limits, queues, groups, types, producers and schedules match a TOML file."""
     from jobgate.cli.operating.manifest import read_manifest
 
     dry_run, changes = dry_run or check, list(_changes(read_manifest(file, prune), prune, only_what_shows=check))
-    if changes:
-        _have_the_gateway_check(file, changes)
+    if of_the_catalog := [change for change in changes if not change.wanted.queue]:  # a valid group is not refused
+        _have_the_gateway_check(file, of_the_catalog)
     for made, change in enumerate(changes):
         wanted = change.wanted
         if not dry_run:
@@ -81,13 +82,16 @@ def _changes(manifest: list["Wanted"], prune: bool, only_what_shows: bool) -> It
     pruned = ("schedules", "producers") if prune else ()
     existing = {
         section: {found["type" if section == "types" else "name"]: found for found in pages(section)}
-        for section in {*pruned, *(wanted.section for wanted in manifest)}
+        for section in {*pruned, *(wanted.section for wanted in manifest if not wanted.queue)}
     }
     for section in pruned:
         for name in sorted(existing[section].keys() - {one.name for one in manifest if one.section == section}):
             yield _Change("delete", Wanted(section, name, {}), [])
     for wanted in manifest:
-        current = _current(wanted, existing[wanted.section].get(wanted.name))
+        if wanted.queue:  # a queue may have too many groups to list
+            current = call("GET", wanted.path) if wanted.queue in existing["queues"] else None
+        else:
+            current = _current(wanted, existing[wanted.section].get(wanted.name))
         body = _REPLACED.get(wanted.section, {}) | wanted.body
         if wanted.section == "schedules" and current and only_what_shows:
             # The gateway hides a sensitive payload, and one that cannot be seen is no drift.

@@ -15,7 +15,8 @@ from jobgate.transport.calls import path_of
 from jobgate.transport.keys import with_keys_as_text
 from jobgate.transport.raw_json import RawJson, dumps
 from jobgate.wire.access import TenantChange
-from jobgate.wire.fields import PATTERN_MEANINGS, Name, TypeName, Version
+from jobgate.wire.fields import PATTERN_MEANINGS, Key, Name, TypeName, Version
+from jobgate.wire.groups import GroupSettings
 from jobgate.wire.limits import NewLimit
 from jobgate.wire.queues import QueueChange
 from jobgate.wire.schedules import NewSchedule
@@ -38,13 +39,18 @@ class Wanted(NamedTuple):
     name: str
     body: dict[str, Any]
     version: int | None = None
+    queue: str | None = None  # of a group
 
     @property
     def label(self) -> str:
+        if self.queue:
+            return f"queue {self.queue} group {self.name}"
         return f"{self.section[:-1]} {self.name}" + (f" version {self.version}" if self.version else "")
 
     @property
     def path(self) -> str:
+        if self.queue:
+            return path_of("queues", self.queue, "groups", self.name)
         return path_of(self.section, self.name, *(("versions", self.version) if self.version else ()))
 
 
@@ -81,6 +87,7 @@ def _resources(file: Path, section: str, name: str, fields: dict[str, Any]) -> I
     place = f'{section}."{name}"' if "." in name else f"{section}.{name}"
     _validated(TypeName if section == "types" else Name, name, f"the name in [{place}]")
     versions = fields.pop("versions", {}) if section == "types" else {}
+    groups = fields.pop("groups", {}) if section == "queues" else {}
     if section in ("tenants", "queues"):
         fields = _with_defaults(fields)
     if isinstance(job := fields.get("job"), dict):
@@ -89,6 +96,11 @@ def _resources(file: Path, section: str, name: str, fields: dict[str, Any]) -> I
     read = _validated(_SECTIONS[section], _as_the_gateway_reads(fields), place)
     # As the gateway will store it, or "5" would differ from 5 at every run.
     yield Wanted(section, name, read.model_dump(exclude_unset=True) | ({"job": job} if job else {}))
+    for group, settings in _tables(groups, f"{place}.groups"):
+        inner = f'{place}.groups."{group}"'
+        _validated(Key, group, f"the name in [{inner}]")
+        read = _validated(GroupSettings, _with_defaults(settings), inner)
+        yield Wanted("groups", group, read.model_dump(exclude_unset=True), queue=name)
     for number, version in _tables(versions, f"{place}.versions"):
         inner = f"{place}.versions.{number}"
         if "schema_file" in version and "schema" not in version:

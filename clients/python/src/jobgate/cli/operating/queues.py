@@ -10,6 +10,7 @@ from jobgate.transport.calls import path_of
 from jobgate.transport.raw_json import checked
 
 queues = typer.Typer(help="See, configure, pause and resume queues. Alone, it lists them.")
+Settings = Annotated[list[str], typer.Argument(metavar="NAME=VALUE...")]
 
 
 @queues.callback(invoke_without_command=True)
@@ -34,15 +35,15 @@ def show(queue: str, format: FormatOption = Format.table) -> None:
 
 
 @queues.command("set")
-def set_(
-    queue: str,
-    settings: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...")],
-    format: FormatOption = Format.table,
-) -> None:
+def set_(queue: str, settings: Settings, format: FormatOption = Format.table) -> None:
     """Change settings, as in: concurrency=5 rate_limit=100/60 group_rate_limit=5/1 retry.factor=3.
 
     A rate limit is JOBS/SECONDS, and limits is a list with commas. The value `default` restores a default.
     """
+    record(format, call("PATCH", path_of("queues", queue), read_settings(settings)))
+
+
+def read_settings(settings: list[str]) -> dict[str, Any]:
     change: dict[str, Any] = {}
     for setting in settings:
         name, found, text = setting.partition("=")
@@ -59,7 +60,7 @@ def set_(
             change[outer][inner] = _value(text)
         else:
             raise typer.BadParameter(f"{outer} is given both whole and in part.")
-    record(format, call("PATCH", path_of("queues", queue), change))
+    return change
 
 
 def _value(text: str) -> object:
