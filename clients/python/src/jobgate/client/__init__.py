@@ -11,6 +11,7 @@ from jobgate.client._workflows import NewWorkflow
 from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown, Unreachable
 from jobgate.transport.raw_json import RawJson
 from jobgate.wire.access import TenantQuotas
+from jobgate.wire.groups import Group
 from jobgate.wire.history import HistoryEntry
 from jobgate.wire.jobs import Enqueued, Job
 from jobgate.wire.operations import JobCount
@@ -27,8 +28,9 @@ from jobgate.worker_runtime.errors import (
 from jobgate.worker_runtime.job_logs import JobLogHandler
 
 __all__ = [
-    "ApiError", "AsyncClient", "BatchJob", "Cancelled", "Client", "Context", "Enqueued", "HandlersHung", "HistoryEntry",
-    "Job", "JobCount", "JobFailed", "JobLogHandler", "JobOptions", "JobgateError", "NewJob", "NewWorkflow",
-    "OutcomeUnknown", "PermanentFailure", "RanInPlace", "RawJson", "Snooze", "StopProcess", "Suspended", "TenantQuotas",
-    "TimedOut", "Unreachable", "WaitTimeout", "Worker", "Workflow", "WorkflowResult", "job", "outbox_row",
+    "ApiError", "AsyncClient", "BatchJob", "Cancelled", "Client", "Context", "Enqueued", "Group", "HandlersHung",
+    "HistoryEntry", "Job", "JobCount", "JobFailed", "JobLogHandler", "JobOptions", "JobgateError", "NewJob",
+    "NewWorkflow", "OutcomeUnknown", "PermanentFailure", "RanInPlace", "RawJson", "Snooze", "StopProcess", "Suspended",
+    "TenantQuotas", "TimedOut", "Unreachable", "WaitTimeout", "Worker", "Workflow", "WorkflowResult", "job",
+    "outbox_row",
 ]  # fmt: skip

@@ -6,14 +6,17 @@ from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mappin
 from dataclasses import dataclass
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
+from jobgate.client import _groups as groups
 from jobgate.client import _operations as operations
 from jobgate.client import _workflows as workflows
+from jobgate.client._groups import GroupSettings
 from jobgate.client._jobs import JobOptions, fields_of
 from jobgate.client._worker import Worker
 from jobgate.client._workflows import NewWorkflow
 from jobgate.transport.calls import AsyncTransport, Gateways, Transport, Urls, path_of
 from jobgate.transport.errors import JobgateError
 from jobgate.wire.access import TenantQuotas
+from jobgate.wire.groups import Group
 from jobgate.wire.history import HistoryEntry
 from jobgate.wire.jobs import Enqueued, Job, Signalled
 from jobgate.wire.operations import JobCount
@@ -48,6 +51,7 @@ class QueueSettings(TypedDict, total=False):
     concurrency: int | None
     rate_limit: dict[str, float] | None
     limits: list[str] | None
+    group_running: int | None
     group_concurrency: int | None
     group_rate_limit: dict[str, float] | None
     group_ready: int | None
@@ -184,6 +188,20 @@ class Client:
         return self._run(
             operations.request("PUT", path_of("limits", name), {"concurrency": concurrency, "rate_limit": rate_limit})
         )
+
+    def get_group(self, queue: str, group: str | int) -> Group:
+        """A group's settings and counts, and what holds it back."""
+        return self._run(groups.call("GET", queue, group))
+
+    def set_group(self, queue: str, group: str | int, **settings: Unpack[GroupSettings]) -> Group:
+        """Replaces a group's own limits. With none, it goes back to the queue's."""
+        return self._run(groups.call("PUT", queue, group, body=settings))
+
+    def pause_group(self, queue: str, group: str | int) -> Group:
+        return self._run(groups.call("POST", queue, group, "pause"))
+
+    def resume_group(self, queue: str, group: str | int) -> Group:
+        return self._run(groups.call("POST", queue, group, "resume"))
 
     def configure_type(self, type: str, **settings: Unpack[TypeSettings]) -> Any:
         """Changes only the settings given, and returns the type."""
@@ -346,6 +364,18 @@ class AsyncClient:
         return await self._run(
             operations.request("PUT", path_of("limits", name), {"concurrency": concurrency, "rate_limit": rate_limit})
         )
+
+    async def get_group(self, queue: str, group: str | int) -> Group:
+        return await self._run(groups.call("GET", queue, group))
+
+    async def set_group(self, queue: str, group: str | int, **settings: Unpack[GroupSettings]) -> Group:
+        return await self._run(groups.call("PUT", queue, group, body=settings))
+
+    async def pause_group(self, queue: str, group: str | int) -> Group:
+        return await self._run(groups.call("POST", queue, group, "pause"))
+
+    async def resume_group(self, queue: str, group: str | int) -> Group:
+        return await self._run(groups.call("POST", queue, group, "resume"))
 
     async def configure_type(self, type: str, **settings: Unpack[TypeSettings]) -> Any:
         return await self._run(operations.request("PATCH", path_of("types", type), settings))
