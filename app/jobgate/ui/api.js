@@ -47,10 +47,11 @@ export function queryString(query) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-/** A name with a slash, or one of only dots, would lead to another route. */
+/** A name with a slash, or one of only dots, would lead to another route. Only a group's may have slashes. */
 function checkNames(route) {
   const parts = route.split("?")[0].split("/").map(decodeURIComponent);
-  const odd = parts.find((part) => part.includes("/") || /^\.{0,2}$/.test(part));
+  const isGroup = (index) => index === 3 && parts[0] === "queues" && parts[2] === "groups";
+  const odd = parts.find((part, index) => (part.includes("/") && !isGroup(index)) || /^\.{0,2}$/.test(part));
   if (odd === undefined) return;
   const rule = odd.includes("/") ? "contain a slash" : "consist only of dots or spaces";
   throw new Problem({ code: "not_found", detail: `A name or an id cannot ${rule}, as “${odd}” does.` });

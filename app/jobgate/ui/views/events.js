@@ -63,6 +63,7 @@ const CHANGES = Object.entries({
   workflow: "cancelled retried deleted",
   queue: "changed paused resumed deleted",
   limit: "changed deleted",
+  group: "changed paused resumed reset",
   type: "changed deleted",
   producer: "changed deleted",
   schedule: "changed deleted run",

@@ -33,6 +33,7 @@ const NUMBERS = {
     "rate_limit.per_seconds": "Rate limit: per seconds",
   },
   "Limits of each group": {
+    group_running: "Running for each group",
     group_concurrency: "Group concurrency",
     group_ready: "Ready for each group",
     "group_rate_limit.jobs": "Group rate: jobs",
@@ -56,7 +57,7 @@ export function pauseButton({ name, paused, exists = true }, style) {
   return may("operate") && button(paused ? "Resume" : "Pause", action(change), style);
 }
 
-function rate({ jobs, per_seconds }) {
+export function rate({ jobs, per_seconds }) {
   if ((jobs === null) !== (per_seconds === null)) throw new Error("A rate needs both its jobs and its seconds.");
   return jobs === null ? null : { jobs, per_seconds };
 }
@@ -68,8 +69,10 @@ function mergedRate(shown, latest, typed) {
   throw new Error("Someone else removed the rate of which you changed half. To set a new one, open the form again.");
 }
 
+export const takesGroups = (queue) =>
+  ["group_running", "group_concurrency", "group_ready", "group_rate_limit"].some((name) => queue[name]);
+
 function groupCaution(latest, changes) {
-  const takesGroups = (queue) => ["group_concurrency", "group_ready", "group_rate_limit"].some((name) => queue[name]);
   const last = takesGroups(latest) && !takesGroups({ ...latest, ...changes });
   return last && `That clears the last limit of each group, so ${latest.name} will refuse every new job that has a group.`;
 }

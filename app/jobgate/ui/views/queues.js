@@ -10,6 +10,7 @@ import { STATES, badge, capital, card, countLink, empty, facts, heading, queueLi
 import { to } from "../route.js";
 import { diagnosticsCard } from "./diagnostics.js";
 import { flowCard } from "./flow.js";
+import { loadGroups } from "./groups.js";
 import { loadLimits } from "./limits.js";
 import { deleteButton, pauseButton, settingsButton } from "./queue-actions.js";
 import { loadQuotas } from "./quotas.js";
@@ -95,6 +96,7 @@ function settings(shown) {
       Concurrency: shown.concurrency ?? "no limit",
       "Rate limit": rate(shown.rate_limit),
       "Shares the limits": shown.limits.join(", ") || "none",
+      "Running for each group": shown.group_running ?? "no limit",
       "Group concurrency": shown.group_concurrency ?? "no limit",
       "Group rate limit": rate(shown.group_rate_limit),
       "Ready for each group": shown.group_ready ?? "no limit",
@@ -111,7 +113,7 @@ export async function queue({ name, query, topology }) {
   const unmade = (error) => (error.code === "not_found" && pictured.length ? null : Promise.reject(error));
   const made = await get(path`queues/${name}`).catch(unmade);
   const shown = made ?? pictured[0];
-  const activity = await loadActivity([shown], topology.as_of, query.range);
+  const [activity, groups] = await Promise.all([loadActivity([shown], topology.as_of, query.range), loadGroups(made)]);
   const limits = await loadLimits(made?.limits ?? []);
   const tile = (state) =>
     h(
@@ -130,6 +132,7 @@ export async function queue({ name, query, topology }) {
     ),
     diagnosticsCard(topology.diagnostics.filter((diagnostic) => diagnostic.queue === name)),
     h("div.tiles", { key: "counts" }, STATES.map(tile)),
+    groups(),
     activity(),
     pictured.length > 0 && flowCard(pictured, topology.diagnostics),
     limits(),
