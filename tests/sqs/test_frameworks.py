@@ -9,10 +9,15 @@ import pytest
 
 from tests.client.support import finish
 from tests.support.processes import MissingProgram, eventually, program
+from tests.support.proxy import Proxy
 from tests.support.sqs import SqsKey
 
 pytestmark = pytest.mark.engines("sqlite")
 CLIENTS = Path(__file__).parent / "clients"
+CELERY_WORKER = [
+    sys.executable,
+    *["-m", "celery", "--app", "tasks", "worker", "--concurrency", "1", "--logfile", "log", "--loglevel", "info"],
+]
 BODIES = ["Zoë <&> 😀\r\n", '{"n": 1.0}', "last"]
 
 
@@ -25,8 +30,7 @@ def run(api, spawn, tmp_path):
 
 
 def test_a_celery_worker_runs_a_task_a_retry_and_a_countdown(api, run, tmp_path):
-    options = ["--concurrency", "1", "--logfile", "log", "--loglevel", "info"]
-    worker = run(sys.executable, "-m", "celery", "--app", "tasks", "worker", *options)
+    worker = run(*CELERY_WORKER)
     finish(run(sys.executable, "tasks.py"))
     eventually(lambda: worker.poll() is not None or api.counts("celery") == {"succeeded": 5}, seconds=120, every=0.2)
     log = (tmp_path / "log").read_text()
@@ -34,11 +38,34 @@ def test_a_celery_worker_runs_a_task_a_retry_and_a_countdown(api, run, tmp_path)
     assert sorted((tmp_path / "marks").read_text().splitlines()) == ["Zoë 0", "again 2", "later 0"]
 
 
-def test_sqs_consumer_retries_a_batch_and_then_deletes_it(api, run, spawn):
+def test_an_idle_celery_worker_lives_through_a_rolling_restart(start_gateway, sqlite_url, spawn, tmp_path):
+    shutil.copytree(CLIENTS, tmp_path, dirs_exist_ok=True)
+    gateways, receives = [start_gateway(sqlite_url) for _ in range(2)], []
+    api = gateways[0].api()
+    with Proxy(gateways[0].port) as balancer:
+        balancer.on_request = lambda sent: b"ReceiveMessage" in sent and receives.append(sent)
+        environment = SqsKey(api, "produce", "consume").environment()
+        environment["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{balancer.port}"
+        worker = spawn(*CELERY_WORKER, **environment)
+        eventually(lambda: worker.poll() is not None or receives, seconds=120)
+        for stopping, other in (gateways, gateways[::-1]):
+            balancer.target_port = other.port  # for new connections; the worker keeps the one that it has
+            assert stopping.stop() == 0
+            stopping.start()
+        finish(spawn(sys.executable, "-c", "import tasks; tasks.mark.delay('after')", **environment))
+        eventually(lambda: worker.poll() is not None or api.counts("celery") == {"succeeded": 1}, seconds=120)
+        log = (tmp_path / "log").read_text()
+        assert worker.poll() is None and "CRITICAL" not in log, log
+
+
+def test_sqs_consumer_retries_a_batch_and_then_deletes_it_on_both_kinds_of_queue(api, run, spawn):
     finish(spawn(program("npm"), "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"))
     out, _ = finish(run(program("node", "nodejs"), "consumer.mjs", *BODIES))
     assert json.loads(out) == {"missing": "QueueDoesNotExist", "handled": [[body, "2"] for body in BODIES]}
     assert api.counts("node") == {"succeeded": 3}
+    out, _ = finish(run(program("node", "nodejs"), "fifo.mjs"))
+    assert json.loads(out) == [list(range(25))[start : start + 10] for start in (0, 0, 10, 20)]
+    assert api.counts("node.fifo") == {"succeeded": 25}
 
 
 @pytest.mark.parametrize(("name", "delayed"), [("symfony", "last"), ("symfony.fifo", "")])

@@ -220,15 +220,15 @@ def test_a_fifo_queue_keeps_each_groups_order_and_drops_repeats(sqs):
     assert queue.send("a3", **keyed) == queue.send("another body", **keyed)
     assert queue.counts() == (4, 0, 0)
 
-    a1, b1 = queue.receive()
-    assert (a1["Body"], b1["Body"], a1["Attributes"]["SequenceNumber"]) == ("a1", "b1", numbers[0])
-    queue.hide(a1, 0)
-    order = []
-    for _ in range(3):
-        [message] = queue.receive()
-        order.append(message["Body"])
-        queue.delete(message)
-    assert order == ["a1", "a2", "a3"] and message["Attributes"]["MessageDeduplicationId"] == "once"
+    a1, a2, a3, _ = batch = queue.receive()
+    assert [message["Body"] for message in batch] == ["a1", "a2", "a3", "b1"]
+    assert (a1["Attributes"]["SequenceNumber"], a3["Attributes"]["MessageDeduplicationId"]) == (numbers[0], "once")
+    queue.send("a4", MessageGroupId="a")
+    queue.hide(a3, 0)
+    queue.delete(a1)
+    assert queue.receive() == []
+    queue.hide(a2, 0)
+    assert [message["Body"] for message in queue.receive()] == ["a2", "a3", "a4"]
 
     queue.set_queue_attributes(Attributes={"ContentBasedDeduplication": "false", "DeduplicationScope": "messageGroup"})
     assert len({queue.send(MessageGroupId=group, MessageDeduplicationId="d") for group in "xyx"}) == 2

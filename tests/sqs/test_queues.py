@@ -262,7 +262,4 @@ def test_a_fifo_queues_dead_letters_go_back_in_order(sqs):
         queue.hide(queue.receive_one(), 0)
     sqs.start_message_move_task(SourceArn=dead.arn)
     assert ended_task(sqs, dead)["ApproximateNumberOfMessagesMoved"] == 3
-    for body in "123":
-        [message] = queue.receive()
-        assert message["Body"] == body
-        queue.delete(message)
+    assert [message["Body"] for message in queue.receive()] == list("123")

@@ -133,8 +133,9 @@ async def receive(call: SqsCall, request: requests.ReceiveMessage) -> View:
         wait_seconds=queue.sqs.wait_seconds if request.wait_time_seconds is None else request.wait_time_seconds,
         lease_seconds=max(lease, SHORTEST_LEASE),
     )
+    in_batches = is_fifo(name) and reserve.max_jobs > 1
     with call.peer() as peer:
-        jobs, _ = await working.lease(call.gateway, call.caller, reserve, (), call.size, peer)
+        jobs, _ = await working.lease(call.gateway, call.caller, reserve, (), call.size, peer, in_batches)
     reply = {"Messages": [messages.as_message(job, request, call.region) for job in jobs]} if jobs else {}
     if lease <= SHORTEST_LEASE:
         lapses = [(job.id, Lapse(lease_token=job.lease_token)) for job in jobs]

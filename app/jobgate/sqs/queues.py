@@ -8,6 +8,7 @@ from jobgate.rules.catalog import Catalog, Queue
 from jobgate.rules.cursors import page
 from jobgate.rules.errors import Problem
 from jobgate.rules.jobs.job import OUTSTANDING, UNFINISHED
+from jobgate.rules.jobs.transitions import EXPIRED
 from jobgate.service.catalog import queues
 from jobgate.service.jobs import bulk
 from jobgate.service.views import View
@@ -25,8 +26,10 @@ from jobgate.sqs.queue_attributes import (
     with_attributes,
 )
 from jobgate.store.jobs import availability
+from jobgate.store.records import counts
 from jobgate.store.transaction import Tx
 from jobgate.wire.fields import Paging
+from jobgate.wire.operations import Filter
 
 _DELETE_TRIES = 5
 
@@ -133,7 +136,10 @@ async def _change(
 
 async def purge(call: SqsCall, request: requests.OnQueue) -> View:
     name, _ = await call.queue(request.queue_url, fresh=True)
-    await bulk.purge_queue(call.gateway, call.caller, name, UNFINISHED, "PurgeQueue")
+    await bulk.purge_queue(call.gateway, call.caller, Filter(queue=name), UNFINISHED, "PurgeQueue")
+    if (await call.gateway.db.read(lambda tx: counts.of_tenant(tx, call.caller.tenant, [name]))).total()["failed"]:
+        expired = Filter(queue=name, error_code=EXPIRED.code)
+        await bulk.purge_queue(call.gateway, call.caller, expired, bulk.FAILED, "PurgeQueue")
     if is_fifo(name):
         await _change(call, request, _without_memory_of_repeats, {"MessageDeduplicationIds": None})
     return {}
@@ -148,7 +154,7 @@ async def delete(call: SqsCall, request: requests.OnQueue) -> View:
     queues.check_may_delete(call.gateway.db.catalog, call.caller, name)
     await queues.check_no_members(call.gateway, call.caller, name)
     for tries_left in reversed(range(_DELETE_TRIES)):
-        await bulk.purge_queue(call.gateway, call.caller, name, OUTSTANDING, "DeleteQueue")
+        await bulk.purge_queue(call.gateway, call.caller, Filter(queue=name), OUTSTANDING, "DeleteQueue")
         try:
             await queues.delete(call.gateway, call.caller, name)
             break

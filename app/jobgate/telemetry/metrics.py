@@ -37,6 +37,7 @@ LIMITS = {
     "log_lines": "Lines that were added to the histories of jobs.",
     "checkpoints": "Checkpoints that were saved.",
     "signals": "Signals that were stored, without repeats.",
+    "jobs_expired": "Jobs that were still waiting at their expiry, or at the end of an SQS queue's retention.",
 }
 REQUEST_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 65)
 JOB_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 900, 3600, 21600)
@@ -81,6 +82,7 @@ class Metrics:
             limits[3] += activity.log_lines
             limits[4] += activity.checkpoints
             limits[5] += activity.signals
+            limits[6] += activity.expired
             if activity.waits:
                 _add_times(waits, sorted(activity.waits))
             if activity.runs:

@@ -32,6 +32,7 @@ class Activity:
     cancelled: int = 0
     timed_out: int = 0
     replaced: int = 0
+    expired: int = 0
     group_delays: int = 0
     checkpoints: int = 0
     signals: int = 0

@@ -12,6 +12,7 @@ from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from itertools import takewhile
 from math import inf
 from operator import attrgetter
 from typing import NamedTuple
@@ -263,6 +264,27 @@ def turns_to_read(settings: Queue, groups: Mapping[str, Group], wanted: int, now
         wanted -= able[name]
     # Twice that and a few, for jobs that turn out to be delayed or of a kind that the worker does not take.
     return {name: min(groups[name].blocked, 2 * min(able[name], share) + 4) for name in names}
+
+
+def batch_lengths(settings: Queue, heads: Sequence[tuple[str, Group]], wanted: int, now: int) -> dict[str, int]:
+    """How many blocked jobs may go out behind each of these ready ones, to one worker that takes `wanted` in all.
+
+    A batch comes from a group that runs one job at a time, and overfills its one place. So `plan` admits nothing more
+    until all of the batch has ended, and those of it that come back have kept their positions.
+    """
+    lengths = {}
+    for name, group in heads:
+        wanted -= 1
+        is_alone = group.settings(settings).group_concurrency == group.admitted == 1
+        if is_alone and (length := min(wanted, group.blocked, group.allowance(settings, now).jobs - 1)) > 0:
+            lengths[name] = length
+            wanted -= length
+    return lengths
+
+
+def batch_from(line: Iterable[JobStatus], takes: Callable[[JobStatus], bool], now: int) -> Iterable[JobStatus]:
+    """A batch passes over no job, so it ends before one that cannot go now."""
+    return takewhile(lambda job: job.run_at <= now and takes(job), line)
 
 
 def awaiting_a_turn(settings: Queue, ready: int, blocked: int) -> int:

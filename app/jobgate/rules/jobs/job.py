@@ -38,6 +38,7 @@ ReportKind = Literal[
     "attempt_failed",
     "retry_scheduled",
     "dead_lettered",
+    "expired",
     "unskipped",
     "concealed",
     "started_over",

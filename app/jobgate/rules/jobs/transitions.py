@@ -233,6 +233,7 @@ def fall_due(job: Job, queue: Queue, now: int) -> None:
         lapse(job, queue, now)
     elif job.expires_at is not None and job.expires_at <= now:
         finish(job, "failed", now, EXPIRED)
+        job.report("expired")
     elif job.state == "blocked":  # its group may have room by now, and saving the job has the group planned again
         block(job)
     else:

@@ -79,10 +79,10 @@ async def purge(gateway: Gateway, caller: Caller, request: BulkPurge) -> views.V
     return await run(gateway, caller, request, operation)
 
 
-async def purge_queue(gateway: Gateway, caller: Caller, queue: str, states: frozenset[State], reason: str) -> None:
-    """Deletes all of a queue's jobs in these states. Unlike an operator's purge, it may take reserved jobs."""
+async def purge_queue(gateway: Gateway, caller: Caller, which: Filter, states: frozenset[State], reason: str) -> None:
+    """Deletes a queue's matching jobs in these states. Unlike an operator's purge, it may take reserved jobs."""
     operation = Operation("jobs.purged", states, states, _PURGE, {"reason": reason}, lock=True)
-    request = Bulk(filter=Filter(queue=queue), limit=10_000)
+    request = Bulk(filter=which, limit=10_000)
     while cursor := (await run(gateway, caller, request, operation))["next_cursor"]:
         if gateway.closing:
             raise Problem("shutting_down", "This gateway is shutting down, and has purged only some jobs. Try again.")

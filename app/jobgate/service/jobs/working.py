@@ -63,11 +63,19 @@ async def reserve(
 
 
 async def lease(
-    gateway: Gateway, caller: Caller, body: Reserve, settlements: Sequence[Settlement], size: int, peer: Peer
+    gateway: Gateway,
+    caller: Caller,
+    body: Reserve,
+    settlements: Sequence[Settlement],
+    size: int,
+    peer: Peer,
+    in_batches: bool = False,
 ) -> tuple[Sequence[Handout], list[Settled]]:
     """A reserve that gives the jobs as they are stored."""
     worker_id = body.worker_id or f"{caller.name[:200]}@{peer.address}"
     request = reserve_request(caller, body, worker_id, body.max_jobs, body.lease_seconds, peer)
+    if in_batches:
+        request = replace(request, in_batches=True)
     seen = gateway.presence.arrive(request, named=body.worker_id is not None)
     try:
         jobs, settled = await _poll(gateway, WorkerCall(caller, settlements, request), size, body.wait_seconds, peer)
@@ -109,8 +117,13 @@ async def _poll(
                 break
     finally:
         if poll:
-            parked.leave(poll, jobs)
+            parked.leave(poll, _one_of_each_group(jobs) if request.in_batches else jobs)
     return jobs, settled
+
+
+def _one_of_each_group(jobs: Sequence[Handout]) -> list[Handout]:
+    """The rest of a batch was never ready, so it does not stand for other groups' jobs that the poll was woken for."""
+    return list({job.group_key or job.id: job for job in reversed(jobs)}.values())
 
 
 def _watch_the_rate(gateway: Gateway, request: ReserveRequest) -> None:

@@ -41,6 +41,7 @@ class ReserveRequest(Struct, frozen=True):
     worker_id: str
     instance: str
     is_gone: Callable[[], bool] = bool
+    in_batches: bool = False  # it takes several jobs at once from the head of an ordered group
 
 
 class Grant:
@@ -68,12 +69,13 @@ def queues_to_lock(tx: Tx, requests: Sequence[ReserveRequest]) -> list[QueueId]:
 def reserve(tx: Tx, requests: Sequence[ReserveRequest], hints: Hints) -> list[Grant]:
     """The `queues_to_lock` must be locked already."""
     grants = [Grant(request) for request in requests]
-    alike: dict[tuple[str, tuple[str, ...], Accepts], list[Grant]] = defaultdict(list)
+    alike: dict[tuple[str, tuple[str, ...], Accepts, Grant | None], list[Grant]] = defaultdict(list)
     for grant in grants:
         if grant.room:
-            alike[grant.request.tenant, grant.request.queues, grant.request.accepts].append(grant)
+            request = grant.request  # a group's batch is for one worker, so such a request shares its look with none
+            alike[request.tenant, request.queues, request.accepts, grant if request.in_batches else None].append(grant)
     budget, ledger = _TRANSACTION_BYTES, limits.Ledger(tx)
-    for (tenant, names, accepts), sharing in alike.items():
+    for (tenant, names, accepts, _), sharing in alike.items():
         count_all = cache(partial(counts.ready_in, tx, tenant, limits.with_sharers(tx.catalog, tenant, names)))
         for name in names:
             if budget > 0 and (room := sum(grant.room for grant in sharing)):
@@ -92,8 +94,10 @@ def _serve(tx: Tx, demand: Demand, grants: list[Grant], hints: Hints, budget: in
         for grant in grants:
             grant.put_off = True
         return 0
-    turns = _lock_further_turns(tx, demand, found)
-    offered = found.jobs + turns
+    if grants[0].request.in_batches and (behind := _lock_batches(tx, demand, found)):
+        offered = _each_behind_its_head(found.jobs, behind)[: found.allowed]
+    else:
+        offered = found.jobs + (behind := _lock_further_turns(tx, demand, found))
     if found.turn and offered:
         offered = _within_shared_limits(found.turn, offered)
     shares, size = _share_out(offered, grants, budget)
@@ -101,9 +105,9 @@ def _serve(tx: Tx, demand: Demand, grants: list[Grant], hints: Hints, budget: in
         return 0
     _load_large_payloads(tx, demand.queue, taken)
     saved.load_values(tx, demand.queue[0], taken)
-    ready, now = taken[: len(found.jobs)], tx.now()
+    (ready, blocked), now = _ready_and_blocked(taken, behind), tx.now()
     leases = _start_leases(tx, demand.queue, shares, now)
-    changes.hand_out(tx, demand.queue, {"ready": ready, "blocked": taken[len(ready) :]}, leases, now)
+    changes.hand_out(tx, demand.queue, {"ready": ready, "blocked": blocked}, leases, now)
     if found.turn:
         found.turn.take([job.cost or 1 for job in taken], now)
     last = SortKey(ready[-1].neg_priority, ready[-1].run_at, ready[-1].id)
@@ -137,13 +141,28 @@ def _lock_further_turns(tx: Tx, demand: Demand, found: Candidates) -> list[Hando
     """Where the ready jobs do not fill the reserve, the blocked ones that their hand-out would admit come next."""
     if (wanted := found.allowed - len(found.jobs)) <= 0 or not any(job.group_key for job in found.jobs):
         return []
-    now = tx.now()
-
-    def is_wanted(job: JobStatus) -> bool:
-        return takes(demand.accepts, (job.type, job.version)) and now < (job.expires_at or NEVER)
-
-    ids = groups.further_turns(tx, demand.queue, found.jobs, wanted, is_wanted)
+    ids = groups.further_turns(tx, demand.queue, found.jobs, wanted, partial(_is_wanted, demand, tx.now()))
     return candidates.lock_blocked(tx, demand, ids)
+
+
+def _lock_batches(tx: Tx, demand: Demand, found: Candidates) -> list[Handout]:
+    ids = groups.batches(tx, demand.queue, found.jobs, found.allowed, partial(_is_wanted, demand, tx.now()))
+    return candidates.lock_blocked(tx, demand, ids)
+
+
+def _is_wanted(demand: Demand, now: int, job: JobStatus) -> bool:
+    return takes(demand.accepts, (job.type, job.version)) and now < (job.expires_at or NEVER)
+
+
+def _each_behind_its_head(heads: list[Handout], behind: list[Handout]) -> list[Handout]:
+    return [job for head in heads for job in (head, *(each for each in behind if each.group_key == head.group_key))]
+
+
+def _ready_and_blocked(taken: list[Handout], were_blocked: list[Handout]) -> tuple[list[Handout], list[Handout]]:
+    if not were_blocked:
+        return taken, []
+    ids = {job.id for job in were_blocked}
+    return [job for job in taken if job.id not in ids], [job for job in taken if job.id in ids]
 
 
 def _share_out(jobs: list[Handout], grants: list[Grant], budget: int) -> tuple[list[tuple[Grant, list[Handout]]], int]:

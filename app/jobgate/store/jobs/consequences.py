@@ -77,6 +77,12 @@ def _follow_reports(tx: Tx, tenant: str, jobs: Sequence[Job]) -> None:
     saved.erase_values(tx, tenant, [job.id for job in reported["concealed"] if job.state == "succeeded"])
     saved.forget(tx, tenant, [job.id for job in reported["started_over"]])
     entries.add(tx, tenant, [job for job in jobs if job.new_entries])
+    delete(tx, tenant, [job for job in reported["expired"] if _ends_with_its_retention(tx, job)])
+
+
+def _ends_with_its_retention(tx: Tx, job: Job) -> bool:
+    """As in SQS, a queue that has a retention keeps nothing that has expired. A workflow still needs its members."""
+    return bool(tx.catalog.queue(job.tenant, job.queue).sqs.retention_seconds) and not job.workflow_id
 
 
 def _count(tx: Tx, job: Job, report: Report) -> None:
@@ -100,6 +106,8 @@ def _count(tx: Tx, job: Job, report: Report) -> None:
             activity.cancelled += 1
         case "replaced":
             activity.replaced += 1
+        case "expired":
+            activity.expired += 1
 
 
 def _announce_failure(tx: Tx, job: Job, report: Report) -> None:

@@ -143,6 +143,17 @@ def further_turns(
     return [job.id for job in islice(planner.further_turns(settings, groups, lines, taken, takes, now), wanted)]
 
 
+def batches(
+    tx: Tx, queue: QueueId, ready: Sequence[Handout], wanted: int, takes: Callable[[JobStatus], bool]
+) -> list[str]:
+    """The ids of the blocked jobs that go out behind these ready ones, each group's in order."""
+    names, now = [job.group_key for job in ready if job.group_key], tx.now()
+    groups = touch(tx, queue, set(names))
+    lengths = planner.batch_lengths(tx.catalog.queue(*queue), [(name, groups[name]) for name in names], wanted, now)
+    lines = _read(tx, queue, _first_blocked, {name: (groups[name].blocked_from, lengths[name]) for name in lengths})
+    return [job.id for line in lines.values() for job in planner.batch_from(line, takes, now)]
+
+
 def _put_to_sleep(group: Group, job: JobStatus) -> None:
     job.group_position = None
     group.sleeping += 1
@@ -217,7 +228,7 @@ class _Planning:
             if job.state in WAITING:
                 self._leaving.setdefault(job.group_key or "", set()).add(job.id)
         lines = {name: _Line(group) for name, group in groups.items()}
-        for job in joining:
+        for job in sorted(joining, key=self._former_position):
             line, was = lines[job.group_key or ""], tx.stored.get(job.id)
             if not planner.is_member(settings := line.group.settings(self._settings), job):
                 _put_to_sleep(line.group, job)
@@ -233,6 +244,11 @@ class _Planning:
         for line in lines.values():
             line.close()
         return self._write()
+
+    def _former_position(self, job: Job) -> int:
+        """Jobs that come together from another queue, as a batch of dead letters does, keep their order."""
+        was = self._tx.stored.get(job.id)
+        return (was.group_position or NEVER) if was and was.queue != job.queue else NEVER
 
     def _plan(self, lines: Mapping[str, _Line], reads_left: int) -> dict[str, _Line]:
         """Reads what the planner has use for, and applies its plans. Returns the lines that may have more to admit.
