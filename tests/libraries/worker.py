@@ -3,13 +3,14 @@
 import json
 import sys
 import time
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from jobgate.client import Client, Context, PermanentFailure, Snooze, Worker, job
+from jobgate.client import Client, Context, PermanentFailure, Snooze, WaitTimeout, Worker, job
 
 
 class Line(BaseModel):
@@ -96,6 +97,56 @@ def snooze(payload):
 def echo(payload):
     note("started")
     return payload
+
+
+@worker.handler("steps")
+def steps(payload, context: Context):
+    names = Path("steps").read_text().split()
+    results = [context.once(name, lambda name=name: note(name) or (name, datetime.now())) for name in names]
+    context.checkpoint("cursor", context.checkpoints.get("cursor", 0) + 1)
+    context.wait_for("go", 3600)
+    return [[name, "string" if isinstance(at, str) else "other"] for name, at in results], context.checkpoints["cursor"]
+
+
+@worker.handler("stubborn")
+def stubborn(payload, context: Context):
+    with suppress(BaseException):
+        context.sleep("nap", 3600)
+    with suppress(BaseException):
+        context.once("after", lambda: note("after"))
+    return "woke"
+
+
+@worker.handler("decide")
+def decide(payload, context: Context):
+    try:
+        answer = context.wait_for("answer", 3600)
+    except WaitTimeout:
+        answer = "nobody"
+    context.sleep("think", 60)
+    return answer
+
+
+@worker.handler("misuse")
+def misuse(how: str, context: Context):
+    return {
+        "twice": lambda: [context.once("same", lambda: 1) for _ in range(2)],
+        "sleep": lambda: context.once("outer", lambda: context.sleep("inner", 1)),
+        "enqueue": lambda: context.once("outer", lambda: context.enqueue("echo")),
+        "name": lambda: context.once("a\nb", lambda: note("ran")),
+        "large": lambda: context.once("large", lambda: "x" * (2**23 + 1)),
+    }[how]()
+
+
+@worker.handler("outlive")
+def outlive(payload, context: Context):
+    def slow():
+        note("started")
+        while not Path("proceed").exists():
+            time.sleep(0.02)
+
+    context.once("slow", slow)
+    note("went-on")
 
 
 @worker.handler("repeat")

@@ -10,6 +10,7 @@ use Jobgate\Exception\OutcomeUnknown;
 use Jobgate\Exception\WaitTimeout;
 use Jobgate\Internal\Clock;
 use Jobgate\Internal\Dehydrator;
+use Jobgate\Internal\Durable;
 use Jobgate\Internal\Hydrator;
 use Jobgate\Internal\Transport;
 use SensitiveParameter;
@@ -114,6 +115,14 @@ final class Client
     public function cancel(Enqueued|string $job): StoredJob
     {
         return Hydrator::make(StoredJob::class, $this->transport->send('POST', self::jobPath($job, 'cancel')));
+    }
+
+    /** Ends the job's `waitFor($name)`, now or when it gets there. The first value for a name stands. */
+    public function signal(Enqueued|string $job, string $name, mixed $value = null): Signalled
+    {
+        $path = self::jobPath($job, 'signals', Durable::checkedName($name));
+        $body = ['value' => Dehydrator::data($value, '/value')];
+        return Hydrator::make(Signalled::class, $this->transport->send('POST', $path, $body));
     }
 
     /**

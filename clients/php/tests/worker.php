@@ -6,6 +6,7 @@ use Jobgate\Client;
 use Jobgate\Context;
 use Jobgate\Exception\PermanentFailure;
 use Jobgate\Exception\Snooze;
+use Jobgate\Exception\WaitTimeout;
 use Jobgate\Worker;
 
 // The worker that tests/libraries puts through its scenarios. The Python and TypeScript libraries have the same one.
@@ -124,6 +125,52 @@ function callThatThrows(): void
     ->handleType('echo', function (mixed $payload): mixed {
         note('started');
         return $payload;
+    })
+    ->handleType('steps', function (mixed $payload, Context $context): array {
+        $results = [];
+        foreach (explode(' ', file_get_contents('steps')) as $name) {
+            [$saved, $at] = $context->once($name, fn () => note($name) ?? [$name, new DateTimeImmutable()]);
+            $results[] = [$saved, get_debug_type($at)];
+        }
+        $context->checkpoint('cursor', ($context->checkpoints['cursor'] ?? 0) + 1);
+        $context->waitFor('go', 3600);
+        return [$results, $context->checkpoints['cursor']];
+    })
+    ->handleType('stubborn', function (mixed $payload, Context $context): string {
+        $calls = [fn () => $context->sleep('nap', 3600), fn () => $context->once('after', fn () => note('after'))];
+        foreach ($calls as $call) {
+            try {
+                $call();
+            } catch (Throwable) {
+                continue;
+            }
+        }
+        return 'woke';
+    })
+    ->handleType('decide', function (mixed $payload, Context $context): mixed {
+        try {
+            $answer = $context->waitFor('answer', 3600);
+        } catch (WaitTimeout) {
+            $answer = 'nobody';
+        }
+        $context->sleep('think', 60);
+        return $answer;
+    })
+    ->handleType('misuse', fn (string $how, Context $context) => match ($how) {
+        'twice' => [$context->once('same', fn () => 1), $context->once('same', fn () => 1)],
+        'sleep' => $context->once('outer', fn () => $context->sleep('inner', 1)),
+        'enqueue' => $context->once('outer', fn () => $context->enqueue('echo')),
+        'name' => $context->once("a\nb", fn () => note('ran')),
+        'large' => $context->once('large', fn () => str_repeat('x', 2 ** 23 + 1)),
+    })
+    ->handleType('outlive', function (mixed $payload, Context $context): void {
+        $context->once('slow', function (): void {
+            note('started');
+            while (!file_exists('proceed')) {
+                usleep(20_000);
+            }
+        });
+        note('went-on');
     })
     ->handleType('repeat', fn (int $count) => str_repeat('x', $count))
     ->handle(function (PlaceOrder $order): PlaceOrder|string {

@@ -1,6 +1,7 @@
 // One attempt at a job: calling its handler, and turning the handler's end into a settlement.
 import { once } from "node:events";
 import { inspect } from "node:util";
+import { Durable, type DurableCalls } from "./durable.js";
 import { JobgateError, PermanentFailure, Snooze } from "./errors.js";
 import { type Camel, toCamel, type Wire } from "./fields.js";
 import { type JobArguments, type JobDefinition, type NewJob, newJob, toWire } from "./jobs.js";
@@ -9,11 +10,11 @@ import type { Lease } from "./lease.js";
 import type { LogLevel } from "./log.js";
 import { pause } from "./transport.js";
 
-type Envelope = Camel<Omit<Wire["ReservedJob"], "payload" | `lease_${string}`>>;
+type Envelope = Camel<Omit<Wire["ReservedJob"], "payload" | "checkpoints" | "signals" | `lease_${string}`>>;
 
 /** What a handler may know of its job, and do with it. */
-export interface Context extends Readonly<Envelope> {
-  /** Aborted at a cancel, at the time limit, or when the lease is lost. Its reason is an `Interrupted`. */
+export interface Context extends Readonly<Envelope>, DurableCalls {
+  /** Aborted at a cancel, at the time limit, at a sleep, or when the lease is lost. Its reason is an `Interrupted`. */
   readonly signal: AbortSignal;
   /** Reports any JSON value of up to 16 KiB. The latest one is sent in the background. */
   progress(value: unknown): void;
@@ -44,25 +45,46 @@ export async function attempt(
 ): Promise<Settlement | undefined> {
   const over = new AbortController();
   const abandoned = once(lease.lost, "abort").then(() => pause(WIND_DOWN_SECONDS, over.signal));
-  const settlement = await Promise.race([callHandler(job, lease, handler), abandoned]);
+  const settlement = await Promise.race([untilItEnds(job, lease, handler), abandoned]);
   over.abort();
   await lease.end();
   return settlement && !lease.lost.aborted ? settlement : undefined;
 }
 
-async function callHandler(job: Wire["ReservedJob"], lease: Lease, handler: Handler<unknown>): Promise<Settlement> {
-  const { payload, lease_token, lease_seconds, lease_expires_at, ...envelope } = job;
+/** A run also ends where its handler sleeps or waits. That decides its settlement, whatever the handler does next. */
+function untilItEnds(job: Wire["ReservedJob"], lease: Lease, handler: Handler<unknown>): Promise<Settlement> {
+  return new Promise((resolve, reject) => {
+    const durable: Durable = new Durable(job, lease, async (release) => {
+      const fields = await release;
+      lease.suspend();
+      resolve({ verb: "release", fields });
+    });
+    callHandler(job, lease, durable, handler).then((end) => durable.isSuspended || resolve(end), reject);
+  });
+}
+
+async function callHandler(
+  job: Wire["ReservedJob"],
+  lease: Lease,
+  durable: Durable,
+  handler: Handler<unknown>,
+): Promise<Settlement> {
+  const { payload, checkpoints, signals, lease_token, lease_seconds, lease_expires_at, ...envelope } = job;
   const enqueued: NewJob[] = [];
   const added = new Map<string, NewJob[]>();
+  const mayCarry = () => durable.refuseInOnce("put jobs on the ack", "a later run would skip it");
   const context: Context = {
     ...toCamel(envelope),
+    ...durable.calls(),
     signal: lease.signal,
     progress: (value) => lease.report(value),
     log: (message, level) => lease.log(message, level),
     enqueue: <Kind extends string | JobDefinition>(...job: JobArguments<Kind>) => {
+      mayCarry();
       enqueued.push(newJob<Kind>(...job));
     },
     addToStep: (step, jobs) => {
+      mayCarry();
       added.set(step, [...(added.get(step) ?? []), ...jobs]);
     },
   };

@@ -1,9 +1,9 @@
 // One call of a batch handler. Each job has an attempt of its own, which ends with what this call says of the job.
 import type { Context } from "./attempt.js";
-import { Snooze } from "./errors.js";
+import { JobgateError, Snooze } from "./errors.js";
 
-/** One job of a batch: its payload, and all that a context has. It succeeds when the handler returns. */
-export interface BatchJob<Payload> extends Context {
+/** One job of a batch: its payload, and a context's calls but for sleeping and waiting. It succeeds when the handler returns. */
+export interface BatchJob<Payload> extends Omit<Context, "sleep" | "waitFor"> {
   readonly payload: Payload;
   /** The result that this job has if it succeeds. */
   setResult(value: unknown): void;
@@ -36,6 +36,14 @@ export interface Member {
   reject(error: unknown): void;
 }
 
+async function refuseTimer(): Promise<never> {
+  throw new JobgateError(
+    "invalid_call",
+    "A job of a batch cannot sleep or wait, since that would end the others' run.",
+  );
+}
+const NO_TIMERS = { sleep: refuseTimer, waitFor: refuseTimer };
+
 /** Never rejects. A job whose payload does not fit is left out. */
 export async function callBatch({ parse, handler }: Batching, members: Member[]): Promise<void> {
   const results = new Map<Member, unknown>();
@@ -45,7 +53,7 @@ export async function callBatch({ parse, handler }: Batching, members: Member[])
     const setResult = (value: unknown) => void results.set(member, value);
     const fail = (error: unknown) => void errors.set(member, error);
     try {
-      jobs.push({ ...member.context, payload: await parse(member.payload), setResult, fail });
+      jobs.push({ ...member.context, ...NO_TIMERS, payload: await parse(member.payload), setResult, fail });
     } catch (error) {
       fail(error);
     }

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { checkedName } from "./durable.js";
 import { JobFailed, JobgateError, OutcomeUnknown, WaitTimeout } from "./errors.js";
 import { type Job, toCamel, toSnake, type Wire } from "./fields.js";
 import {
@@ -72,6 +73,12 @@ export class Client {
   /** Cancels a waiting job at once, and asks a running one to stop. */
   async cancel(job: Reference): Promise<Job> {
     return toCamel(await this.#transport.send<Wire["Job"]>("POST", pathOf("jobs", idOf(job), "cancel")));
+  }
+
+  /** Ends the job's `waitFor(name)`, now or when it gets there. The first value for a name stands. */
+  async signal(job: Reference, name: string, value?: unknown): Promise<Wire["Signalled"]> {
+    const path = pathOf("jobs", idOf(job), "signals", checkedName(name));
+    return this.#transport.send("POST", path, { body: { value } });
   }
 
   /** Stores a workflow, whole or not at all. Its steps are given by name. */

@@ -43,7 +43,7 @@ export class JobFailed extends JobgateError {
   }
 }
 
-/** What was waited for is not finished yet. */
+/** What was waited for is not finished yet. Or, in a handler, the signal did not come in time. */
 export class WaitTimeout extends JobgateError {}
 
 /** Thrown by a handler, it fails the job for good, whatever attempts remain. */
@@ -67,5 +67,5 @@ export class Snooze extends JobgateError {
   }
 }
 
-/** The reason of a handler's aborted signal. Its `code` is `cancelled`, `timed_out` or `lease_lost`. */
+/** The reason of a handler's aborted signal. Its `code` is `cancelled`, `timed_out`, `suspended` or `lease_lost`. */
 export class Interrupted extends JobgateError {}

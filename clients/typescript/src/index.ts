@@ -2,6 +2,7 @@
 export type { Context, Handler } from "./attempt.js";
 export type { BatchHandler, BatchJob, BatchOptions } from "./batch.js";
 export { Client, type Reference, type WaitOptions } from "./client.js";
+export type { Saved } from "./durable.js";
 export * from "./errors.js";
 export type { Job } from "./fields.js";
 export type { Enqueued, EnqueueOptions, JobDefinition, Key, NewJob, Schema } from "./jobs.js";

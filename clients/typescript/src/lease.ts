@@ -65,6 +65,23 @@ export class Lease {
     this.#sendingLog = false;
   }
 
+  /** Resolves once the checkpoints are committed. The call is safe to send again. */
+  async save(checkpoints: Record<string, unknown>): Promise<void> {
+    const body: Wire["Extend"] = { lease_token: this.job.lease_token, checkpoints };
+    try {
+      const extended = await this.calls.send<Wire["Extended"]>(this.job.id, "extend", { body });
+      if (extended.cancel_requested) this.#interrupt("cancelled", "The job was cancelled.");
+    } catch (error) {
+      if (!isLeaseGone(error)) throw error;
+      this.#lose("lease_lost", "The job no longer belongs to this worker.");
+      throw this.signal.reason ?? error;
+    }
+  }
+
+  suspend(): void {
+    this.#interrupt("suspended", "The job is given back, to sleep or to wait for a signal.");
+  }
+
   /** Stops renewing, and sends the last progress. */
   async end(): Promise<void> {
     this.#ended.abort();

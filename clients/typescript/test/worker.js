@@ -1,7 +1,7 @@
 // The worker that tests/libraries puts through its scenarios. The Python and PHP libraries have the same one.
-import { appendFileSync, existsSync } from "node:fs";
+import { appendFileSync, existsSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Client, defineJob, PermanentFailure, Snooze, Worker } from "jobgate";
+import { Client, defineJob, PermanentFailure, Snooze, WaitTimeout, Worker } from "jobgate";
 import { z } from "zod";
 
 const line = z.object({ sku: z.string(), quantity: z.int() });
@@ -57,6 +57,48 @@ const handlers = {
   echo(payload) {
     note("started");
     return payload;
+  },
+  async steps(_, context) {
+    const names = readFileSync("steps", "utf8").split(" ");
+    const results = [];
+    for (const name of names) results.push(await context.once(name, () => note(name) ?? [name, new Date(0)]));
+    await context.checkpoint("cursor", (context.checkpoints.cursor ?? 0) + 1);
+    await context.waitFor("go", 3600);
+    return [results.map(([name, at]) => [name, typeof at]), context.checkpoints.cursor];
+  },
+  async stubborn(_, context) {
+    await context.sleep("nap", 3600).catch(() => {});
+    await context.once("after", () => note("after")).catch(() => {});
+    return "woke";
+  },
+  async decide(_, context) {
+    const answer = await context.waitFor("answer", 3600).catch((error) => error instanceof WaitTimeout && "nobody");
+    await context.sleep("think", 60);
+    return answer;
+  },
+  async misuse(how, context) {
+    if (how === "twice") for (const _ of [1, 2]) await context.once("same", () => 1);
+    if (how === "sleep") await context.once("outer", () => context.sleep("inner", 1));
+    if (how === "enqueue") await context.once("outer", () => context.enqueue("echo"));
+    if (how === "name") await context.once("a\nb", () => note("ran"));
+    if (how === "large") await context.once("large", () => "x".repeat(2 ** 23 + 1));
+  },
+  async outlive(_, context) {
+    await context.once("slow", async () => {
+      note("started");
+      while (!existsSync("proceed")) await sleep(20);
+    });
+    note("went-on");
+  },
+  async together(_, context) {
+    const begun = new Set();
+    const meet = (name) => async () => {
+      note(name);
+      for (begun.add(name); begun.size < 2; ) await sleep(5);
+      await sleep(50);
+      return context.once(`${name}.inner`, () => name);
+    };
+    return Promise.all([context.once("a", meet("a")), context.once("b", meet("b")), context.sleep("nap", 3600)]);
   },
   repeat: (count) => "x".repeat(count),
 };

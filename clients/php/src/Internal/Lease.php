@@ -20,6 +20,8 @@ final class Lease
 
     /** The log, for the settlement. The gateway passes over the lines that the renewer has brought it already. */
     public ?LogLines $lines = null;
+    /** The release that a sleep or a wait has asked for. It stands however the handler ends. */
+    public ?Settlement $suspension = null;
 
     private readonly float $deadline;
     private ?LogLines $forRenewer = null;
@@ -63,6 +65,19 @@ final class Lease
             ($this->lines ??= new LogLines())->add($line);
             ($this->forRenewer ??= new LogLines())->add($line);
             $this->renewer->offerLog($this->forRenewer);
+        }
+    }
+
+    /** Returns once the checkpoints are committed. The call is safe to send again. */
+    public function save(object $checkpoints): void
+    {
+        $body = ['lease_token' => $this->job['lease_token'], 'checkpoints' => $checkpoints];
+        try {
+            $extended = $this->transport->send('POST', Transport::path('jobs', $this->job['id'], 'extend'), $body);
+            $this->stopCode ??= $extended['cancel_requested'] ? 'cancelled' : null;
+        } catch (JobgateException $error) {
+            $this->stopCode = self::isGone($error) ? 'lease_lost' : throw $error;
+            throw $this->interruption();
         }
     }
 

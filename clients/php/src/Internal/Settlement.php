@@ -57,10 +57,14 @@ final class Settlement
         return self::afterError(new PermanentFailure($message, 'invalid_result'));
     }
 
-    /** For a job that was never started. It gets its attempt back. */
-    public static function release(): self
+    /**
+     * For a job that was never started, or that is to sleep or wait. It gets its attempt back.
+     *
+     * @param array<string, mixed> $fields
+     */
+    public static function release(array $fields = []): self
     {
-        return new self('release', []);
+        return new self('release', $fields);
     }
 
     private static function traceOf(Throwable $error): string
