@@ -3,7 +3,16 @@ import { readFileSync, writeFileSync } from "node:fs";
 import openapiTS, { astToString } from "openapi-typescript";
 
 const REQUESTS = ["NewJob", "NewWorkflow", "Reserve", "Ack", "Fail", "Release", "Extend"];
-const REPLIES = ["EnqueuedBatch", "Job", "Workflow", "WorkflowResults", "Reserved", "Extended", "ProblemDocument"];
+const REPLIES = [
+  "EnqueuedBatch",
+  "Job",
+  "Workflow",
+  "WorkflowResults",
+  "Reserved",
+  "Extended",
+  "Signalled",
+  "ProblemDocument",
+];
 const HEADER = "// Generated from openapi/openapi.json by `npm run generate`. Do not edit.\n";
 
 const target = new URL("src/wire.ts", import.meta.url);

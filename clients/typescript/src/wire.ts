@@ -341,6 +341,11 @@ export interface components {
             lease_expires_at: string;
             cancel_requested: boolean;
         };
+        Signalled: {
+            id: string;
+            state: "delayed" | "ready" | "blocked" | "reserved" | "succeeded" | "failed" | "cancelled";
+            duplicate: boolean;
+        };
         ProblemDocument: {
             type: string;
             title: string;
