@@ -17,15 +17,17 @@ _SAVED = *_OF_JOBS, table.c.ordinal.is_(None)
 
 
 def _select(*columns: Any) -> Query:
-    return select(*columns).where(*_SAVED).with_hint(table, "FORCE INDEX (jobgate_entries_saved)", "mysql")
+    """The order keeps PostgreSQL from the primary key, along which it would read all of a job's entries."""
+    query = select(*columns).where(*_SAVED).order_by(table.c.job_id, table.c.ordinal)
+    return query.with_hint(table, "FORCE INDEX (jobgate_entries_saved)", "mysql")
 
 
 _OF_KIND = table.c.kind == bindparam("of_kind")
 _SIZE = byte_length(table.c.name) + byte_length(table.c.content)
-_NAMED = _select(*table.c["job_id", "name", "number"], _SIZE).where(_OF_KIND, among(table.c.name, "names"))
+_NAMED = _select(*table.c["job_id", "name", "number"], _SIZE).where(_OF_KIND)
 _NAMES = _select(table.c.name).where(_OF_KIND)
 _VALUES = _select(*table.c["number", "job_id", "kind", "name", "content"])
-_DROP = delete(table).where(*_OF_JOBS, among(table.c.number, "numbers"))
+_DROP = delete(table).where(*_OF_JOBS, table.c.number == bindparam("of_number"))
 _FORGET = delete(table).where(*_SAVED)
 _ERASE = update(table).where(*_SAVED).values(content=None)
 
@@ -37,7 +39,8 @@ def named(tx: Tx, tenant: str, kind: str, wanted: Mapping[str, Collection[str]])
     for job_id, names in wanted.items():
         alike[frozenset(names)].append(job_id)
     for names, ids in alike.items():
-        for job_id, name, number, size in tx.rows(_NAMED, of_tenant=tenant, ids=ids, of_kind=kind, names=names):
+        rows = tx.rows_by(_NAMED, table.c.name, names, of_tenant=tenant, ids=ids, of_kind=kind)
+        for job_id, name, number, size in rows:
             found[job_id][name] = Saved(number, size)
     return found
 
@@ -60,8 +63,12 @@ def load_values(tx: Tx, tenant: str, handouts: Sequence[Handout]) -> None:
 
 def drop(tx: Tx, tenant: str, replaced: Mapping[str, Collection[int]]) -> None:
     """Takes the numbers of entries by job id."""
-    if each := [{"of_tenant": tenant, "ids": [job], "numbers": some} for job, some in sorted(replaced.items()) if some]:
-        tx.run(_DROP, each)
+    by_number = defaultdict(list)
+    for job_id, numbers in replaced.items():
+        for number in numbers:
+            by_number[number].append(job_id)
+    if by_number:
+        tx.run(_DROP, [{"of_tenant": tenant, "ids": ids, "of_number": number} for number, ids in by_number.items()])
 
 
 def forget(tx: Tx, tenant: str, ids: Collection[str]) -> None:
