@@ -36,6 +36,7 @@ class Stock(NamedTuple):
     jobs: int
     type: str = TYPE
     group: str | None = None
+    waiting_for: str | None = None
 
 
 def insert_statement(engine: str, stock: Stock, first: int, tenant: str = "default") -> str:
@@ -51,6 +52,8 @@ def insert_statement(engine: str, stock: Stock, first: int, tenant: str = "defau
         values |= {"attempt": 1, "finished_at": at}
     if stock.state == "failed":
         texts["error_code"] = "bounced"
+    if stock.waiting_for:
+        texts |= {"waiting_for": stock.waiting_for, "lease_ended_by": "release"}
     if stock.group:
         texts["group_key"], values["group_position"] = stock.group, at
     values |= {name: f"'{text}'" for name, text in texts.items()}
@@ -84,4 +87,5 @@ def seed(deployment: Deployment, *stocks: Stock) -> None:
         expect(f"the counts of {queue}", deployment.counts(queue), dict(counts))
     for stock, job_id in last_ids.items():
         job = deployment.admin("GET", f"/v1/jobs/{job_id}")
-        expect("a seeded job", Stock(job["queue"], job["state"], stock.jobs, job["type"], job["group"]), stock)
+        found = Stock(job["queue"], job["state"], stock.jobs, job["type"], job["group"], job.get("waiting_for"))
+        expect("a seeded job", found, stock)

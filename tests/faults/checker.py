@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import chain, combinations
 
-from tests.faults import workflows
+from tests.faults import durable, workflows
 from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Move, Reserve, Settle, log_line
 
 _ROUNDING = 0.002  # replies give times in milliseconds
@@ -143,9 +143,10 @@ def check(history):
         "payloads replaced": sum(bool(job.key) and name not in by_name for name, job in sent.items()),
         "most admitted of a group": max(depths.values(), default=0),
     }
-    if history.workflows:
-        also_seen, also_violated = workflows.check(history.workflows)
-        return Verdict(seen | also_seen, violations | also_violated)
+    for part, check_part in ((history.workflows, workflows.check), (history.durable, durable.check)):
+        if part:
+            also_seen, also_violated = check_part(part)
+            seen, violations = seen | also_seen, violations | also_violated
     return Verdict(seen, violations)
 
 

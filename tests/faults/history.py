@@ -85,6 +85,7 @@ class History(Struct):
     stored: dict[str, tuple[str, str]]
     counts: list[dict[str, dict[str, int]]]
     workflows: Any = None  # a WorkflowHistory, which workflows.py records and checks
+    durable: Any = None  # a DurableHistory, of durable.py
     logged: list[str] | None = None  # the messages of all stored log lines
     orphans: list[str] = []  # the ids of deleted jobs that still have entries
     shared_limits: dict[str, dict[str, Any]] = {}  # each as it was put

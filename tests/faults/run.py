@@ -9,7 +9,7 @@ import time
 
 import msgspec
 
-from tests.faults import failovers, faults, shards, sqs_actors, workflows
+from tests.faults import durable, failovers, faults, shards, sqs_actors, workflows
 from tests.faults.actors import INBOX, LIMITS, SHARED_LIMITS, Plan
 from tests.faults.history import Enqueue, Fault, History, Move, Reserve, Settle
 from tests.support.api import ROOT
@@ -22,6 +22,7 @@ from tests.support.servers import ENGINES
 
 _PATIENCE = 120
 _STUCK_SECONDS = 30
+_CHECKED_APART = (workflows.QUEUE, durable.QUEUE)
 _read_calls = msgspec.json.Decoder(Enqueue | Move | Reserve | Settle).decode_lines
 
 
@@ -46,6 +47,10 @@ class Actor(Server):
 
 class WorkflowActor(Actor):
     module, read = "tests.faults.workflows", staticmethod(workflows.read_records)
+
+
+class DurableActor(Actor):
+    module, read = "tests.faults.durable", staticmethod(durable.read_records)
 
 
 class Run:
@@ -80,6 +85,8 @@ class Run:
             self.producer, *self.workers = (start(Actor(role=role, **plan)) for role in ("producer", "one", "two"))
             eventually(self.apis[0].worker_ids, _PATIENCE)
             self.workflow_actors = [start(WorkflowActor(role=role, **plan)) for role in ("producer", "worker")]
+            self.apis[0].configure(durable.QUEUE, keep_succeeded_seconds=86_400)
+            self.durable_actors = [start(DurableActor(role=role, **plan)) for role in ("producer", "worker")]
             self.snapshot = self.redis.snapshot()
             self.close = stack.pop_all().close
 
@@ -102,7 +109,9 @@ class Run:
             self.wait_for_transport("redis")
         calls = self.producer.finish()
         records = self.workflow_actors[0].finish()
+        durable_records = self.durable_actors[0].finish()
         self._drain()
+        durable_records += self.durable_actors[1].finish()
         records += self.workflow_actors[1].finish()
         calls += [call for worker in self.workers for call in worker.finish()]
         rows = self.database.sql("SELECT id, queue, state FROM jobgate_jobs WHERE workflow_id IS NULL", self.url)
@@ -111,9 +120,10 @@ class Run:
             calls,
             LIMITS | sqs_actors.LIMITS,
             suffered,
-            {job_id: (queue, state) for job_id, queue, state in rows},
-            [{queue: counted for queue, counted in each.items() if queue != workflows.QUEUE} for each in counts],
+            {job_id: (queue, state) for job_id, queue, state in rows if queue not in _CHECKED_APART},
+            [{queue: counted for queue, counted in each.items() if queue not in _CHECKED_APART} for each in counts],
             self._workflow_history(records),
+            durable.DurableHistory(durable_records, {job_id: state for job_id, _, state in rows}),
             [line for [line] in self.database.sql("SELECT content FROM jobgate_entries WHERE kind = 'log'", self.url)],
             self._orphans_after_a_purge(),
             shared_limits=SHARED_LIMITS,

@@ -25,3 +25,5 @@ def test_every_promise_holds_through_every_fault(engine):
     assert verdict.seen["retries of handled failures refused"]
     assert verdict.seen["payloads replaced"] and verdict.seen["most in a group's window"]
     assert verdict.seen["most reserved under a shared limit"] and verdict.seen["most units in a shared window"]
+    assert verdict.seen["checkpoints read back"]
+    assert verdict.seen["signals before the release"] and verdict.seen["signals after the release"]

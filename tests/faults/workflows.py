@@ -77,7 +77,7 @@ class WorkflowHistory(Struct):
 read_records = msgspec.json.Decoder(Submitted | Ran | Retried | Resumed | Unexpected).decode_lines
 
 
-def _post(caller, path, body, key=None):
+def post_until_answered(caller, path, body, key=None):
     """Resends until it is answered. Returns the reply, and whether an earlier copy may have taken effect."""
     resent = False
     while True:
@@ -102,11 +102,11 @@ def produce(caller):
         first = {step: _jobs(fails[step], fails["rows"]) for step in STEPS if step not in ("rows", "fed")}
         first["alert"][0]["payload"]["cause"] = next((step for step in STEPS if any(fails[step])), None)
         steps = {step: fields | {"jobs": first.get(step)} for step, fields in STEPS.items()}
-        made, _ = _post(caller, "/v1/workflows", {"steps": steps}, f"workflow {number}")
+        made, _ = post_until_answered(caller, "/v1/workflows", {"steps": steps}, f"workflow {number}")
         path = f"/v1/workflows/{made['id']}/steps/fed"
-        _post(caller, f"{path}/jobs", {"jobs": _jobs(fails["fed"])}, f"page {number}")
+        post_until_answered(caller, f"{path}/jobs", {"jobs": _jobs(fails["fed"])}, f"page {number}")
         caller.record(Submitted(made["id"], fails, time.time()))
-        _post(caller, f"{path}/close", {})
+        post_until_answered(caller, f"{path}/close", {})
         if _stopping.wait(min(0.25, _JOBS_PER_WORKFLOW / caller.plan.jobs_per_second)):
             return
 
@@ -115,7 +115,7 @@ def work(caller):
     choose = caller.random
     while not _stopping.is_set():
         poll = {"queues": [QUEUE], "max_jobs": choose.randint(1, 4), "wait_seconds": 1, "lease_seconds": LEASE_SECONDS}
-        reply, _ = _post(caller, "/v1/reserve", poll)
+        reply, _ = post_until_answered(caller, "/v1/reserve", poll)
         received = time.time()
         for job in reply["jobs"]:
             ran = Ran(job["workflow"]["id"], job["workflow"]["step"], job["payload"]["number"], job["id"], received)
@@ -128,7 +128,7 @@ def work(caller):
 
 
 def _retry_handled(caller, workflow_id, step):
-    reply, _ = _post(caller, "/v1/jobs/retry", {"filter": {"workflow": workflow_id, "step": step}})
+    reply, _ = post_until_answered(caller, "/v1/jobs/retry", {"filter": {"workflow": workflow_id, "step": step}})
     refused = [job["id"] for job in reply["skipped"] if job["code"] == "failure_handled"]
     revived = reply["affected"]
     for job_id in refused:
@@ -151,7 +151,7 @@ def _settle(caller, job, ran):
     elif ran.step == "split":
         item["add"] = {"rows": _jobs(job["payload"]["rows"])}
     started = time.time()
-    reply, resent = _post(caller, "/v1/settle", {verb: [item]})
+    reply, resent = post_until_answered(caller, "/v1/settle", {verb: [item]})
     [answer] = reply[verb]
     ran.settling, ran.settled = started if answer["ok"] or resent else None, time.time() if answer["ok"] else None
     if answer.get("code") not in (None, "lease_lost"):
