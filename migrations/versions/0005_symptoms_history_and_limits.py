@@ -20,6 +20,7 @@ _KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql").with_variant
 def upgrade() -> None:
     _error_lines()
     _held_jobs()
+    _held_keys()
     _costs()
     _group_settings()
     _count_sleeping_jobs()
@@ -136,3 +137,8 @@ def _count_sleeping_jobs() -> None:
 def _costs() -> None:
     if not _has_column("jobs", "cost"):
         op.add_column("jobgate_jobs", sa.Column("cost", sa.Integer))
+
+
+def _held_keys() -> None:
+    if not _has_column("jobs", "unique_for"):
+        op.add_column("jobgate_jobs", sa.Column("unique_for", sa.BigInteger()))

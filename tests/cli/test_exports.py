@@ -102,3 +102,13 @@ def test_the_export_of_a_purge_holds_no_job_that_it_had_to_leave(jobgate, api):
     assert "Purged 1 job" in ran.out and "also holds" not in ran.err
     jobgate("enqueue", "--file", "f")
     assert [job["type"] for job in api.reserve(max_jobs=9)] == ["t"]
+
+
+def test_a_job_comes_back_although_its_key_is_still_held_for_it(jobgate, api):
+    first = jobgate("enqueue", "t", "1", "--unique-key", "k", "--unique-for", "600").out.strip()
+    fail_all(api)
+    assert purge_and_enqueue(jobgate, 1, "--idempotency-key", "import").out == "Enqueued 1 job.\n"
+    jobgate("enqueue", "--file", "f", "--idempotency-key", "import")
+    assert api.enqueue(unique_key="k") == first
+    jobgate("enqueue", "--file", "f", "--queue", "new")
+    assert [(job["payload"], job["unique_for_seconds"]) for job in stored(api)] == [(1, None), (1, 600)]

@@ -112,8 +112,8 @@ def _names_seen(tx: Tx, caller: Caller, after: str, most: int) -> list[str]:
 
 def _trial(caller: Caller, job: NewJob) -> EnqueueCall:
     # A repeat is not checked unless it replaces, so the trial of any other goes without its key.
-    unique_key = job.unique_key if job.on_duplicate == "replace" else None
-    trial = job.model_copy(update={"unique_key": unique_key, "require_worker": False})
+    keyless = {"unique_key": None, "unique_for_seconds": None} if job.unique_key and job.on_duplicate == "keep" else {}
+    trial = job.model_copy(update={**keyless, "require_worker": False})
     return EnqueueCall(caller, [trial], pointer="/job", dry_run=True, bounds_waiting=False)
 
 

@@ -49,6 +49,7 @@ def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, wit
         "timeout_seconds": (limit := time_limit(job, catalog)) and as_seconds(limit),
         "unique_key": job.unique_key,
         "unique_while": job.unique_while,
+        "unique_for_seconds": job.unique_for and as_seconds(job.unique_for),
         # A debounced job of an earlier format is known only by its bound.
         "on_duplicate": job.on_duplicate or ("replace" if job.max_delay else job.unique_key and "keep"),
         "max_delay_seconds": job.max_delay and as_seconds(job.max_delay),

@@ -41,6 +41,7 @@ final class NewJob
         ?float $maxDelaySeconds = null,
         string|int|null $group = null,
         ?bool $requireWorker = null,
+        ?float $uniqueForSeconds = null,
         ?int $cost = null,
     ) {
         if (is_object($job) && ($payload !== null || $version !== null)) {
@@ -62,6 +63,7 @@ final class NewJob
             'idempotency_key' => self::keyText($idempotencyKey),
             'unique_key' => self::keyText($uniqueKey),
             'unique_while' => $uniqueWhile,
+            'unique_for_seconds' => $uniqueForSeconds,
             'on_duplicate' => $onDuplicate,
             'max_delay_seconds' => $maxDelaySeconds,
             'group' => self::keyText($group),

@@ -73,6 +73,13 @@ final class ClientTest extends GatewayTestCase
         self::thrown('invalid_value', fn () => (new Client(retrySeconds: 0))->request('GET', 'v1/queues'), 'slash');
     }
 
+    public function testAKeyIsHeldAfterItsJobHasFinished(): void
+    {
+        $first = $this->enqueue('t', 1, uniqueKey: 'event', uniqueForSeconds: 600);
+        $this->client->cancel($first);
+        self::assertTrue($this->enqueue('t', 2, uniqueKey: 'event', uniqueForSeconds: 600)->duplicate);
+    }
+
     public function testARepeatReplacesAWaitingJob(): void
     {
         $debounce = ['uniqueKey' => 'k', 'onDuplicate' => 'replace', 'delaySeconds' => 600, 'maxDelaySeconds' => 900];

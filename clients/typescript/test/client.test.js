@@ -160,6 +160,12 @@ test("a worker holds no more jobs than its concurrency, and stop() waits for the
   assert.deepEqual([await run, counts.succeeded, counts.ready, process.listenerCount("SIGTERM")], [3, 3, 2, 0]);
 });
 
+test("a key is held after its job has finished", async () => {
+  const once = { queue: "held", uniqueKey: "event", uniqueForSeconds: 600 };
+  await client.cancel(await client.enqueue("t", 1, once));
+  assert.equal((await client.enqueue("t", 2, once)).duplicate, true);
+});
+
 test("a repeat replaces a waiting job", async () => {
   const debounce = { uniqueKey: "k", onDuplicate: "replace", delaySeconds: 600, maxDelaySeconds: 900 };
   const first = await client.enqueue("t", 1, debounce);

@@ -130,6 +130,16 @@ def check_debounce(job: NewJob) -> None:
         )
 
 
+def check_unique_for(job: NewJob) -> None:
+    if job.unique_key is None:
+        raise invalid_field("/unique_key", "unique_for_seconds says how long a key is held, so give a unique_key.")
+    if job.on_duplicate == "replace":
+        raise invalid_field(
+            "/unique_for_seconds",
+            "unique_for_seconds drops every repeat, and on_duplicate replace keeps the last. Give only one of them.",
+        )
+
+
 def start_time(job: NewJob, now: int) -> int:
     if job.run_at is None:
         asked = now + micros(job.delay_seconds) if job.delay_seconds else now

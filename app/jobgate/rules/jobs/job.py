@@ -105,6 +105,8 @@ class Job(JobStatus, gc=False):
     cancel_requested: bool = False
     unique_key: str | None = None
     unique_while: str | None = None
+    # How long after `created_at` the key is held whatever becomes of the job (store/jobs/held_keys.py).
+    unique_for: int | None = None
     # Set while the job holds its unique key. A unique index on it is what makes the key unique.
     unique_lock: str | None = None
     error_code: str | None = None

@@ -101,6 +101,7 @@ def create(
     if sent.unique_key:
         job.unique_key, job.unique_lock = sent.unique_key, unique_lock(tenant, job.queue, sent.unique_key)
         job.unique_while = "waiting" if sent.on_duplicate == "replace" else sent.unique_while
+        job.unique_for = micros(sent.unique_for_seconds) if sent.unique_for_seconds else None
         job.on_duplicate = "replace" if sent.on_duplicate == "replace" else None
     job.timeout = micros(sent.timeout_seconds) if sent.timeout_seconds else None
     job.max_delay = micros(sent.max_delay_seconds) if sent.max_delay_seconds else None

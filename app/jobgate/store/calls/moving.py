@@ -15,7 +15,7 @@ from jobgate.rules.jobs.job import WAITING, Job, unique_lock
 from jobgate.rules.times import SECOND
 from jobgate.rules.workflows.workflow import Workflow
 from jobgate.store.calls.operations import Skipped, claim_unique_key
-from jobgate.store.jobs import arrivals, changes, groups, search
+from jobgate.store.jobs import arrivals, changes, groups, held_keys, search
 from jobgate.store.jobs.enqueue import holders_of
 from jobgate.store.records import catalog
 from jobgate.store.schema.columns import by_ids
@@ -70,6 +70,7 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
     if destinations := {job.queue for job in chosen if job.id not in skipped}:
         arrivals.note(tx, tenant, destinations)
     changes.save(tx, in_order)  # they join their groups in this order
+    held_keys.follow(tx, (job for job in chosen if job.id not in skipped))
     workflow_rows.save(tx, workflows.values())
     return skipped
 

@@ -13,7 +13,7 @@ from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import micros
 from jobgate.rules.workflows import members
 from jobgate.rules.workflows.workflow import workflow_beyond_key
-from jobgate.store.jobs import changes
+from jobgate.store.jobs import changes, held_keys
 from jobgate.store.jobs.enqueue import holders_of
 from jobgate.store.jobs.rows import by_tenant
 from jobgate.store.records import catalog
@@ -86,6 +86,7 @@ def retry(
         if job.workflow_id:
             members.after_retry(job, workflows[job.workflow_id], now)
     changes.save(tx, chosen)
+    held_keys.follow(tx, (job for job in chosen if how.to_queue and job.id not in skipped))
     workflow_rows.save(tx, workflows.values())
     return skipped
 

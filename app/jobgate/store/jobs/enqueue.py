@@ -17,8 +17,8 @@ from jobgate.rules.jobs.job import Job, digest, unique_lock
 from jobgate.rules.times import DAY
 from jobgate.rules.workflows import members
 from jobgate.rules.workflows.members import Membership
-from jobgate.store.jobs import changes, idempotency
-from jobgate.store.jobs.idempotency import Fingerprint, KeyId, Record
+from jobgate.store.jobs import changes, held_keys, idempotency
+from jobgate.store.jobs.idempotency import ANY_CONTENT, Fingerprint, KeyId, Record
 from jobgate.store.jobs.quotas import Usage
 from jobgate.store.jobs.rows import load
 from jobgate.store.records import catalog
@@ -193,6 +193,7 @@ def begin_plan(tx: Tx, calls: Sequence[CheckedCall], workflow_keys: Collection[K
                 keys.add(_key_of(tx.catalog, checked.call, sent, destination))
             if sent.unique_key:
                 locks[tenant].add(lock := unique_lock(tenant, destination.queue, sent.unique_key))
+                keys.add((tenant, lock))
                 if sent.on_duplicate == "replace":
                     replacing[tenant].add(lock)
     records = idempotency.find(tx, keys)
@@ -265,16 +266,20 @@ def _plan_jobs(tx: Tx, checked: CheckedCall, plan: Plan) -> list[Receipt]:
 def _plan_job(checked: CheckedCall, index: int, sent: NewJob, destination: Destination, plan: Plan) -> Receipt:
     call, membership = checked.call, checked.membership(index)
     admission.check_debounce(sent)
+    if sent.unique_for_seconds:
+        admission.check_unique_for(sent)
     tenant, run_at = call.caller.tenant, admission.start_time(sent, plan.now)
     if sent.idempotency_key:
         key = _key_of(plan.catalog, call, sent, destination)
-        asked = _ANY_CONTENT if call.deduplicate_for else _fingerprint(sent, destination, membership)
+        asked = ANY_CONTENT if call.deduplicate_for else _fingerprint(sent, destination, membership)
         if earlier := _repeat(plan, call.caller, key, asked):
             return earlier[0]
     job = transitions.create(next(plan.ids), tenant, sent, destination, call.traceparent, run_at, plan.now)
     replaces = sent.on_duplicate == "replace"
     holder = job.unique_lock and plan.holder(job.unique_lock, replaces)
-    if holder and not replaces:
+    if held := job.unique_lock and plan.records.get((tenant, job.unique_lock)):
+        receipt = Receipt(*held.jobs[0], duplicate=True)
+    elif holder and not replaces:
         receipt = Receipt(holder, job.queue, duplicate=True)
     elif refusal := destination.refusal or checked.refusals.get(index):
         raise refusal
@@ -288,12 +293,11 @@ def _plan_job(checked: CheckedCall, index: int, sent: NewJob, destination: Desti
         plan.new.append(job)
         if job.unique_lock:
             plan.holders[job.unique_lock] = job.id
+            if job.unique_for:
+                plan.records[tenant, job.unique_lock] = held_keys.record(job, plan.now)
     if sent.idempotency_key:
         plan.records[key] = Record(*asked, [(receipt.id, receipt.queue)], call.deduplicate_for or DAY)
     return receipt
-
-
-_ANY_CONTENT = Fingerprint("any", "any")
 
 
 def _fingerprint(job: NewJob, destination: Destination, membership: Membership | None) -> Fingerprint:

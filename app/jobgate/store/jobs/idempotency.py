@@ -28,6 +28,9 @@ class Fingerprint(NamedTuple):
     as_routed: str
 
 
+ANY_CONTENT = Fingerprint("any", "any")
+
+
 class Record(NamedTuple):
     """What is stored under a key: the request's fingerprint, and the jobs that it made."""
 

@@ -75,6 +75,7 @@ jobs = _table(
     _required("cancel_requested", Boolean),
     Column("unique_key", key_type()),
     Column("unique_while", WORD),
+    Column("unique_for", Micros),
     Column("unique_lock", DIGEST),
     Column("group_key", key_type()),
     Column("group_position", BigInteger),

@@ -146,6 +146,9 @@ function details(shown, type) {
       "Lease ends": dated(shown.lease_expires_at),
       Group: shown.group && link(to("jobs", { queue: shown.queue, group: shown.group }), shown.group),
       "Unique key": shown.unique_key,
+      "Key held until":
+        shown.unique_for_seconds &&
+        dated(new Date(Date.parse(shown.created_at) + 1000 * shown.unique_for_seconds).toISOString()),
       Trace: shown.traceparent && h("code", shown.traceparent.split("-")[1]),
       Link: outsideLink(type?.link),
     }),

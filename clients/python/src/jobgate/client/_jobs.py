@@ -98,6 +98,7 @@ class JobOptions(TypedDict, total=False):
     idempotency_key: str | int | None
     unique_key: str | int | None
     unique_while: Literal["unfinished", "waiting"]
+    unique_for_seconds: float | None
     on_duplicate: Literal["keep", "replace"]
     max_delay_seconds: float | None
     group: str | int | None

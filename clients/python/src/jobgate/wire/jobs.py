@@ -35,6 +35,13 @@ class NewJob(WorkRequest):
         description="By default `unfinished`, and with `replace` always `waiting`.",
         json_schema_extra=lambda schema: schema.__delitem__("default"),
     )
+    unique_for_seconds: float | None = Field(
+        None,
+        ge=0,
+        le=30 * 86400,
+        description="Also holds the `unique_key` for this long after the enqueue, even if the job has finished or is "
+        "gone. A repeat does not lengthen it. 0 counts as absent.",
+    )
     on_duplicate: Literal["keep", "replace"] = Field(
         "keep", description="With `replace`, a repeat of the `unique_key` replaces a job that has not been handed out."
     )
@@ -125,6 +132,7 @@ class Job(Reply):
     timeout_seconds: float | None = Field(None, description="The time limit that is in force for it.")
     unique_key: str | None
     unique_while: str | None = None
+    unique_for_seconds: float | None = None
     on_duplicate: str | None = None
     max_delay_seconds: float | None = None
     group: str | None

@@ -45,11 +45,12 @@ def set_(
     priority: int | None = None,
     timeout: Annotated[str | None, Option(metavar="SECONDS", help="The time limit of each attempt.")] = None,
     unique_key: Annotated[str | None, Option(help="Skips a tick while the last one's job is unfinished.")] = None,
+    unique_for: Annotated[str | None, Option(metavar="SECONDS", help="Also skips ticks that long after a job.")] = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Make or replace a schedule. One that is paused stays so."""
     document = None if payload is None else json_argument(payload, "The payload")
-    job = {"type": type, "payload": document, "timeout_seconds": timeout}
+    job = {"type": type, "payload": document, "timeout_seconds": timeout, "unique_for_seconds": unique_for}
     options = {"version": version, "queue": queue, "group": group, "priority": priority, "unique_key": unique_key}
     body = {"cron": cron, "timezone": timezone, "missed": missed, "job": given(job | options)}
     record(format, call("PUT", path_of("schedules", name), body))

@@ -22,8 +22,10 @@ _BATCH_JOBS, _BATCH_BYTES = 1000, 4 * 1024 * 1024
 
 class Line(NamedTuple):
     number: int
+    job: dict[str, Any]
     body: RawJson
     expired: bool
+    former_id: str | None  # of an exported job
 
 
 def enqueue(
@@ -42,6 +44,9 @@ def enqueue(
     group: str | None = None,
     cost: Annotated[int | None, Option(metavar="UNITS", help="What it takes from a shared rate.")] = None,
     unique_key: str | None = None,
+    unique_for: Annotated[
+        str | None, Option(metavar="SECONDS", help="Holds the unique key that long, even once the job is gone.")
+    ] = None,
     on_duplicate: Annotated[str | None, Option(help="keep, or replace the waiting job with that unique key.")] = None,
     max_delay: Annotated[
         str | None, Option(metavar="SECONDS", help="The longest that repeats may postpone it.")
@@ -73,6 +78,7 @@ def enqueue(
             "group": group,
             "cost": cost,
             "unique_key": unique_key,
+            "unique_for_seconds": unique_for,
             "on_duplicate": on_duplicate,
             "max_delay_seconds": max_delay,
             "require_worker": require_worker or None,
@@ -98,7 +104,8 @@ def _lines(file: Path, overrides: dict[str, Any], key: str, ignore_expiry: bool)
         if not isinstance(job, dict) or "type" not in job:
             cause = 'a job must be an object with a "type". If the file holds payloads, put their type before --file.'
             raise _bad_line(file, number, cause)
-        if exports.is_exported(job):
+        former_id = job["id"] if exports.is_exported(job) else None
+        if former_id is not None:
             if "payload" not in job:
                 raise _bad_line(file, number, "this job was saved without its payload.")
             job = exports.restored(job, overrides)
@@ -110,11 +117,12 @@ def _lines(file: Path, overrides: dict[str, Any], key: str, ignore_expiry: bool)
             first, same = keyed.setdefault(str(own), (number, identity))
             if same != identity:
                 raise _bad_line(file, number, f"line {first} has the same idempotency_key for another job.")
+        job["idempotency_key"] = own or f"{key}:{index}"
         try:
-            body = RawJson(dumps(job | {"idempotency_key": own or f"{key}:{index}"}))
+            body = RawJson(dumps(job))
         except ValueError:
             raise _bad_line(file, number, "a number is out of range.") from None
-        lines.append(Line(number, body, exports.has_expired(job)))
+        lines.append(Line(number, job, body, exports.has_expired(job), former_id))
     return lines
 
 
@@ -138,6 +146,20 @@ def _batches(lines: list[Line]) -> Iterator[list[Line]]:
 
 def _send(batch: list[Line], dry_run: bool) -> Any:
     return call("POST", "/v1/jobs/batch", {"jobs": [line.body for line in batch]}, repeatable=True, dry_run=dry_run)
+
+
+def _store(batch: list[Line]) -> list[dict[str, Any]]:
+    """An exported job whose key is still held for its former self goes without the key, or it would be lost."""
+    receipts: list[dict[str, Any]] = _send(batch, dry_run=False)["jobs"]
+    again = {
+        index: line._replace(body=RawJson(dumps(exports.without_unique_key(line.job))))
+        for index, (line, receipt) in enumerate(zip(batch, receipts, strict=True))
+        if receipt["id"] == line.former_id and receipt["state"] in (None, "succeeded", "failed", "cancelled")
+    }
+    if again:
+        for index, receipt in zip(again, _send(list(again.values()), dry_run=False)["jobs"], strict=True):
+            receipts[index] = receipt
+    return receipts
 
 
 def _check(file: Path, batch: list[Line]) -> None:
@@ -169,7 +191,7 @@ def _enqueue_file(file: Path, lines: list[Line], key: str, dry_run: bool, format
     try:
         with progress("Enqueueing", len(lines)) as advance:
             for batch in batches:
-                receipts += _send(batch, dry_run=False)["jobs"]
+                receipts += _store(batch)
                 advance(len(batch))
     except (JobgateError, KeyboardInterrupt) as error:
         raise CommandError(

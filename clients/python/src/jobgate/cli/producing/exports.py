@@ -17,6 +17,7 @@ _RESTORED = (
     "timeout_seconds",
     "unique_key",
     "unique_while",
+    "unique_for_seconds",
     "on_duplicate",
     "max_delay_seconds",
     "group",
@@ -43,9 +44,18 @@ def restored(exported: dict[str, Any], overrides: dict[str, Any]) -> dict[str, A
         job["expires_at"] = expires_at
     replaces = (job | overrides).get("on_duplicate") == "replace"
     job.pop("unique_while" if replaces else "max_delay_seconds", None)
+    if replaces:
+        job.pop("unique_for_seconds", None)
     if "delay_seconds" in overrides:
         job.pop("run_at", None)
     return job
+
+
+def without_unique_key(job: dict[str, Any]) -> dict[str, Any]:
+    """Its idempotency key is another too, since the first now stands for the repeat."""
+    keyed = "unique_key", "unique_while", "unique_for_seconds", "on_duplicate", "max_delay_seconds"
+    rest = {name: value for name, value in job.items() if name not in keyed}
+    return rest | {"idempotency_key": f"{job['idempotency_key']}:again"}
 
 
 def has_expired(job: dict[str, Any]) -> bool:
