@@ -14,11 +14,13 @@ def measure(rig: Rig, engine: str) -> Iterator[Table]:
     options = rig.options
     jobs, groups, blocked = options.count(30_000), options.count(10_000, 70), options.count(100_000)
     plain, grouped, beside = "Ungrouped", f"In {groups:,} groups", f"Ungrouped, beside {blocked:,} blocked jobs"
+    plans = f"In {groups:,} groups with their own group_running"
     customers = options.count(200, 20)
     # Each case's settings and its number of groups. The rate is never reached, so that its cost is what is measured.
     setups: dict[str, tuple[dict[str, object], int]] = {
         plain: ({}, 0),
         grouped: ({"group_concurrency": 1}, groups),
+        plans: ({"group_running": 1}, groups),
         f"In {customers} groups with group_rate_limit": (
             {"group_rate_limit": {"jobs": 10_000, "per_seconds": 1}},
             customers,
@@ -33,6 +35,9 @@ def measure(rig: Rig, engine: str) -> Iterator[Table]:
             driver = deployment.driver("mail", **settings)
             if name == beside:  # the group's first job is delayed, so the rest stay blocked
                 seed(deployment, Stock("mail", "delayed", 1, group="g"), Stock("mail", "blocked", blocked, group="g"))
+            if name == plans:  # half are on a small plan, and half on a large one
+                for n in range(groups):
+                    deployment.admin("PUT", f"/v1/queues/mail/groups/g{n}", {"group_running": 20 if n % 2 else 2})
             cycle = partial(run_cycle, rig, deployment, driver, groups=in_groups)
             cycle(warm_up_for(jobs))
             cases[name] = partial(cycle, jobs)

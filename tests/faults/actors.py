@@ -28,16 +28,23 @@ LIMITS = {
     "paced": Limits(group_rate_limit={"jobs": 5, "per_seconds": 0.25}, group_ready=3),
     "vendor.a": Limits(limits=["places", "tokens"]),
     "vendor.b": Limits(limits=["tokens", "places"]),
+    "plans": Limits(group_running=2),
     "debounced": Limits(timeout_seconds=1),
     "moved": Limits(group_concurrency=1),
 }
 SHARED_LIMITS = {"places": {"concurrency": 15}, "tokens": {"rate_limit": {"units": 60, "per_seconds": 0.5}}}
 _COSTS = {"vendor.b": (1, 2, 3, 20)}
+OWN_LIMITS = {
+    ("plans", "g0"): Limits(group_running=6),
+    ("plans", "g1"): Limits(group_running=1),
+    ("plans", "g2"): Limits(group_running=4, group_rate_limit={"jobs": 5, "per_seconds": 0.25}),
+    ("plans", "g3"): Limits(group_concurrency=1),
+}
 INBOX = "inbox"  # has no worker. The jobs of "moved" are sent here, and get there only by a move.
 _SHARES = {"plain": 0.47, "careless": 0.2, "ordered": 0.12, "shared": 0.06, "capped": 0.06, "metered": 0.06}
-_SHARES |= {"paced": 0.03, "debounced": 0.06, "moved": 0.04}
+_SHARES |= {"plans": 0.03, "paced": 0.03, "debounced": 0.06, "moved": 0.04}
 _SHARES |= {"vendor.a": 0.02, "vendor.b": 0.01}
-_GROUPS = {"ordered": 100, "shared": 12, "paced": 4, "moved": 40}
+_GROUPS = {"plans": 12, "ordered": 100, "shared": 12, "paced": 4, "moved": 40}
 _DEBOUNCED_KEYS = 30
 _DEBOUNCE = {"on_duplicate": "replace", "delay_seconds": 0.2, "max_delay_seconds": 0.5}
 _VERBS = {"ack": 91, "fail": 4, "release": 3, "give_up": 1, "abandon": 1}

@@ -9,12 +9,14 @@ import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import chain, combinations
+from functools import partial
+from itertools import chain, combinations, pairwise
 
 from tests.faults import durable, workflows
 from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Move, Reserve, Settle, log_line
 
 _ROUNDING = 0.002  # replies give times in milliseconds
+_STARVED_SECONDS = 20
 _FINISHES = {"ack": "succeeded", "give_up": "failed"}
 
 
@@ -73,23 +75,27 @@ def check(history):
     names = {job_id: held[0].lease.name for job_id, held in by_id.items()} | accepted
     unfinished = {job_id for job_id, (_, state) in history.stored.items() if state not in _FINISHES.values()}
 
-    limits = history.limits.items()
+    limits, cap = history.limits.items(), partial(history.limit_of, name="group_concurrency")
     peaks = {queue: _most_at_once(by_queue[queue]) for queue, limit in limits if limit.concurrency}
     bursts = {q: _most_within(by_queue[q], limit.rate_limit["per_seconds"]) for q, limit in limits if limit.rate_limit}
     shared = list(_shared_use(history, by_queue, sent))
     groups = _grouped((job for job in sent.values() if job.group), lambda job: (job.queue, job.group))
     members = {group: [by_name.get(job.name, ()) for job in jobs] for group, jobs in groups.items()}
-    depths = {
-        group: _most_admitted(held) for group, held in members.items() if history.limits[group[0]].group_concurrency
-    }
+    depths = {group: _most_admitted(held) for group, held in members.items() if cap(group)}
     of_group = {group: list(chain(*held)) for group, held in members.items()}
     paces = {
         group: (_most_within(held, rate["per_seconds"]), rate["jobs"])
         for group, held in of_group.items()
-        if (rate := history.limits[group[0]].group_rate_limit)
+        if (rate := history.limit_of(group, "group_rate_limit"))
     }
+    shares = {
+        group: (_most_at_once(held), most)
+        for group, held in of_group.items()
+        if (most := history.limit_of(group, "group_running"))
+    }
+    enqueued_at = {job.name: call.ended for call in enqueues if call.ids for job in call.jobs}
     last_payloads = {job.key: job.name for call in enqueues if call.ids for job in call.jobs if job.key}
-    over = [group for group, depth in depths.items() if depth > history.limits[group[0]].group_concurrency]
+    over = [group for group, depth in depths.items() if depth > cap(group)]
 
     violations = {
         "lost": [job_id for job_id in names if job_id not in unfinished and _is_lost(job_id, by_id, history.stored)],
@@ -106,12 +112,14 @@ def check(history):
         ],
         "double lease": [job_id for job_id, held in by_id.items() if _has_double_lease(held)],
         "delivered after an accepted ack": [job_id for job_id, held in by_id.items() if _came_back(held)],
-        "group out of order": [str(group) for group in over if history.limits[group[0]].group_concurrency == 1],
-        "group cap exceeded": [str(group) for group in over if history.limits[group[0]].group_concurrency > 1],
+        "group out of order": [str(group) for group in over if cap(group) == 1],
+        "group cap exceeded": [str(group) for group in over if cap(group) > 1],
         "concurrency exceeded": [q for q, peak in peaks.items() if peak > history.limits[q].concurrency],
         "rate exceeded": [q for q, burst in bursts.items() if burst > history.limits[q].rate_limit["jobs"]],
         "shared limit exceeded": [f"{name} {most}" for name, _, most, allowed in shared if most > allowed],
         "group's rate exceeded": [str(group) for group, (most, allowed) in paces.items() if most > allowed],
+        "group's share exceeded": [str(group) for group, (most, allowed) in shares.items() if most > allowed],
+        "group starved": [str(group) for group in shares if _was_starved(group, members, enqueued_at, groups)],
         "group's delay ignored": [str(group) for group, held in of_group.items() if _delay_was_ignored(held)],
         "time limit exceeded": [h.lease.id for h in holdings if _outlasted(h, history.limits[h.lease.queue])],
         "last payload did not run": [
@@ -140,6 +148,7 @@ def check(history):
         "most reserved under a shared limit": max((most for _, of, most, _ in shared if of == "places"), default=0),
         "most units in a shared window": max((most for _, of, most, _ in shared if of == "units"), default=0),
         "most in a group's window": max((most for most, _ in paces.values()), default=0),
+        "most running of a group": max((most for most, _ in shares.values()), default=0),
         "payloads replaced": sum(bool(job.key) and name not in by_name for name, job in sent.items()),
         "most admitted of a group": max(depths.values(), default=0),
     }
@@ -232,6 +241,26 @@ def _delay_was_ignored(holdings):
     return any(
         start < h.lease.expires - h.lease.seconds and h.call.ended < end for start, end in delays for h in holdings
     )
+
+
+def _was_starved(group, members, enqueued_at, groups):
+    """For a long time it had a job waiting and got no hand-out, while its queue's other groups got many."""
+    own = sorted(holding.call.ended for held in members[group] for holding in held)
+    others = sorted(
+        holding.call.ended
+        for other, jobs in members.items()
+        if other != group and other[0] == group[0]
+        for holding in chain(*jobs)
+    )
+    for job, held in zip(groups[group], members[group], strict=True):
+        since, until = enqueued_at.get(job.name, math.inf), min((h.call.ended for h in held), default=math.inf)
+        turns = [since, *own[bisect_left(own, since) : bisect_left(own, until)], until]
+        for start, end in pairwise(turns):
+            passed_by = others[bisect_left(others, start) : bisect_left(others, end)]
+            # Only the seconds in which others were served count, so an outage does not.
+            if len(set(map(int, passed_by))) >= _STARVED_SECONDS:
+                return True
+    return False
 
 
 def _outlasted(holding, limits):

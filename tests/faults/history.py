@@ -73,6 +73,7 @@ class Limits(Struct):
     rate_limit: dict[str, float] | None = None
     group_rate_limit: dict[str, float] | None = None
     group_ready: int | None = None
+    group_running: int | None = None
     timeout_seconds: float | None = None
     limits: list[str] = []
 
@@ -85,6 +86,11 @@ class History(Struct):
     stored: dict[str, tuple[str, str]]
     counts: list[dict[str, dict[str, int]]]
     workflows: Any = None  # a WorkflowHistory, which workflows.py records and checks
+    own_limits: dict[tuple[str, str], Limits] = {}  # by queue and group
+
+    def limit_of(self, group, name):
+        return getattr(self.own_limits.get(group, Limits()), name) or getattr(self.limits[group[0]], name)
+
     durable: Any = None  # a DurableHistory, of durable.py
     logged: list[str] | None = None  # the messages of all stored log lines
     orphans: list[str] = []  # the ids of deleted jobs that still have entries

@@ -10,7 +10,7 @@ import time
 import msgspec
 
 from tests.faults import durable, failovers, faults, shards, sqs_actors, workflows
-from tests.faults.actors import INBOX, LIMITS, SHARED_LIMITS, Plan
+from tests.faults.actors import INBOX, LIMITS, OWN_LIMITS, SHARED_LIMITS, Plan
 from tests.faults.history import Enqueue, Fault, History, Move, Reserve, Settle
 from tests.support.api import ROOT
 from tests.support.citus import Citus
@@ -77,6 +77,9 @@ class Run:
                 settings = msgspec.to_builtins(limits) | {"max_attempts": -1, "keep_succeeded_seconds": 86_400}
                 settings["retry"] = {"initial_seconds": 0.05, "max_seconds": 0.5}  # after a time-out
                 self.apis[0].configure(queue, **settings)
+            for (queue, group), limits in OWN_LIMITS.items():
+                own = {name: value for name, value in msgspec.to_builtins(limits).items() if value}
+                self.apis[0].put(f"/v1/queues/{queue}/groups/{group}", own)
             self.apis[0].configure(INBOX, group_concurrency=1)
             eventually(lambda: len(self.apis[1].get("/v1/queues")["queues"]) == len(LIMITS) + 1)
             plan = {"ports": [proxy.port for proxy in self.proxies], "headers": self.apis[0].headers}
@@ -127,6 +130,7 @@ class Run:
             [line for [line] in self.database.sql("SELECT content FROM jobgate_entries WHERE kind = 'log'", self.url)],
             self._orphans_after_a_purge(),
             shared_limits=SHARED_LIMITS,
+            own_limits=OWN_LIMITS,
         )
 
     def _orphans_after_a_purge(self):

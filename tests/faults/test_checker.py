@@ -1,6 +1,7 @@
 """The checker can fail: each kind of bad history is found, and its innocent neighbour is not."""
 
 from collections import Counter
+from string import ascii_uppercase
 
 import pytest
 
@@ -58,6 +59,10 @@ def judge_sharing(second_starts, **limit):
 UNITS = {"units": 5, "per_seconds": 5}
 A = send("a"), *done("a", 1, 2)
 RATE = {"jobs": 2, "per_seconds": 5}
+PASSED_BY = (
+    *(send("a", group="g"), send(*ascii_uppercase, group="h")),
+    *(call for moment, name in enumerate(ascii_uppercase, 1) for call in done(name, moment, moment + 0.5)),
+)
 LOST_REPLY = Reserve(**at(5, outcome="unknown"))
 BACKED_OFF = send(*"ab", group="g"), hand("a1", 1), settle("back_off", "a1", 2), *done("a2", 5, 6, attempt=2)
 EDITS = [Enqueue([Sent(name, "q", key="k")], ["a"], **at(moment)) for moment, name in ((0, "a"), (0.5, "b"))]
@@ -122,6 +127,10 @@ BAD = {
             send(*"abc", group="g"), *done("a", 4, 4.5), *done("b", 6, 7), *done("c", 8, 9), group_rate_limit=RATE
         )
     },
+    "group's share exceeded": {
+        "two at once": judge(send(*"ab", group="g"), *done("a", 1, 5), *done("b", 2, 3), group_running=1)
+    },
+    "group starved": {"passed by": judge(*PASSED_BY, *done("a", 30, 31), group_running=1)},
     "group's delay ignored": {"by another job": judge(*BACKED_OFF, *done("b", 2.2, 3), group_ready=1)},
     "time limit exceeded": {
         "by a lease": judge(*A, timeout_seconds=9),
@@ -157,6 +166,7 @@ GOOD = {
     "a place used between a lapse and an extension": judge(
         send(*"ab"), *done("a", 1, 16), *done("b", 12, 13), settle("extend", "a", 14, expires=24), concurrency=1
     ),
+    "a group that waits a while": judge(*PASSED_BY, *done("a", 15, 16), group_running=1),
     "a group at its cap": judge(
         send(*"abc", group="g"), *done("b", 1, 2), *done("a", 1, 9), *done("c", 3, 4), group_concurrency=2
     ),

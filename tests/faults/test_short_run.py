@@ -23,6 +23,7 @@ def test_every_promise_holds_through_every_fault(engine):
     # A run in which the faults touched no job would prove nothing.
     assert verdict.seen["duplicated"] and verdict.seen["recovered"] and verdict.seen["calls of unknown outcome"]
     assert verdict.seen["retries of handled failures refused"]
+    assert verdict.seen["most running of a group"]
     assert verdict.seen["payloads replaced"] and verdict.seen["most in a group's window"]
     assert verdict.seen["most reserved under a shared limit"] and verdict.seen["most units in a shared window"]
     assert verdict.seen["checkpoints read back"]
