@@ -80,10 +80,12 @@ async def reserve(call: CanConsume, body: Body[wire.Reserve]) -> Response:
     """
     settlements = _settlements(body.settle, "/settle")
     with call.peer() as peer:
-        jobs, settled = await working.reserve(call.gateway, call.caller, body, settlements, len(call.body), peer)
+        jobs, settled, own_rate = await working.reserve(
+            call.gateway, call.caller, body, settlements, len(call.body), peer
+        )
     reply: View = {"jobs": jobs}
     settings = (call.gateway.db.catalog.queue(call.caller.tenant, queue) for queue in body.queues)
-    if jobs and any(queue.rate_limit or queue.limits or queue.group_rate_limit for queue in settings):
+    if own_rate or jobs and any(queue.rate_limit or queue.limits or queue.group_rate_limit for queue in settings):
         reply["rate_limited"] = True
     if body.settle:
         reply["settled"] = _settled_lists(body.settle, settled)

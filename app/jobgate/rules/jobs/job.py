@@ -186,6 +186,7 @@ class Handout(Struct, gc=False):
     due_at: int = 0
     times_out_at: int | None = None
     saved: dict[str, dict[str, str]] | None = None  # the values of its checkpoints and signals, by kind and name
+    has_own_rate: bool = False  # whether its group has
 
 
 class Acked(Struct, gc=False):

@@ -57,9 +57,10 @@ def reserve_request(
 
 async def reserve(
     gateway: Gateway, caller: Caller, body: Reserve, settlements: Sequence[Settlement], size: int, peer: Peer
-) -> tuple[list[views.View], list[Settled]]:
+) -> tuple[list[views.View], list[Settled], bool]:
+    """Also says whether one of the jobs is of a group that has a rate of its own."""
     jobs, settled = await lease(gateway, caller, body, settlements, size, peer)
-    return views.handouts(jobs, caller.tenant, gateway.db.catalog), settled
+    return views.handouts(jobs, caller.tenant, gateway.db.catalog), settled, any(job.has_own_rate for job in jobs)
 
 
 async def lease(

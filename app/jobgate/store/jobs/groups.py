@@ -99,11 +99,15 @@ def note_leavers(tx: Tx, tenant: str, succeeded: Iterable[Acked], state: State) 
 
 
 def note_handouts(tx: Tx, queue: QueueId, by_state: Mapping[State, Sequence[Handout]], now: int) -> None:
-    settings = tx.catalog.queue(*queue)
+    settings, with_own_rate = tx.catalog.queue(*queue), set()
     for state, some in by_state.items():
         taken = Counter(job.group_key for job in some if job.group_key)
         for name, group in touch(tx, queue, taken).items():
             group.hand_out(settings, taken[name], state, now)
+            if group.own and group.own.group_rate_limit:
+                with_own_rate.add(name)
+        for job in some if with_own_rate else ():
+            job.has_own_rate = job.group_key in with_own_rate
     group_rows.spend_queue_rate(tx, queue, sum(map(len, by_state.values())), now)
 
 
