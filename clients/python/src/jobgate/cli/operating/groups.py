@@ -28,7 +28,7 @@ def list_(
     """List the groups that have unfinished jobs or settings, with what holds each back."""
     found = pages("groups", {"order": "waiting" if largest else "name"}, path=path_of("queues", queue, "groups"))
     rows = found if format is Format.json else (group | group["counts"] for group in found)
-    listing(format, "groups", rows, ["name", "ready", "delayed", "blocked", "reserved", "held_by", "held_until"])
+    listing(format, "groups", rows, ["name", "ready", "delayed", "blocked", "reserved", "held_by"])
 
 
 @groups.command()
