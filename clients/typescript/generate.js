@@ -6,6 +6,7 @@ const REQUESTS = ["NewJob", "NewWorkflow", "Reserve", "Ack", "Fail", "Release", 
 const REPLIES = [
   "EnqueuedBatch",
   "Job",
+  "History",
   "Workflow",
   "WorkflowResults",
   "Reserved",

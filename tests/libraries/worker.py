@@ -76,6 +76,42 @@ def report(payload, context: Context):
     return "reported"
 
 
+class Unprintable:
+    def __str__(self):
+        raise Flake
+
+
+@worker.handler("log")
+def log(payload, context: Context):
+    context.log(f"attempt {context.attempt}", "warning")
+    if context.attempt > 1:
+        return "logged"
+    context.log("Zoë \0 \ud83d", "no such level")
+    context.log("é" * 5000, None)
+    context.log(Unprintable(), "debug")
+    while not Path("proceed").exists():
+        time.sleep(0.02)
+    context.log("giving up", "error")
+    raise Flake
+
+
+@worker.handler("flood")
+def flood(count: int, context: Context):
+    for n in range(1, count + 1):
+        context.log(f"{n} ".ljust(4000, "x"))
+    return "flooded"
+
+
+@worker.handler("follow")
+def follow(job_id: str):
+    with Client() as client:
+        entries = []
+        for entry in client.history(job_id, follow=True):
+            entries.append(entry.message or entry.kind)
+            note(entry.kind)
+        return {"followed": entries, "read": len(list(client.history(job_id)))}
+
+
 @worker.handler("flaky")
 def flaky(payload, context: Context):
     if context.attempt == 1:

@@ -117,6 +117,39 @@ function callThatThrows(): void
         pcntl_fork() === 0 && sleep(120);
         posix_kill(getmypid(), SIGKILL);
     })
+    ->handleType('log', function (mixed $payload, Context $context): string {
+        $context->log("attempt $context->attempt", 'warning');
+        if ($context->attempt > 1) {
+            return 'logged';
+        }
+        $context->log("Zoë \0 \xF0", 'no such level');
+        $context->log(str_repeat('é', 5000), null);
+        $context->log(new class {
+            public function __toString(): string
+            {
+                throw new Flake();
+            }
+        }, 'debug');
+        while (!file_exists('proceed')) {
+            usleep(20_000);
+        }
+        $context->log('giving up', 'error');
+        throw new Flake();
+    })
+    ->handleType('flood', function (int $count, Context $context): string {
+        for ($n = 1; $n <= $count; $n++) {
+            $context->log(str_pad("$n ", 4000, 'x'));
+        }
+        return 'flooded';
+    })
+    ->handleType('follow', function (string $id): array {
+        [$client, $followed] = [new Client(), []];
+        foreach ($client->history($id, follow: true) as $entry) {
+            $followed[] = $entry->message ?? $entry->kind;
+            note($entry->kind);
+        }
+        return ['followed' => $followed, 'read' => count([...$client->history($id)])];
+    })
     ->handleType('flaky', function (mixed $payload, Context $context): int {
         return $context->attempt === 1 ? throw new Flake('secret text') : $context->attempt;
     })

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { checkedName } from "./durable.js";
 import { JobFailed, JobgateError, OutcomeUnknown, WaitTimeout } from "./errors.js";
-import { type Job, toCamel, toSnake, type Wire } from "./fields.js";
+import { type HistoryEntry, type Job, toCamel, toSnake, type Wire } from "./fields.js";
 import {
   type Enqueued,
   type JobArguments,
@@ -68,6 +68,24 @@ export class Client {
     const finished = await this.wait(job, options);
     if (finished.state !== "succeeded") throw new JobFailed(finished);
     return finished.result;
+  }
+
+  /** Yields the job's entries, oldest first. With `follow`, it goes on until the job has finished. */
+  async *history(job: Reference, options: WaitOptions & { follow?: boolean } = {}): AsyncGenerator<HistoryEntry> {
+    const deadline = now() + (options.timeoutSeconds ?? Infinity);
+    const query = new URLSearchParams();
+    for (;;) {
+      const waitSeconds = options.follow ? Math.max(0, Math.min(POLL_SECONDS, deadline - now())) : 0;
+      query.set("wait_seconds", waitSeconds.toFixed(3));
+      const path = `${pathOf("jobs", idOf(job), "history")}?${query}`;
+      const page = await this.#transport.send<Wire["History"]>("GET", path, { waitSeconds });
+      yield* page.entries.map(toCamel);
+      if (page.finished || (!options.follow && page.entries.length === 0)) return;
+      if (options.follow && now() >= deadline) {
+        throw new WaitTimeout("wait_timeout", `${idOf(job)} has not finished after ${options.timeoutSeconds} s.`);
+      }
+      query.set("cursor", page.next_cursor);
+    }
   }
 
   /** Cancels a waiting job at once, and asks a running one to stop. */

@@ -7,6 +7,7 @@ type CamelName<Name> = Name extends `${infer Head}_${infer Tail}` ? `${Head}${Ca
 export type Camel<Fields> = { [Name in keyof Fields as CamelName<Name>]: Fields[Name] };
 
 export type Job = Camel<Wire["Job"]>;
+export type HistoryEntry = Camel<Wire["HistoryEntry"]>;
 
 /** Renames only the object's own fields, and nothing inside them. */
 export function toCamel<Fields extends object>(fields: Fields): Camel<Fields> {

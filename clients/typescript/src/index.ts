@@ -4,7 +4,7 @@ export type { BatchHandler, BatchJob, BatchOptions } from "./batch.js";
 export { Client, type Reference, type WaitOptions } from "./client.js";
 export type { Saved } from "./durable.js";
 export * from "./errors.js";
-export type { Job } from "./fields.js";
+export type { HistoryEntry, Job } from "./fields.js";
 export type { Enqueued, EnqueueOptions, JobDefinition, Key, NewJob, Schema } from "./jobs.js";
 export { defineJob, newJob } from "./jobs.js";
 export type { LogLevel } from "./log.js";

@@ -244,6 +244,37 @@ export interface components {
             trace: string | null;
             at: string;
         };
+        History: {
+            entries: components["schemas"]["HistoryEntry"][];
+            dropped: number;
+            finished: boolean;
+            next_cursor: string;
+        };
+        HistoryEntry: {
+            kind: "enqueued" | "started" | "log" | "attempt_failed" | "released" | "succeeded" | "failed" | "cancelled" | "retried" | "moved" | "migrated" | "checkpoint" | "signal";
+            at: string;
+            attempt?: number | null;
+            worker_id?: string | null;
+            level?: ("debug" | "info" | "warning" | "error") | null;
+            message?: string | null;
+            error?: components["schemas"]["EntryError"] | null;
+            run_at?: string | null;
+            key_name?: string | null;
+            payload_changed?: boolean | null;
+            from_queue?: string | null;
+            to_queue?: string | null;
+            type?: string | null;
+            version?: number | null;
+            name?: string | null;
+            value?: unknown;
+            waiting_for?: string | null;
+            from_start?: boolean | null;
+        };
+        EntryError: {
+            code: string;
+            message: string | null;
+            trace: string | null;
+        };
         Workflow: {
             id: string;
             name: string | null;

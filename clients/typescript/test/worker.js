@@ -44,6 +44,30 @@ const handlers = {
     }
     return "reported";
   },
+  async log(_, { attempt, log }) {
+    log(`attempt ${attempt}`, "warning");
+    if (attempt > 1) return "logged";
+    log("Zoë \0 \ud83d", "no such level");
+    log("é".repeat(5000), null);
+    log(Object.assign(new Flake(), { toString: null }), "debug");
+    while (!existsSync("proceed")) await sleep(20);
+    log("giving up", "error");
+    throw new Flake();
+  },
+  flood(count, { log }) {
+    for (let n = 1; n <= count; n++) log(`${n} `.padEnd(4000, "x"));
+    return "flooded";
+  },
+  async follow(id) {
+    const [client, followed] = [new Client(), []];
+    for await (const entry of client.history(id, { follow: true })) {
+      followed.push(entry.message ?? entry.kind);
+      note(entry.kind);
+    }
+    let read = 0;
+    for await (const _ of client.history(id)) read++;
+    return { followed, read };
+  },
   flaky(_, { attempt }) {
     if (attempt === 1) throw new Flake("secret text");
     return attempt;
