@@ -70,7 +70,7 @@ async def exposition(gateway: Gateway, counted: Metrics) -> bytes:
     try:
         workflows = await gateway.db.survey(workflow_rows.running_and_failed)
         stored = await asyncio.to_thread(_stored, gateway, await topology.of_all_tenants(gateway), workflows)
-        shared = await gateway.db.survey(limits.in_use_by_all)
+        shared = await gateway.db.survey(lambda tx: limits.in_use_by_all(tx, gateway.db.reach.cut_off))
     except Unavailable:
         stored, shared = None, {}
     database_up = await writable

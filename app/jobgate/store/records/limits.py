@@ -1,7 +1,7 @@
 """The use of the limits that queues share. Each has a memo with its window and its line, changed under its lock."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, Final, NamedTuple
 
 import msgspec
 from sqlalchemy import select
@@ -21,7 +21,7 @@ from jobgate.store.transaction import Tx
 from jobgate.wire.fields import MAX_JOBS
 
 LimitId = tuple[str, str]  # tenant, name
-_KIND = "limit"
+_KIND: Final = "limit"
 _READ = select(*table.c["tenant", "name", "value"]).where(
     table.c.kind == _KIND, among(table.c.tenant, "tenants"), among(table.c.name, "names")
 )
@@ -88,7 +88,7 @@ class Ledger:
         return [self._shared[tenant, name] for name in names]
 
     def save(self) -> None:
-        rows = []
+        rows: list[dict[str, Any]] = []
         for (tenant, name), stored in sorted(self._stored.items()):
             shared = self._shared[tenant, name]
             if (use := Use(shared.handouts, shared.line)) != stored:
@@ -130,10 +130,11 @@ def in_use(tx: Tx, tenant: str, names: Collection[str]) -> dict[str, InUse]:
     }
 
 
-def in_use_by_all(tx: Tx) -> dict[LimitId, tuple[Limit, InUse]]:
+def in_use_by_all(tx: Tx, left_out: Collection[str]) -> dict[LimitId, tuple[Limit, InUse]]:
     return {
         (tenant, name): (tx.catalog.all(tenant, Limit)[name], used)
         for tenant in tx.catalog.tenants()
+        if tenant not in left_out
         for name, used in in_use(tx, tenant, tx.catalog.all(tenant, Limit)).items()
     }
 
