@@ -35,6 +35,7 @@ final class StoredJob
         public readonly array $metadata = [],
         public readonly mixed $progress = null,
         public readonly mixed $result = null,
+        public readonly int $cost = 1,
         #[JsonName('waiting_for')] public readonly ?string $waitingFor = null,
     ) {
     }
