@@ -57,6 +57,7 @@ def job(job: Job, errors: Sequence[Entry], caller: Caller, catalog: Catalog, wit
         "workflow": _workflow_step(job),
         "cost": job.cost or 1,
         "blocked_by": None if job.state != "blocked" else "group" if job.step_delay is None else "workflow",
+        "saved_bytes": job.saved_size or 0,
         "waiting_for": waiting_for(job),
         "traceparent": job.traceparent,
         "created_at": rfc3339(job.created_at),

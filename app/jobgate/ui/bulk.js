@@ -32,11 +32,13 @@ const VERBS = {
         queueField("To queue", { name: "to_queue", placeholder: "Where each is now" }),
       ),
       tick("Also retry expired jobs", "ignore_expiry"),
+      tick("Forget checkpoints and signals", "from_start"),
     ],
     body: (values) => ({
       spread_seconds: Number(values.spread_seconds),
       to_queue: asText(values.to_queue) ?? undefined,
       ignore_expiry: "ignore_expiry" in values,
+      from_start: "from_start" in values,
     }),
   },
   move: {

@@ -20,6 +20,7 @@ export interface components {
             idempotency_key?: string | null;
             unique_key?: string | null;
             unique_while?: "unfinished" | "waiting";
+            unique_for_seconds?: number | null;
             on_duplicate?: "keep" | "replace";
             max_delay_seconds?: number | null;
             group?: string | null;
@@ -210,12 +211,14 @@ export interface components {
             timeout_seconds?: number | null;
             unique_key: string | null;
             unique_while?: string | null;
+            unique_for_seconds?: number | null;
             on_duplicate?: string | null;
             max_delay_seconds?: number | null;
             group: string | null;
             cost?: number;
             workflow?: components["schemas"]["WorkflowStep"] | null;
             blocked_by?: ("group" | "workflow") | null;
+            saved_bytes?: number;
             waiting_for?: string | null;
             traceparent: string | null;
             created_at: string;

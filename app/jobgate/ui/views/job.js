@@ -25,6 +25,7 @@ import {
   typeLink,
 } from "../parts.js";
 import { to } from "../route.js";
+import { signalButton, waitNotice } from "./signals.js";
 import { loadHistory, timeline } from "./timeline.js";
 import { handlers } from "./workflows.js";
 
@@ -120,7 +121,7 @@ function actions(shown, workflow, mayRetry) {
     may("operate", "produce") && !shown.finished_at && !shown.cancel_requested && button("Cancel", askCancel),
     bulkButtons({ ids: [id] }, [state], { only: ["move"], suffix: shown.dead_letter_source ? " back" : "" }),
     workflow?.state !== "running" && bulkButtons({ ids: [id] }, [state], { only: ["purge"], after: leave }),
-    mayRetry && button(state === "delayed" ? "Run now" : "Retry", onRetry, "primary"),
+    mayRetry && button(state === "delayed" ? "Run now" : "Retry", onRetry, shown.waiting_for ? "" : "primary"),
   );
 }
 
@@ -164,6 +165,8 @@ export async function job({ name }) {
   const workflow = shown.workflow && (await get(path`workflows/${shown.workflow.id}`).catch(() => null));
   const history = await loadHistory(shown);
   const noRetry = RETRIABLE.includes(shown.state) && whyNoRetry(shown, type, workflow);
+  const forgets = "The job forgets its checkpoints and its signals, so its handler does everything again.";
+  const startOver = confirming("Retry from the start", forgets, "Start over", () => retry({ from_start: true }));
   const mayRetry = may("operate") && RETRIABLE.includes(shown.state) && !noRetry;
   const edit = () => editAndRetry(shown, documents.get("payload"));
   const why = shown.sensitive
@@ -179,6 +182,7 @@ export async function job({ name }) {
       actions(shown, workflow, mayRetry),
     ),
     deadLetter(shown),
+    waitNotice(shown),
     whyBlocked(shown),
     noRetry && h("p.notice.info", { key: "no retry" }, `This job cannot be retried, because ${noRetry}.`),
     h(

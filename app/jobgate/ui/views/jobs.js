@@ -67,8 +67,9 @@ function timing(job) {
 
 function standing(job) {
   const asked = job.cancel_requested && !job.finished_at && "asked to stop";
+  const waits = job.waiting_for && `for ${job.waiting_for}`;
   const dead = job.dead_letter_source && "dead letter";
-  return [badge(job.state), h("span.sample", asked || BLOCKED_BY[job.blocked_by] || dead)];
+  return [badge(job.state), h("span.sample", asked || waits || BLOCKED_BY[job.blocked_by] || dead)];
 }
 
 function lastError(job) {

@@ -7,7 +7,7 @@ import { field } from "../forms.js";
 import { amended, to } from "../route.js";
 
 const MOST_SUGGESTIONS = 500;
-const IN_FORM = { queue: "Queue", type: "Type", error_code: "Error code", tag: "Tag" };
+const IN_FORM = { queue: "Queue", type: "Type", error_code: "Error code", tag: "Tag", waiting_for: "Waiting for" };
 
 /** A parameter that is not known stays in, so that the gateway refuses it rather than showing too much. */
 export function filterOf({ cursor, page, find, ...query }) {

@@ -1,8 +1,9 @@
 // A job's history as one timeline: its attempts, each with its log, and what happened between them.
 
-import { get, may, path, session } from "../api.js";
+import { may, path, queryString, sendForText, session } from "../api.js";
 import { h } from "../dom.js";
 import { duration, moment, number, secondsSince, when } from "../format.js";
+import { members } from "../json.js";
 import { badge, card, queueLink, quiet, typeLink } from "../parts.js";
 
 /** How an attempt can end, as a badge's text and tone. */
@@ -17,6 +18,10 @@ const LEVEL_TONES = { warning: "warn", error: "bad" };
 const by = ({ key_name }) => key_name && [" by ", h("code", key_name)];
 const route = ({ from_queue: from, to_queue: to }) => [from && [" from ", queueLink(from)], to && [" to ", queueLink(to)]];
 const changed = ({ payload_changed }) => payload_changed && ", with a changed payload";
+const MOST_OF_A_VALUE = 300;
+const value = ({ text }) =>
+  text && text !== "null" && [": ", h("code", text.slice(0, MOST_OF_A_VALUE)), text.length > MOST_OF_A_VALUE && "…"];
+const anew = ({ from_start }) => from_start && ", from the start";
 const cause = ({ error }) => error && [" with ", h("code", error.code), error.message && [": ", h("q", error.message)]];
 
 /** The words for each kind of entry that is not a log line, nor the start or the end of an attempt. */
@@ -25,15 +30,33 @@ const WORDS = {
   failed: (entry) => ["Failed for good", cause(entry)],
   cancelled: (entry) => ["Cancelled", by(entry), cause(entry)],
   succeeded: () => "Succeeded",
-  retried: (entry) => ["Retried", route(entry), by(entry), changed(entry)],
+  retried: (entry) => ["Retried", route(entry), by(entry), changed(entry), anew(entry)],
   moved: (entry) => ["Moved", route(entry), by(entry)],
   migrated: (entry) => ["Migrated to ", typeLink(entry.type, entry.version), by(entry), changed(entry)],
-  checkpoint: ({ name }) => ["Saved the checkpoint ", h("code", name)],
-  signal: (entry) => ["Got the signal ", h("code", entry.name), by(entry)],
+  checkpoint: (entry) => ["Saved the checkpoint ", h("code", entry.name), value(entry)],
+  signal: (entry) => ["Got the signal ", h("code", entry.name), by(entry), value(entry)],
 };
 const words = (entry) => WORDS[entry.kind]?.(entry) ?? entry.kind;
 
 let known = null;
+
+/** An entry's `text` is its value as it was sent, since parsing would round a large number. */
+async function readPage(id, cursor) {
+  const text = await sendForText("GET", path`jobs/${id}/history` + queryString({ cursor }));
+  const page = JSON.parse(text);
+  if (!page.entries.some((entry) => "value" in entry)) return page;
+  const texts = members(members(text).get("entries"));
+  return { ...page, entries: page.entries.map(({ value, ...entry }, i) => ({ ...entry, text: members(texts.get(i)).get("value") })) };
+}
+
+/** Leaves out the checkpoints that the gateway has replaced since they were read, and all that a fresh start forgot. */
+function stillKept(entries) {
+  const start = entries.findLastIndex((entry) => entry.from_start);
+  const latest = new Map(entries.map(({ kind, name }, i) => [`${kind} ${name}`, i]));
+  return entries.filter(
+    ({ kind, name }, i) => !["checkpoint", "signal"].includes(kind) || (i > start && latest.get(`${kind} ${name}`) === i),
+  );
+}
 
 /** Reads on from the last load. It starts again if entries have been dropped, so that it holds only what is kept. */
 export async function loadHistory({ id, sensitive }) {
@@ -41,12 +64,12 @@ export async function loadHistory({ id, sensitive }) {
   const fresh = { reading, entries: [], cursor: null, dropped: 0 };
   let { entries, cursor, dropped } = known?.reading === reading ? known : fresh;
   for (let first = true; ; first = false) {
-    const page = await get(path`jobs/${id}/history`, { cursor });
+    const page = await readPage(id, cursor);
     if (first && cursor && page.dropped !== dropped) {
       ({ entries, cursor } = fresh);
       continue;
     }
-    [entries, cursor, dropped] = [[...entries, ...page.entries], page.next_cursor, page.dropped];
+    [entries, cursor, dropped] = [stillKept([...entries, ...page.entries]), page.next_cursor, page.dropped];
     if (page.finished || !page.entries.length) return (known = { reading, entries, cursor, dropped });
   }
 }
@@ -93,6 +116,7 @@ function attemptBlock({ first, start, lines, end, error }, isLatest, state) {
     start?.worker_id && ["on ", h("code", start.worker_id)],
     start && (end || running) && `for ${duration(Math.max(0, seconds))}`,
     end?.key_name && ["by ", h("code", end.key_name)],
+    end?.waiting_for && ["to wait for ", h("code", end.waiting_for)],
     end?.run_at && end.run_at > end.at && `until ${moment(end.run_at)}`,
   ];
   const head = [

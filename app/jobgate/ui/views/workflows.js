@@ -70,6 +70,7 @@ function retryChoices(steps) {
     ],
     tick("Also retry cancelled jobs", "include_cancelled"),
     tick("Also retry expired jobs", "ignore_expiry"),
+    tick("Forget checkpoints and signals", "from_start"),
   ];
 }
 

@@ -16,7 +16,7 @@ import msgspec
 T = TypeVar("T")
 SPACE = " \t\r\n"
 # The fields that hold users' data, wherever they appear in a request or a reply.
-_VERBATIM = frozenset({"payload", "metadata", "result", "progress", "schema", "patch"})
+_VERBATIM = frozenset({"payload", "metadata", "result", "progress", "schema", "patch", "value"})
 _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"|(NaN|-?Infinity)')
 _ESCAPE_OR_LONE_SURROGATE = re.compile(r"\\(?:u[dD][89abAB]..\\u[dD][c-fC-F]|(u[dD][89a-fA-F])|.)")
 _DEEPEST_ENVELOPE = 16

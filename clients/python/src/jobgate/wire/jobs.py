@@ -139,6 +139,7 @@ class Job(Reply):
     cost: int = 1
     workflow: WorkflowStep | None = None
     blocked_by: Literal["group", "workflow"] | None = None
+    saved_bytes: int = Field(0, description="The size of its checkpoints and signals, which its history shows.")
     waiting_for: str | None = Field(None, description="The signal that would end its delay before `run_at`.")
     traceparent: str | None
     created_at: datetime

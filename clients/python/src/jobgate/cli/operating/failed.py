@@ -16,6 +16,7 @@ from jobgate.cli.operating.selection import (
     All,
     DryRun,
     Filter,
+    FromStart,
     Ids,
     Limit,
     States,
@@ -76,7 +77,7 @@ def summary(chosen: Filter, state: States = None, format: FormatOption = Format.
 
 
 def _states(chosen: Filter, asked: list[str] | None) -> list[str] | None:
-    return asked or (["delayed"] if chosen.get("retrying") else None)
+    return asked or (["delayed"] if chosen.get("retrying") or "waiting_for" in chosen else None)
 
 
 @failed.command()
@@ -90,11 +91,13 @@ def retry(
     priority: int | None = None,
     spread: Annotated[str | None, Option(metavar="SECONDS", help="Trickle them in over this long.")] = None,
     ignore_expiry: Annotated[bool, Option("--ignore-expiry", help="Retry jobs past expires_at too.")] = False,
+    from_start: FromStart = False,
     dry_run: DryRun = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Make failed jobs ready again. With --retrying or --state, it takes delayed or cancelled jobs."""
     how = {"to_queue": to_queue, "priority": priority, "spread_seconds": spread, "ignore_expiry": ignore_expiry}
+    how["from_start"] = from_start or None
     body = bulk_body(chosen | given({"state": _states(chosen, state)}), ids, all) | given(how)
     run_bulk("retry", "Retried", body, dry_run, format)
 
@@ -158,7 +161,7 @@ def _matching(chosen: Filter, payloads: bool) -> Iterator[dict[str, Any]]:
 
 def _export(path: Path, jobs: Iterable[dict[str, Any]]) -> tuple[list[str], list[dict[str, str]]]:
     """Returns the ids that are safely on disk, and the jobs whose payload the gateway does not show."""
-    written, unreadable = [], []
+    written, unreadable, resumable = [], [], 0
     try:
         # Never over an existing file, which may be the only copy of jobs purged earlier.
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
@@ -167,6 +170,7 @@ def _export(path: Path, jobs: Iterable[dict[str, Any]]) -> tuple[list[str], list
                     if "payload" in job:
                         file.write(one_line(job) + "\n")
                         written.append(job["id"])
+                        resumable += bool(job.get("saved_bytes"))
                     else:
                         unreadable.append({"id": job["id"], "code": "payload_unreadable"})
                 file.flush()
@@ -179,6 +183,9 @@ def _export(path: Path, jobs: Iterable[dict[str, Any]]) -> tuple[list[str], list
         os.close(folder)
     except OSError as error:
         raise CommandError(f"Cannot write {path}: {error.strerror}. No job was changed.") from None
+    if resumable:
+        warning = "An export holds no checkpoints or signals, so once enqueued again they start from the top."
+        say(f"{counted(resumable)} had saved work. {warning}", err=True)
     return written, unreadable
 
 

@@ -8,8 +8,9 @@ from typer import Option
 from jobgate.cli.calls import call, get_patiently
 from jobgate.cli.output import Format, FormatOption, Row, safe, say, say_json
 from jobgate.transport.calls import path_of
+from jobgate.transport.raw_json import one_line
 
-_SHOWN_APART = ("at", "kind", "attempt", "level", "message", "error")
+_SHOWN_APART = ("at", "kind", "attempt", "level", "message", "error", "value")
 
 
 def history(
@@ -47,6 +48,8 @@ def _lines(entry: Row) -> list[str]:
     parts = [f"{name}={safe(v)}" for name, v in entry.items() if name not in _SHOWN_APART and v is not None]
     if entry["kind"] == "log":
         parts.append("(hidden)" if entry.get("message") is None else entry["message"])
+    elif "value" in entry:
+        parts.append(f"value={one_line(entry['value'])}")
     elif error := entry.get("error"):
         parts.append(error["code"] + (f": {error['message']}" if error["message"] else ""))
         parts[-1] += f"\n{error['trace']}" if error["trace"] else ""

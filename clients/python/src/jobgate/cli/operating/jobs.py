@@ -13,6 +13,7 @@ from jobgate.cli.operating.selection import (
     All,
     DryRun,
     Filter,
+    FromStart,
     Ids,
     Limit,
     States,
@@ -27,7 +28,7 @@ from jobgate.cli.output import Column, CommandError, Format, FormatOption, count
 from jobgate.transport.calls import path_of
 from jobgate.transport.raw_json import one_line
 
-jobs = typer.Typer(help="Find, count, follow, retry, cancel, move and migrate jobs.", no_args_is_help=True)
+jobs = typer.Typer(help="Find, count, follow, signal, retry, cancel, move and migrate jobs.", no_args_is_help=True)
 
 
 @jobs.command("list")
@@ -72,17 +73,33 @@ jobs.command()(history)
 
 
 @jobs.command()
+def signal(
+    id: str,
+    name: str,
+    value: Annotated[str | None, typer.Argument(help="JSON, or @FILE. By default null.")] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Send a signal, which wakes a job that waits for that name. The first value for a name stands."""
+    body = {} if value is None else {"value": json_argument(value, "The value")}
+    reply = call("POST", path_of("jobs", id, "signals", name), body, repeatable=True)
+    outcome = "already had this signal, and keeps its first value" if reply["duplicate"] else "has the signal"
+    report(format, reply, f"Job {reply['id']} {outcome}. It is {reply['state']}.")
+
+
+@jobs.command()
 def retry(
     id: str,
     payload: Annotated[str | None, Option(help="A corrected payload, as JSON or @FILE.")] = None,
     ignore_expiry: Annotated[bool, Option("--ignore-expiry", help="Retry it even past its expires_at.")] = False,
+    from_start: FromStart = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Run one failed, cancelled or delayed job now. For many, use `jobgate failed retry`."""
     corrected = None if payload is None else json_argument(payload, "--payload")
     if corrected and corrected.text.strip() == "null":
         raise CommandError("--payload cannot be null. Give {} for an empty one, or leave it out to keep the job's own.")
-    job = call("POST", path_of("jobs", id, "retry"), given({"payload": corrected, "ignore_expiry": ignore_expiry}))
+    how = {"payload": corrected, "ignore_expiry": ignore_expiry, "from_start": from_start or None}
+    job = call("POST", path_of("jobs", id, "retry"), given(how))
     report(format, job, f"Job {job['id']} is {job['state']}.")
 
 

@@ -16,6 +16,7 @@ Filter = dict[str, Any]
 Ids = Annotated[list[str] | None, typer.Argument(help="Job ids.")]
 All = Annotated[bool, Option("--all", help="Needed when nothing narrows the choice.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Count the jobs and change nothing.")]
+FromStart = Annotated[bool, Option("--from-start", help="Forget checkpoints and signals.")]
 Limit = Annotated[int, Option(min=0, help="Most to show; 0 for all.")]
 States = Annotated[list[str] | None, Option(help="May be repeated.")]
 WithPayloads = Annotated[bool, Option("--payloads", help="Include payloads and results.")]
@@ -26,6 +27,9 @@ _OPTIONS: dict[str, Any] = {
     **dict.fromkeys(("queue", "type"), _TEXT),
     "version": Annotated[int | None, Option(rich_help_panel=_PANEL)],
     **dict.fromkeys(("error_code", "error_line", "tag", "group", "workflow", "step", "worker_id"), _TEXT),
+    "waiting_for": Annotated[
+        str | None, Option(metavar="SIGNAL", help="Only jobs that wait for this signal.", rich_help_panel=_PANEL)
+    ],
     "retrying": Annotated[
         bool | None, Option("--retrying", help="Only jobs that await another attempt.", rich_help_panel=_PANEL)
     ],

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from jobgate.cli.calls import call, given, pages
 from jobgate.cli.files import json_argument
-from jobgate.cli.operating.selection import Limit, States, note_if_cut_short, report_skipped
+from jobgate.cli.operating.selection import FromStart, Limit, States, note_if_cut_short, report_skipped
 from jobgate.cli.output import (
     Column,
     CommandError,
@@ -140,11 +140,12 @@ def retry(
     include_cancelled: Annotated[
         bool, Option("--include-cancelled", help="Also retry jobs that someone has cancelled.")
     ] = False,
+    from_start: FromStart = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Retry a workflow's failed jobs, and resume the steps that were skipped because of them."""
     body = {"ignore_expiry": ignore_expiry, "resume_handled": resume_handled, "include_cancelled": include_cancelled}
-    retried = call("POST", path_of("workflows", workflow_id, "retry"), body)
+    retried = call("POST", path_of("workflows", workflow_id, "retry"), body | {"from_start": from_start})
     report(format, retried, f"Retried {counted(retried['retried'])}. The workflow's state is {retried['state']}.")
     report_skipped(format, retried["skipped"])
     if retried["skipped"]:
