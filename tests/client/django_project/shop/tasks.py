@@ -41,6 +41,13 @@ def sell(context):
     raise OutOfStock(f"attempt {context.attempt} of {context.job.max_attempts}")
 
 
+@task(takes_context=True)
+def remind(context):
+    group = context.job.once("group", lambda: Group.objects.create(name="reminded").name)
+    context.job.sleep("a day", 86400)
+    return group
+
+
 @task
 async def unfit():
     return object()

@@ -125,6 +125,21 @@ class Shop(TestCase):
             assert result.finished_at
         assert [result.attempts for result in results] == [1, 0, 1]
 
+    def test_a_task_that_sleeps_is_ready_and_has_no_error(self):
+        seen = []
+
+        def note(task_result, **_):
+            seen.append((task_result.status, len(task_result.errors)))
+
+        signals.task_finished.connect(note)
+        self.addCleanup(signals.task_finished.disconnect, note)
+        result = tasks.remind.enqueue()
+        work()
+        skip_delays(self.jobs)
+        work()
+        result.refresh()
+        assert (result.return_value, seen) == ("reminded", [("READY", 0), ("SUCCESSFUL", 0)])
+
     def test_a_key_that_only_produces_reads_the_outcome(self):
         key = self.jobs.request("POST", "/v1/keys", {"name": "web", "scopes": ["produce"]})["key"]
         good, bad = tasks.add.enqueue(1, 2), tasks.add.enqueue(1, "a")
