@@ -204,6 +204,48 @@ final class Client
     }
 
     /**
+     * A group's settings and counts, and what holds it back, with the gateway's own field names.
+     *
+     * @return array<string, mixed>
+     */
+    public function getGroup(string $queue, string|int $group): array
+    {
+        return $this->transport->send('GET', self::groupPath($queue, $group));
+    }
+
+    /**
+     * Replaces a group's own limits. For one that is left out, the queue's holds.
+     *
+     * @param array{jobs: int, per_seconds: int|float}|null $groupRateLimit
+     * @return array<string, mixed>
+     */
+    public function setGroup(
+        string $queue,
+        string|int $group,
+        ?int $groupRunning = null,
+        ?int $groupConcurrency = null,
+        ?array $groupRateLimit = null,
+    ): array {
+        return $this->transport->send('PUT', self::groupPath($queue, $group), [
+            'group_running' => $groupRunning,
+            'group_concurrency' => $groupConcurrency,
+            'group_rate_limit' => $groupRateLimit,
+        ]);
+    }
+
+    /** @return array<string, mixed> */
+    public function pauseGroup(string $queue, string|int $group): array
+    {
+        return $this->transport->send('POST', self::groupPath($queue, $group, 'pause'));
+    }
+
+    /** @return array<string, mixed> */
+    public function resumeGroup(string $queue, string|int $group): array
+    {
+        return $this->transport->send('POST', self::groupPath($queue, $group, 'resume'));
+    }
+
+    /**
      * Calls any other route, with the gateway's own field names. A POST that may have arrived is not sent again.
      *
      * @param array<string, mixed>|null $body
@@ -277,6 +319,15 @@ final class Client
     private static function workflowPath(Workflow|string $workflow, string ...$rest): string
     {
         return Transport::path('workflows', is_string($workflow) ? $workflow : $workflow->id, ...$rest);
+    }
+
+    private static function groupPath(string $queue, string|int $group, string ...$rest): string
+    {
+        if (in_array($group, ['', '.', '..'], true)) {
+            // curl would resolve the dots, and call another route.
+            throw new JobgateException('invalid_value', "A URL cannot name the group \"$group\".");
+        }
+        return Transport::path('queues', $queue, 'groups', (string) $group, ...$rest);
     }
 
     private static function jobPath(Enqueued|string $job, string ...$rest): string

@@ -14,6 +14,16 @@ require_once __DIR__ . '/GatewayTestCase.php';
 
 final class ClientTest extends GatewayTestCase
 {
+    public function testAGroupGetsLimitsOfItsOwnAndAPauseThatKeepsThem(): void
+    {
+        $this->client->request('PATCH', "/v1/queues/$this->queue", ['group_running' => 1]);
+        $this->client->setGroup($this->queue, $name = 'acme/東京', groupRunning: 20);
+        self::assertSame('paused', $this->client->pauseGroup($this->queue, $name)['held_by']);
+        self::assertFalse($this->client->resumeGroup($this->queue, $name)['paused']);
+        self::assertSame(20, $this->client->getGroup($this->queue, $name)['in_force']['group_running']);
+        self::assertSame(1, $this->client->setGroup($this->queue, $name)['in_force']['group_running']);
+    }
+
     public function testOptionsReachTheGatewayAndZeroIsAKeyLikeAnyOther(): void
     {
         $this->client->request('PATCH', "/v1/queues/$this->queue", ['group_concurrency' => 1]);

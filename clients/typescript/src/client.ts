@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { checkedName } from "./durable.js";
 import { JobFailed, JobgateError, OutcomeUnknown, WaitTimeout } from "./errors.js";
 import { type HistoryEntry, type Job, toCamel, toSnake, type Wire } from "./fields.js";
+import { type Group, type GroupSettings, groupFromWire, groupPath, settingsToWire } from "./groups.js";
 import {
   type Enqueued,
   type JobArguments,
@@ -146,6 +147,25 @@ export class Client {
 
   async cancelWorkflow(workflow: Reference): Promise<Workflow> {
     return workflowFromWire(await this.#transport.send("POST", workflowPath(workflow, "cancel")));
+  }
+
+  /** A group's settings and counts, and what holds it back. */
+  async getGroup(queue: string, group: Key): Promise<Group> {
+    return groupFromWire(await this.#transport.send("GET", groupPath(queue, group)));
+  }
+
+  /** Replaces a group's own limits. With none, it goes back to the queue's. */
+  async setGroup(queue: string, group: Key, settings: GroupSettings = {}): Promise<Group> {
+    const body = settingsToWire(settings);
+    return groupFromWire(await this.#transport.send("PUT", groupPath(queue, group), { body }));
+  }
+
+  async pauseGroup(queue: string, group: Key): Promise<Group> {
+    return groupFromWire(await this.#transport.send("POST", groupPath(queue, group, "pause")));
+  }
+
+  async resumeGroup(queue: string, group: Key): Promise<Group> {
+    return groupFromWire(await this.#transport.send("POST", groupPath(queue, group, "resume")));
   }
 
   /** Calls any other route, with the gateway's own field names. A POST that may have arrived is not sent again. */

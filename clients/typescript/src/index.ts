@@ -5,6 +5,7 @@ export { Client, type Reference, type WaitOptions } from "./client.js";
 export type { Saved } from "./durable.js";
 export * from "./errors.js";
 export type { HistoryEntry, Job } from "./fields.js";
+export type { Group, GroupLimits, GroupSettings } from "./groups.js";
 export type { Enqueued, EnqueueOptions, JobDefinition, Key, NewJob, Schema } from "./jobs.js";
 export { defineJob, newJob } from "./jobs.js";
 export type { LogLevel } from "./log.js";

@@ -11,6 +11,18 @@ const count = async (queue) => (await client.request("GET", `/v1/jobs?queue=${qu
 const drain = (queue, handler, options) =>
   new Worker({ queues: [queue], handlers: { t: handler }, logger, ...options }).run({ stopWhenEmpty: true });
 
+test("a group gets limits of its own, and a pause that keeps them", async () => {
+  await client.request("PATCH", "/v1/queues/plans", { group_running: 1 });
+  const [name, groupRateLimit] = ["acme/東京", { jobs: 600, perSeconds: 60 }];
+  await client.setGroup("plans", name, { groupRateLimit });
+  assert.equal((await client.pauseGroup("plans", name)).heldBy, "paused");
+  assert.equal((await client.resumeGroup("plans", name)).paused, false);
+  const { inForce } = await client.getGroup("plans", name);
+  assert.deepEqual(inForce, { groupRunning: 1, groupConcurrency: null, groupRateLimit });
+  assert.equal((await client.setGroup("plans", name)).groupRateLimit, null);
+  await assert.rejects(client.pauseGroup("plans", ".."), { code: "invalid_value" });
+});
+
 test("options reach the gateway, and the number 0 is a key like any other", async () => {
   await client.request("PATCH", "/v1/queues/options", { group_concurrency: 1 });
   const runAt = new Date("2035-01-31T09:00:00Z");
