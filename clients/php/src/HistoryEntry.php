@@ -26,6 +26,9 @@ final class HistoryEntry
         public readonly ?string $type = null,
         public readonly ?int $version = null,
         public readonly ?string $name = null,
+        public readonly mixed $value = null,
+        #[JsonName('waiting_for')] public readonly ?string $waitingFor = null,
+        #[JsonName('from_start')] public readonly ?bool $fromStart = null,
     ) {
     }
 }
