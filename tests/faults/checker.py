@@ -43,6 +43,10 @@ class Holding:
     def first_tried(self, *verbs):
         return min((each.started for each in self.settlements if each.verb in verbs), default=math.inf)
 
+    def ahead_in_its_batch(self):
+        leases = self.call.leases
+        return {lease.name for lease in leases[: leases.index(self.lease)]} if self.call.in_batches else set()
+
     def spans(self):
         """When it was certainly valid. An extension may revive a lapsed lease, so there can be gaps."""
         let_go = self.first_tried("fail", "back_off", "release", *_FINISHES)
@@ -274,10 +278,13 @@ def _most_admitted(members):
     most, finishes = 0, []
     for held in members:
         if held:
-            delivered = min(holding.call.ended for holding in held)
+            first = min(held, key=lambda holding: holding.call.ended)
+            with_it = first.ahead_in_its_batch()
             # To set a record, it is enough to look at as many of the latest finishes as the record stands at.
-            most = max(most, 1 + sum(finish > delivered for finish in heapq.nlargest(most + 1, finishes)))
-        finishes.append(min((holding.first_tried(*_FINISHES) for holding in held), default=math.inf))
+            latest = heapq.nlargest(most + 1 + len(with_it), finishes)
+            most = max(most, 1 + sum(end > first.call.ended and name not in with_it for end, name in latest))
+        finish = min((holding.first_tried(*_FINISHES) for holding in held), default=math.inf)
+        finishes.append((finish, held[0].lease.name if held else ""))
     return most
 
 

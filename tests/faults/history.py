@@ -50,6 +50,7 @@ class Lease(Struct):
 
 class Reserve(Call):
     leases: list[Lease] = []
+    in_batches: bool = False  # an ordered group may give it several jobs, in order
 
 
 class Settle(Call):

@@ -59,7 +59,7 @@ def work(caller, queue, stopping):
     while not stopping.is_set():
         reply, call = _ask(caller, "ReceiveMessage", queue, **poll, AttributeNames=["ApproximateReceiveCount"])
         leases = [_lease(message, queue, call) for message in (reply or {}).get("Messages", ())]
-        caller.record(Reserve(leases, **call))
+        caller.record(Reserve(leases, in_batches=True, **call))
         if leases:
             time.sleep(choose.uniform(0.02, 0.15))
             if choose.random() < 0.2:

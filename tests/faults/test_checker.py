@@ -31,6 +31,12 @@ def done(token, start, end, **fields):
     return hand(token, start, **fields), settle("ack", token, end)
 
 
+def judge_batch(order, in_batches=True):
+    """One reply has a whole ordered group."""
+    reply = Reserve([hand(token, 1).leases[0] for token in order], in_batches=in_batches, **at(1))
+    return judge(send(*sorted(order), group="g"), reply, *(settle("ack", t, 2) for t in order), group_concurrency=1)
+
+
 def judge(*calls, stored=None, counts=None, faults=(), logged=None, orphans=(), **limits):
     """Unless `stored` says otherwise, every job that was handed out has succeeded."""
     if stored is None:
@@ -101,6 +107,8 @@ BAD = {
     },
     "group out of order": {
         "swapped": judge(send("a", "b", group="g"), *done("b", 1, 2), *done("a", 3, 4), group_concurrency=1),
+        "within a batch": judge_batch("acb"),
+        "by a batch that nobody asked for": judge_batch("abc", in_batches=False),
         "past a retry": judge(
             *(send("a", "b", group="g"), hand("a1", 1), settle("fail", "a1", 2)),
             *(*done("b", 3, 4), *done("a2", 5, 6, attempt=2)),
@@ -167,6 +175,7 @@ GOOD = {
         send(*"ab"), *done("a", 1, 16), *done("b", 12, 13), settle("extend", "a", 14, expires=24), concurrency=1
     ),
     "a group that waits a while": judge(*PASSED_BY, *done("a", 15, 16), group_running=1),
+    "a batch in its order": judge_batch("abc"),
     "a group at its cap": judge(
         send(*"abc", group="g"), *done("b", 1, 2), *done("a", 1, 9), *done("c", 3, 4), group_concurrency=2
     ),

@@ -33,8 +33,11 @@ def test_a_purged_fifo_queue_takes_the_same_message_again_at_any_gateway(other_a
     assert queue.counts() == (1, 0, 0)
 
 
-def test_messages_past_their_retention_are_deleted_and_counted(api, gateway, server, queue):
-    queue.send()
+@on_sqlite
+def test_messages_past_their_retention_are_deleted_and_counted(start_gateway, server):
+    gateway = start_gateway(server.new_database())  # alone, since a gateway counts only what it has done itself
+    api = gateway.api()
+    SqsQueue(SqsKey(api, "admin").client(), "mail").send()
     api.configure("native")
     api.enqueue(queue="native", expires_at="2200-01-01T00:00:00Z")
     server.sql(
@@ -159,3 +162,15 @@ def test_a_move_task_keeps_a_groups_order_across_its_batches(api, sqs):
     for body in ("first in line", "older, and dead later"):
         queue.delete(message := queue.receive_one())
         assert message["Body"] == body
+
+
+def test_a_fifo_batch_keeps_to_a_shared_rate_and_to_its_groups_own_settings(api, sqs):
+    queue = fifo(sqs)
+    api.put("/v1/limits/vendor", {"rate_limit": {"units": 5, "per_seconds": 3600}})
+    api.configure(queue.name, limits=["vendor"])
+    api.put(f"/v1/queues/{queue.name}/groups/a", {"group_rate_limit": {"jobs": 2, "per_seconds": 3600}})
+    send_all(queue, ["a1", "a2", "a3", "b1", "b2", "b3", "b4"])
+    assert bodies_of(batch := queue.receive()) == ["a1", "a2", "b1", "b2", "b3"]
+    for message in batch:
+        queue.delete(message)
+    assert queue.receive() == []
