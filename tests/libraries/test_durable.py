@@ -153,11 +153,11 @@ SENDERS = {
 )
 def test_the_approval_example_pays_for_no_saved_step_again_after_a_sigkill(
     api,
-    client,
+    client,  # noqa: F811
     spawn,
     project_with,
     library,
-    command,  # noqa: F811
+    command,
 ):
     folder = ROOT / "examples/python" if library == "python" else project_with(library)
     api.configure("articles", lease_seconds=2, retry={"initial_seconds": 0.05})

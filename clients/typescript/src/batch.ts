@@ -3,7 +3,7 @@ import type { Context } from "./attempt.js";
 import { JobgateError, Snooze } from "./errors.js";
 
 /** One job of a batch: its payload, and a context's calls but for sleeping and waiting. It succeeds when the handler returns. */
-export interface BatchJob<Payload> extends Omit<Context, "sleep" | "waitFor"> {
+export interface BatchJob<Payload> extends Context {
   readonly payload: Payload;
   /** The result that this job has if it succeeds. */
   setResult(value: unknown): void;

@@ -37,6 +37,19 @@ async function whileRunning(worker, steps) {
 }
 
 describe("batches", { concurrency: true, timeout: 120_000 }, () => {
+  test("each job has its own checkpoints, and none can sleep", async () => {
+    const jobs = await rows("durable", [1, 2], { maxAttempts: 1 });
+    const worker = workerOf("durable").handleBatch(row, async (batch) => {
+      for (const job of batch) {
+        job.setResult(await job.once("double", () => job.payload * 2));
+        if (job.payload === 1) await job.sleep("nap", 1).catch(job.fail);
+      }
+    });
+    await worker.run({ stopWhenEmpty: true, handleSignals });
+    assert.deepEqual(await outcomes(jobs), [["failed", "invalid_call"], ["succeeded"]]);
+    assert.equal(await client.result(jobs[1]), 4);
+  });
+
   test("each job has an outcome of its own", async () => {
     await client.request("PATCH", "/v1/queues/own", { retry: { initial_seconds: LONG } });
     const jobs = await rows("own", [0, 1, 2, 3, 4, "misfit", 6, 7]);

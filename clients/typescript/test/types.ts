@@ -26,3 +26,11 @@ new Worker({
   .handleBatch(resize, (jobs) => jobs.map((job) => job.payload.height))
   // @ts-expect-error: the payload has no such field
   .handle(resize, (image) => image.height);
+
+new Worker().handle(resize, async (_, context) => {
+  const saved = await context.once("step", async () => ({ at: new Date(), sizes: [1] }));
+  const { by } = await context.waitFor<{ by: string }>("approval", 60);
+  // @ts-expect-error: a saved date is a string
+  saved.at.getTime();
+  return [saved.at.toUpperCase(), saved.sizes[0]?.toFixed(), by];
+});

@@ -19,7 +19,6 @@ from typing import Any, TypeVar, overload
 from pydantic import TypeAdapter
 
 from jobgate.client import ApiError, BatchJob, Client, Context, Job
-from jobgate.client._jobs import plain_json
 from jobgate.installation import throwaway_gateway
 from jobgate.transport.calls import Gateways
 from jobgate.transport.raw_json import dumps
@@ -149,10 +148,9 @@ def skip_delays(client: Client) -> int:
     """Makes every delayed job ready now, and returns how many. A `sleep` is then over, and a `wait_for` times out."""
     for job in _listed(client, {"state": "delayed", "retrying": False}):
         if job.started_at:  # its handler may have saved a deadline, and would go back to sleep until then
+            seconds = math.ceil((job.run_at - job.started_at).total_seconds())
             with suppress(ApiError):  # it has finished meanwhile, or has no room for another signal
-                client.signal(
-                    job, SKIP + secrets.token_hex(4), math.ceil((job.run_at - job.started_at).total_seconds())
-                )
+                client.signal(job.id, SKIP + secrets.token_hex(4), seconds)
     body, count = {"filter": {"state": ["delayed"]}, "all": True}, 0
     while True:
         reply = client.request("POST", "/v1/jobs/retry", body)
@@ -162,11 +160,15 @@ def skip_delays(client: Client) -> int:
         body["cursor"] = reply["next_cursor"]
 
 
+def _as_texts(values: Mapping[str, object]) -> dict[str, str]:
+    return {name: TypeAdapter(object).dump_json(value, by_alias=True).decode() for name, value in values.items()}
+
+
 class _WithoutWaiting(Durable):
     def __init__(self, held: LeasedJob, checkpoints: Mapping[str, object], signals: Mapping[str, object]) -> None:
         super().__init__(held)
-        self.checkpoints = {name: plain_json(value, name).text for name, value in checkpoints.items()}
-        self.signals = {name: plain_json(value, name).text for name, value in signals.items()}
+        self.checkpoints = _as_texts(checkpoints)
+        self.signals = _as_texts(signals)
         self.slept: dict[str, float] = {}
 
     def sleep(self, name: str, seconds: float) -> None:

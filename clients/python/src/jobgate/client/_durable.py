@@ -187,6 +187,8 @@ def _text_of(name: str, value: object) -> str:
 
 
 def _return_annotation(function: Callable[[], object]) -> Any:
+    if inspect.isclass(function):  # its signature is that of __init__
+        return function
     try:
         annotation = inspect.signature(function).return_annotation
     except ValueError:  # some built-in functions have no signature
