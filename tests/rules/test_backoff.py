@@ -1,5 +1,5 @@
 from jobgate.rules.catalog import Backoff, Queue
-from jobgate.rules.jobs.transitions import backoff_seconds
+from jobgate.rules.jobs.attempts import backoff_seconds
 
 
 def test_every_delay_is_within_the_cap_however_often_a_job_fails():

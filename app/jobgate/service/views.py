@@ -11,11 +11,12 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog, Limit, Queue
 from jobgate.rules.counts import Counts
 from jobgate.rules.jobs.accepts import describe
+from jobgate.rules.jobs.attempts import attempts_allowed, time_limit
 from jobgate.rules.jobs.durable import waiting_for
 from jobgate.rules.jobs.groups import awaiting_a_turn
 from jobgate.rules.jobs.job import Entry, Handout, Job
 from jobgate.rules.jobs.rates import UNLIMITED
-from jobgate.rules.jobs.transitions import attempts_allowed, time_limit, without_envelope
+from jobgate.rules.jobs.transitions import without_envelope
 from jobgate.rules.times import as_seconds, rfc3339, rfc3339_or_none
 from jobgate.rules.topology.presence import Worker
 from jobgate.rules.topology.signs import NO_SIGNS

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jobgate.rules.jobs.attempts import lease_end
 from jobgate.rules.jobs.job import Job
-from jobgate.rules.jobs.transitions import lease_end
 from jobgate.rules.times import SECOND
 
 _SHORTEST = 2 * SECOND

@@ -8,7 +8,7 @@ from functools import cache, partial
 from msgspec import Struct
 from sqlalchemy import select
 
-from jobgate.rules.jobs import transitions
+from jobgate.rules.jobs import attempts, transitions
 from jobgate.rules.jobs.accepts import Accepts, takes
 from jobgate.rules.jobs.job import Handout, JobStatus, QueueId
 from jobgate.rules.jobs.turns import Turn
@@ -187,7 +187,7 @@ def _share_out(jobs: list[Handout], grants: list[Grant], budget: int) -> tuple[l
 
 def _start_leases(tx: Tx, queue: QueueId, shares: Sequence[tuple[Grant, list[Handout]]], now: int) -> Columns:
     """Gives each job its lease, and returns the leases by column."""
-    default_limit = cache(partial(transitions.default_time_limit, tx.catalog, *queue))
+    default_limit = cache(partial(attempts.default_time_limit, tx.catalog, *queue))
     usual_seconds, rows = tx.catalog.queue(*queue).lease_seconds, []
     tokens = secrets.token_bytes(16 * sum(len(jobs) for _, jobs in shares)).hex(" ", 16).split()
     for grant, jobs in shares:
@@ -196,7 +196,7 @@ def _start_leases(tx: Tx, queue: QueueId, shares: Sequence[tuple[Grant, list[Han
         for job in jobs:
             limit = job.timeout or default_limit(job.type)
             job.lease_token, job.leased_at, job.times_out_at = tokens.pop(), now, limit and now + limit
-            job.due_at = transitions.lease_end(now + length, job.times_out_at)
+            job.due_at = attempts.lease_end(now + length, job.times_out_at)
             lease = job.lease_token, now, length, job.due_at, job.times_out_at, request.worker_id, request.instance
             rows.append((job.id, *lease))
     return dict(zip(("id", *statements.LEASE), zip(*rows, strict=True), strict=True))
