@@ -166,7 +166,7 @@ export async function job({ name }) {
   const history = await loadHistory(shown);
   const noRetry = RETRIABLE.includes(shown.state) && whyNoRetry(shown, type, workflow);
   const forgets = "The job forgets its checkpoints and its signals, so its handler does everything again.";
-  const startOver = confirming("Retry from the start", forgets, "Start over", () => retry({ from_start: true }));
+  const startOver = confirming("Retry from the start", forgets, "Start over", () => retryJob(shown.id, { from_start: true }));
   const mayRetry = may("operate") && RETRIABLE.includes(shown.state) && !noRetry;
   const edit = () => editAndRetry(shown, documents.get("payload"));
   const why = shown.sensitive
@@ -189,7 +189,11 @@ export async function job({ name }) {
       "div.columns",
       h(
         "div.stack",
-        timeline(shown, history, mayRetry && documents.has("payload") && button("Edit and retry", edit, "small")),
+        timeline(shown, history, [
+          mayRetry && documents.has("payload") && button("Edit and retry", edit, "small"),
+          mayRetry && shown.saved_bytes > 0 && button("Start over", startOver, "small"),
+          signalButton(shown),
+        ]),
         documents.has("payload")
           ? jsonCard("Payload", documents.get("payload"))
           : card("Payload", null, empty("The payload is hidden", why)),

@@ -31,5 +31,5 @@ export function signalButton({ id, waiting_for, finished_at }) {
       confirm: "Send",
       submit,
     });
-  return may("operate", "produce") && !finished_at && button("Send signal", open, waiting_for ? "primary" : "");
+  return may("operate", "produce") && !finished_at && button("Send signal", open, waiting_for ? "small primary" : "small");
 }
