@@ -7,6 +7,8 @@ const REPLIES = [
   "EnqueuedBatch",
   "Job",
   "History",
+  "Group",
+  "GroupLimits",
   "Workflow",
   "WorkflowResults",
   "Reserved",

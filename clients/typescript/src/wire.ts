@@ -278,6 +278,33 @@ export interface components {
             message: string | null;
             trace: string | null;
         };
+        Group: {
+            group_running: number | null;
+            group_concurrency: number | null;
+            group_rate_limit: components["schemas"]["RateLimit"] | null;
+            queue: string;
+            name: string;
+            paused: boolean;
+            in_force: components["schemas"]["GroupLimits"];
+            counts: components["schemas"]["GroupCounts"];
+            held_by: ("paused" | "delay" | "group_rate_limit" | "group_concurrency" | "group_running" | "group_ready") | null;
+            held_until: string | null;
+        };
+        RateLimit: {
+            jobs: number;
+            per_seconds: number;
+        };
+        GroupLimits: {
+            group_running: number | null;
+            group_concurrency: number | null;
+            group_rate_limit: components["schemas"]["RateLimit"] | null;
+        };
+        GroupCounts: {
+            delayed: number;
+            ready: number;
+            blocked: number;
+            reserved: number;
+        };
         Workflow: {
             id: string;
             name: string | null;
