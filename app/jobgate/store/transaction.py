@@ -110,8 +110,8 @@ class Tx:
             sql.run(self.connection)
 
     def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> None:
-        if rows:
-            self.dialect.upsert(table, rows, merge).run(self.connection)
+        for sql in self.dialect.upsert_many(table, rows, merge) if rows else ():
+            sql.run(self.connection)
 
     def send_with_commit(self, writes: Iterable[Sql]) -> None:
         """Saves a round trip, for writes whose result is not needed.

@@ -3,8 +3,10 @@
 from collections import Counter
 
 import pytest
+from sqlalchemy import select
 
 from jobgate.rules.catalog import Rate
+from jobgate.rules.jobs.groups import OwnSettings
 from jobgate.store.calls import operations
 from jobgate.store.jobs import groups
 from jobgate.store.jobs.rows import load
@@ -154,7 +156,8 @@ def test_jobs_without_a_group_never_ask_for_one(store):
 def test_a_groups_row_is_deleted_once_it_has_no_member_and_its_window_has_passed(store):
     def stored():
         store.write(lambda tx: retention.prune_side_table(tx, store.tenant, tables.groups.c.expires_at))
-        return store.read(lambda tx: group_rows.names_after(tx, (store.tenant, "default"), "", 9))
+        names = select(tables.groups.c.name).where(tables.groups.c.tenant == store.tenant)
+        return sorted(row.name for row in store.read(lambda tx: tx.rows(names)))
 
     store.configure(group_rate_limit=Rate(5, 10 * HOUR))
     fill(store, done=1, running=1)
@@ -192,3 +195,40 @@ def test_a_lowered_cap_admits_no_job_while_more_than_that_are_running(store):
     assert store.settle(first, Release(lease_token=released.lease_token)).state == "blocked"
     store.write(store.settle_work(*((job.id, Ack(lease_token=job.lease_token)) for job in others)))
     assert [job.id for job in take(store)] == [first]
+
+
+def give(store, name, **own):
+    def write(tx):
+        groups.touch(tx, (store.tenant, "default"), [name])[name].own = OwnSettings(**own)
+        groups.arrange(tx)
+
+    store.write(write)
+
+
+@pytest.mark.parametrize(
+    ("own", "allowed"), [({"paused": True}, 0), ({"group_running": 2}, 2), ({"group_concurrency": 1}, 1)]
+)
+def test_a_groups_own_limit_holds_before_all_of_its_ready_jobs_are_blocked(store, monkeypatch, own, allowed):
+    store.configure(group_running=100)
+    fill(store, large=60, small=1)
+    monkeypatch.setattr(groups, "_MOST_JOBS", 20)
+    give(store, "large", **own)
+    assert store.read(lambda tx: group_rows.read(tx, (store.tenant, "default"), ["large"]))["large"].ready == 40
+    assert shares(take(store)) == Counter(large=allowed, small=1)
+
+
+def test_many_groups_keep_their_own_settings_and_those_without_jobs_are_not_regrouped(store):
+    store.configure(group_running=1)
+    queue, names = (store.tenant, "default"), [f"g{number}" for number in range(40)]
+
+    def write(tx):
+        for number, group in enumerate(groups.touch(tx, queue, names).values()):
+            group.own = OwnSettings(group_running=number % 3 + 1)
+
+    store.write(write)
+    fill(store, **dict.fromkeys(names[:20], 3))
+    assert shares(take(store)) == {name: number % 3 + 1 for number, name in enumerate(names[:20])}
+    store.pass_time(10 * HOUR)
+    store.write(lambda tx: retention.prune_side_table(tx, store.tenant, tables.groups.c.expires_at))
+    assert store.read(lambda tx: group_rows.names_after(tx, queue, "", 99)) == sorted(names[:20])
+    assert list(store.read(lambda tx: group_rows.by_name(tx, queue, "", 99))) == sorted(names)

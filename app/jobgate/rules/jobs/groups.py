@@ -42,6 +42,9 @@ class OwnSettings(Struct, frozen=True, omit_defaults=True, gc=False):
     paused: bool = False
 
 
+NO_SETTINGS = OwnSettings()
+
+
 class Group(Struct, gc=False):
     """One row of `groups`. With it, a change of a group reads only the jobs that it moves."""
 
@@ -83,20 +86,20 @@ class Group(Struct, gc=False):
 
     def allowance(self, settings: Queue, now: int) -> Allowance:
         """How many of its jobs a pause, its delay, its rate and its `group_running` let out at this moment."""
-        if self.paused:
+        own = self.own or NO_SETTINGS
+        if own.paused:
             return Allowance(0)
         if now < self.delayed_until:
             return Allowance(0, self.delayed_until)
-        settings = self.settings(settings)
-        by_rate = rates.allowance(self.handouts, settings.group_rate_limit, now)
-        if settings.group_running and (free := settings.group_running - self.reserved) <= by_rate.jobs:
+        by_rate = rates.allowance(self.handouts, own.group_rate_limit or settings.group_rate_limit, now)
+        if (most := own.group_running or settings.group_running) and (free := most - self.reserved) <= by_rate.jobs:
             return Allowance(max(0, free))
         return by_rate
 
     def hand_out(self, settings: Queue, jobs: int, state: State, now: int) -> None:
         self.count(state, -jobs)
         self.reserved += jobs
-        if rate := self.settings(settings).group_rate_limit:
+        if rate := (self.own or NO_SETTINGS).group_rate_limit or settings.group_rate_limit:
             self.handouts = rates.with_handouts(self.handouts, rate, jobs, now)
 
 
@@ -135,6 +138,11 @@ def spare_of(settings: Queue, group: Group, now: int) -> Spare:
     return Spare(places, min(allowed, most) - group.ready, grows_at if allowed < most else NEVER, capped)
 
 
+def handouts_move_line(settings: Queue, group: Group) -> bool:
+    """Under `group_running` or `group_concurrency` alone, a job that starts keeps the place that it had while ready."""
+    return bool(settings.group_ready or settings.group_rate_limit or (group.own or NO_SETTINGS).group_rate_limit)
+
+
 def may_start(settings: Queue, group: Group, now: int) -> int:
     """How many of its ready jobs may be handed out. That is all of them, unless a limit has just been lowered."""
     places = (group.settings(settings).group_concurrency or UNLIMITED) - group.reserved
@@ -171,7 +179,7 @@ def admitted_to_read(group: Group, spare: Spare, arrivals: Sequence[JobStatus] =
 
     That is none, unless the group is over a limit, or a job has come back ahead of them and finds no room.
     """
-    ahead = sum(position_of(job) < group.admitted_to for job in arrivals)
+    ahead = sum(position_of(job) < group.admitted_to for job in arrivals) if arrivals else 0
     short = max(ahead - spare.places, group.delayed + ahead - spare.ready if ahead > spare.ready else 0)
     return max(0, min(group.ready + group.delayed, short))
 

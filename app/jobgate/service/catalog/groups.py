@@ -10,7 +10,7 @@ from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Queue, Rate
 from jobgate.rules.cursors import read_cursor, write_cursor
 from jobgate.rules.errors import invalid_field
-from jobgate.rules.jobs.groups import Group, OwnSettings, held_by
+from jobgate.rules.jobs.groups import NO_SETTINGS, Group, OwnSettings, held_by
 from jobgate.rules.times import NEVER, rfc3339
 from jobgate.service import audit, views
 from jobgate.service.catalog.queues import existing
@@ -24,7 +24,6 @@ from jobgate.wire.fields import KEY_PATTERN
 from jobgate.wire.groups import GroupLimits, GroupSettings, GroupsQuery
 
 _MOST_BY_SIZE = 100
-_NONE = OwnSettings()
 _Name = Annotated[str, msgspec.Meta(pattern=KEY_PATTERN)]
 
 
@@ -39,7 +38,7 @@ def _view(queue: str, name: str, settings: Queue, group: Group, now: int) -> vie
         "queue": queue,
         "name": name,
         "paused": group.paused,
-        **_limits(group.own or _NONE),
+        **_limits(group.own or NO_SETTINGS),
         "in_force": _limits(group.settings(settings)),
         "counts": {"delayed": group.delayed + group.sleeping, **counts},
         "held_by": hold,
@@ -89,7 +88,7 @@ async def set_paused(gateway: Gateway, caller: Caller, queue: str, name: str, pa
 
 
 async def delete(gateway: Gateway, caller: Caller, queue: str, name: str) -> None:
-    await _save(gateway, caller, queue, name, lambda _: _NONE, "reset")
+    await _save(gateway, caller, queue, name, lambda _: NO_SETTINGS, "reset")
 
 
 async def _save(
@@ -106,8 +105,8 @@ async def _save(
     def write(tx: Tx) -> int:
         existing(tx.catalog, caller, queue)
         [group] = groups.touch(tx, (caller.tenant, queue), [name]).values()
-        if (new := revise(old := group.own or _NONE)) != old:
-            group.own = None if new == _NONE else new
+        if (new := revise(old := group.own or NO_SETTINGS)) != old:
+            group.own = None if new == NO_SETTINGS else new
             audit.record(tx, caller, f"group.{verb}", queue, group=name, **details)
         return groups.arrange(tx)
 

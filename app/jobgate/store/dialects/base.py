@@ -166,6 +166,10 @@ class Dialect(ABC):
     @abstractmethod
     def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql: ...
 
+    def upsert_many(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Iterable[Sql]:
+        """For an engine that has a quicker way with many rows, even if that takes several statements."""
+        return [self.upsert(table, rows, merge)]
+
     @abstractmethod
     def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
         """`inputs` has the jobs' ids, and each job's value for each `sent` column."""

@@ -30,6 +30,9 @@ def _host_clock() -> int:
     return time.time_ns() // 1000
 
 
+_MANY_ROWS = 16  # from which `_packed` pays
+
+
 class SQLite(base.Dialect):
     name = "sqlite"
     single_writer = True
@@ -123,6 +126,12 @@ class SQLite(base.Dialect):
     def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
         return Sql(_upsert(table, merge), rows)
 
+    def upsert_many(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Iterable[Sql]:
+        if len(rows) < _MANY_ROWS:
+            return super().upsert_many(table, rows, merge)
+        inserts = self.insert(table, {name: [row[name] for row in rows] for name in rows[0]})
+        return (Sql(f"{text} WHERE true {_on_conflict(self, table, merge)}", values) for text, values in inserts)
+
     def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
         sets, where, returning = base.clauses(self, change)
         template = f"UPDATE jobgate_jobs SET {sets} FROM {{rows}} WHERE id = {{id}} AND {where}"
@@ -152,6 +161,12 @@ def _upsert(table: sa.Table, merge: Merge) -> sa.Executable:
     statement = insert(table)
     changes = base.merged(table, statement.excluded, sa.func.max, merge)
     return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+
+@lru_cache(maxsize=64)
+def _on_conflict(dialect: base.Dialect, table: sa.Table, merge: Merge) -> str:
+    text = str(_upsert(table, merge).compile(dialect=dialect.engine.dialect))  # type: ignore[attr-defined]
+    return text[text.index("ON CONFLICT") :]
 
 
 def _packed(columns: Columns) -> Iterator[dict[str, tuple[str, Sequence[Any]]]]:

@@ -64,13 +64,22 @@ def _read(tx: Tx, queue: QueueId, query: Keyed, wanted: Mapping[str, tuple[int, 
     return found
 
 
-def touch(tx: Tx, queue: QueueId, names: Collection[str]) -> dict[str, Group]:
-    """Locks and reads groups that are about to change, and has the next `arrange` plan them."""
+def _lock(tx: Tx, queue: QueueId, names: Collection[str]) -> dict[str, Group]:
     if not names:
         return {}
     lock_queues(tx, [queue])
-    tx.groups_to_plan.setdefault(queue, set()).update(names)
     return group_rows.read(tx, queue, names)
+
+
+def _plan_next(tx: Tx, queue: QueueId, names: Collection[str]) -> None:
+    if names:
+        tx.groups_to_plan.setdefault(queue, set()).update(names)
+
+
+def touch(tx: Tx, queue: QueueId, names: Collection[str]) -> dict[str, Group]:
+    """Locks and reads groups that are about to change, and has the next `arrange` plan them."""
+    _plan_next(tx, queue, names)
+    return _lock(tx, queue, names)
 
 
 def first_in_order(tx: Tx, queue: QueueId, lengths: Mapping[str, int]) -> dict[str, list[JobStatus]]:
@@ -93,17 +102,20 @@ def note_leavers(tx: Tx, tenant: str, succeeded: Iterable[Acked], state: State) 
             left[tenant, job.queue].append(job.group_key)
     lock_queues(tx, left)
     for queue, names in left.items():
-        groups = touch(tx, queue, set(names))
+        groups = _lock(tx, queue, set(names))
         for name in names:
             groups[name].count(state, -1)
+        _plan_next(tx, queue, [name for name, group in groups.items() if group.blocked])
 
 
 def note_handouts(tx: Tx, queue: QueueId, by_state: Mapping[State, Sequence[Handout]], now: int) -> None:
     settings, with_own_rate = tx.catalog.queue(*queue), set()
     for state, some in by_state.items():
         taken = Counter(job.group_key for job in some if job.group_key)
-        for name, group in touch(tx, queue, taken).items():
+        for name, group in _lock(tx, queue, taken).items():
             group.hand_out(settings, taken[name], state, now)
+            if state == "blocked" or (group.blocked and planner.handouts_move_line(settings, group)):
+                _plan_next(tx, queue, [name])
             if group.own and group.own.group_rate_limit:
                 with_own_rate.add(name)
         for job in some if with_own_rate else ():
@@ -124,7 +136,7 @@ def beyond_their_allowance(tx: Tx, queue: QueueId, ready: Sequence[Handout]) -> 
     There are some only until a large group has been brought in line with a change, but the change holds at once.
     """
     settings, now = tx.catalog.queue(*queue), tx.now()
-    groups = touch(tx, queue, {job.group_key for job in ready if job.group_key})
+    groups = _lock(tx, queue, {job.group_key for job in ready if job.group_key})
     left = {name: planner.may_start(settings, group, now) for name, group in groups.items()}
     surplus = set()
     for job in ready if groups else ():
@@ -141,7 +153,7 @@ def further_turns(
     """The ids of up to `wanted` blocked jobs whose turns come once these ready ones are handed out, in order."""
     settings, now = tx.catalog.queue(*queue), tx.now()
     taken = Counter(job.group_key for job in ready if job.group_key)
-    groups = touch(tx, queue, taken)
+    groups = _lock(tx, queue, taken)
     lengths = planner.turns_to_read(settings, groups, wanted, now)
     lines = _read(tx, queue, _first_blocked, {name: (groups[name].blocked_from, lengths[name]) for name in lengths})
     return [job.id for job in islice(planner.further_turns(settings, groups, lines, taken, takes, now), wanted)]
