@@ -88,14 +88,13 @@ class History(Struct):
     counts: list[dict[str, dict[str, int]]]
     workflows: Any = None  # a WorkflowHistory, which workflows.py records and checks
     own_limits: dict[tuple[str, str], Limits] = {}  # by queue and group
-
-    def limit_of(self, group, name):
-        return getattr(self.own_limits.get(group, Limits()), name) or getattr(self.limits[group[0]], name)
-
     durable: Any = None  # a DurableHistory, of durable.py
     logged: list[str] | None = None  # the messages of all stored log lines
     orphans: list[str] = []  # the ids of deleted jobs that still have entries
     shared_limits: dict[str, dict[str, Any]] = {}  # each as it was put
+
+    def limit_of(self, group, name):
+        return getattr(self.own_limits.get(group, Limits()), name) or getattr(self.limits[group[0]], name)
 
 
 def log_line(verb, token):

@@ -126,8 +126,10 @@ class Run:
             {job_id: (queue, state) for job_id, queue, state in rows if queue not in _CHECKED_APART},
             [{queue: counted for queue, counted in each.items() if queue not in _CHECKED_APART} for each in counts],
             self._workflow_history(records),
-            [line for [line] in self.database.sql("SELECT content FROM jobgate_entries WHERE kind = 'log'", self.url)],
-            self._orphans_after_a_purge(),
+            logged=[
+                line for [line] in self.database.sql("SELECT content FROM jobgate_entries WHERE kind = 'log'", self.url)
+            ],
+            orphans=self._orphans_after_a_purge(),
             shared_limits=SHARED_LIMITS,
             own_limits=OWN_LIMITS,
             durable=durable.DurableHistory(durable_records, {job_id: state for job_id, _, state in rows}),
