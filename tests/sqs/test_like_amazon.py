@@ -170,7 +170,8 @@ def test_a_fifo_batch_keeps_to_a_shared_rate_and_to_its_groups_own_settings(api,
     api.configure(queue.name, limits=["vendor"])
     api.put(f"/v1/queues/{queue.name}/groups/a", {"group_rate_limit": {"jobs": 2, "per_seconds": 3600}})
     send_all(queue, ["a1", "a2", "a3", "b1", "b2", "b3", "b4"])
-    assert bodies_of(batch := queue.receive()) == ["a1", "a2", "b1", "b2", "b3"]
+    batch = queue.receive()
+    assert bodies_of(batch) == ["a1", "a2", "b1", "b2", "b3"]
     for message in batch:
         queue.delete(message)
     assert queue.receive() == []

@@ -14,6 +14,7 @@ const consumer = Consumer.create({
   sqs,
   queueUrl: QueueUrl,
   batchSize: 10,
+  suppressFifoWarning: true,
   visibilityTimeout: 600,
   terminateVisibilityTimeout: true,
   async handleMessageBatch(messages) {
