@@ -58,7 +58,7 @@ def test_users_get_a_real_gateway_and_nothing_reaches_their_own(connected, api, 
     waiting = api.enqueue("greeting.send", queue="greetings", payload={"name": "A customer"})
     (tmp_path / "conftest.py").write_text('pytest_plugins = ["jobgate.testing"]')
     (tmp_path / "test_shop.py").write_text(USERS_TESTS)
-    paths = f"{ROOT / 'app'}:{ROOT / 'examples/python'}"
+    paths = f"{ROOT / 'app'}:{ROOT / 'clients/python/src'}:{ROOT / 'examples/python'}"
     environment = {"PYTHONPATH": paths, "JOBGATE_DATABASE_URL": f"sqlite:///{tmp_path}/real.db"}
     output, _ = finish(spawn(sys.executable, "-m", "pytest", "-q", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **environment))
     assert "6 passed" in output
