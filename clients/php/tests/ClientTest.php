@@ -24,6 +24,11 @@ final class ClientTest extends GatewayTestCase
         self::assertSame(1, $this->client->setGroup($this->queue, $name)['in_force']['group_running']);
     }
 
+    public function testAJobHasItsCost(): void
+    {
+        self::assertSame(9, $this->client->get($this->client->enqueue('t', queue: $this->queue, cost: 9))->cost);
+    }
+
     public function testOptionsReachTheGatewayAndZeroIsAKeyLikeAnyOther(): void
     {
         $this->client->request('PATCH', "/v1/queues/$this->queue", ['group_concurrency' => 1]);

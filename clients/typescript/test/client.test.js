@@ -27,6 +27,7 @@ test("options reach the gateway, and the number 0 is a key like any other", asyn
   await client.request("PATCH", "/v1/queues/options", { group_concurrency: 1 });
   const runAt = new Date("2035-01-31T09:00:00Z");
   const options = { queue: "options", version: 3, priority: 5, runAt, maxAttempts: 2, uniqueKey: 0, group: 7n };
+  assert.equal((await client.get(await client.enqueue("t", null, { queue: "costs", cost: 9 }))).cost, 9);
   const sent = await client.enqueue("t", { userId: 1 }, { ...options, metadata: { batchId: "b" } });
   const job = await client.get(sent);
   assert.deepEqual(
