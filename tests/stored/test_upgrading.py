@@ -92,6 +92,8 @@ def test_work_under_way_goes_on(old, start_gateway):
     in_order.append(api.enqueue(queue="ordered", group="é"))
     api.settle("ack", running)
     assert drain(api, "ordered") == in_order[1:]
+    [group] = api.get("/v1/queues/turns/groups")["groups"]
+    assert group["counts"] == {"delayed": 1, "ready": 1, "blocked": 1, "reserved": 1}
     api.settle("release", taking_its_turn)
     api.post(f"/v1/jobs/{backing_off['id']}/retry")
     assert drain(api, "turns") == [*turns[2:], *turns[:2]]

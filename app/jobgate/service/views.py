@@ -127,7 +127,7 @@ def _backlog(settings: Queue, counts: Counts, rate_allows: int) -> int:
 
 def queue_load(name: str, settings: Queue, recent: RecentCounts) -> View:
     counts = recent.tenant_counts.of_queue(name)
-    unpaused = counts | {"blocked": max(0, counts["blocked"] - recent.signs.get(name, NO_SIGNS).paused_jobs)}
+    unpaused: Counts = {**counts, "blocked": max(0, counts["blocked"] - recent.signs.get(name, NO_SIGNS).paused_jobs)}
     return {
         "name": name,
         "paused": settings.paused,

@@ -56,7 +56,8 @@ def test_an_upgrade_takes_the_waiting_jobs_along_and_wakes_a_poll(api):
     poll = api.park(max_jobs=100)
     plan = {"group_running": 4, "group_rate_limit": {"jobs": 600, "per_seconds": 60}}
     assert api.put(at("paid"), plan)["in_force"] == plan | {"group_concurrency": None}
-    assert shares(more := poll.result()) == {"paid": 3}
+    more = poll.result()
+    assert shares(more) == {"paid": 3}
     api.put(at("paid"), plan | {"group_running": 2})
     for job in more[:2]:
         api.settle("ack", job)
@@ -161,6 +162,8 @@ def test_a_paused_group_raises_no_alarm_and_hides_none(api):
     api.settle("ack", api.reserve_one())
     queue, alarms = look()
     assert (queue["longest_wait_seconds"], alarms) == (None, [])
+    gauge = f'jobgate_queue_paused_group_jobs{{queue="default",tenant="{api.tenant}"}} 4.0'
+    assert gauge in api.send("GET", "/metrics").text
     api.put(at("busy"), {"group_running": 1})
     first, _ = fill(api, busy=2)
     api.reserve_one()

@@ -85,7 +85,7 @@ async def reserve(call: CanConsume, body: Body[wire.Reserve]) -> Response:
         )
     reply: View = {"jobs": jobs}
     settings = (call.gateway.db.catalog.queue(call.caller.tenant, queue) for queue in body.queues)
-    if own_rate or jobs and any(queue.rate_limit or queue.limits or queue.group_rate_limit for queue in settings):
+    if own_rate or (jobs and any(queue.rate_limit or queue.limits or queue.group_rate_limit for queue in settings)):
         reply["rate_limited"] = True
     if body.settle:
         reply["settled"] = _settled_lists(body.settle, settled)

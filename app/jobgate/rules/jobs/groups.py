@@ -301,5 +301,7 @@ def awaiting_a_turn(settings: Queue, ready: int, blocked: int) -> int:
     Only a group with its full share of ready jobs can have any, and no more of them than its own limits let out.
     """
     rate, share = settings.group_rate_limit, most_ready(settings)
-    at_once = min(filter(None, (settings.group_concurrency, settings.group_running, rate and rate.jobs, UNLIMITED)))
+    at_once = min(
+        settings.group_concurrency or UNLIMITED, settings.group_running or UNLIMITED, rate.jobs if rate else UNLIMITED
+    )
     return min(blocked, ready // share * max(0, at_once - share))

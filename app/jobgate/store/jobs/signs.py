@@ -168,8 +168,8 @@ def _add_causes_of_waits(tx: Tx, found: _Found, longest_held: Mapping[QueueId, s
         for tenant, name, due, group, front in tx.rows(_group_fronts(), tenants=tenants, queues={n for _, n in held}):
             if front and (queue := (tenant, name)) in held:
                 if queue in longest_held:
-                    job = groups.first_member(tx, queue, longest_held[queue])
-                    found[queue].group_front = job and _front(tx, queue, longest_held[queue], job.id, job.state)
+                    if job := groups.first_member(tx, queue, longest_held[queue]):
+                        found[queue].group_front = _front(tx, queue, longest_held[queue], job.id, job.state)
                 elif is_overdue(settings(*queue), due, now):
                     found[queue].group_front = _front(tx, queue, group, *front.split())
 
