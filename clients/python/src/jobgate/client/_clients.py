@@ -4,13 +4,13 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from jobgate.client import _groups as groups
 from jobgate.client import _operations as operations
 from jobgate.client import _workflows as workflows
-from jobgate.client._groups import GroupSettings
 from jobgate.client._jobs import JobOptions, fields_of
+from jobgate.client._settings import GroupSettings, QueueSettings, Quotas, TypeSettings
 from jobgate.client._worker import Worker
 from jobgate.client._workflows import NewWorkflow
 from jobgate.transport.calls import AsyncTransport, Gateways, Transport, Urls, path_of
@@ -32,47 +32,6 @@ class RanInPlace:
     """`enqueue_or_run` ran the handler itself, and this is what it returned."""
 
     result: Any
-
-
-class QueueSettings(TypedDict, total=False):
-    """None restores a default."""
-
-    lease_seconds: float | None
-    timeout_seconds: float | None
-    max_attempts: int | None
-    retry: dict[str, float | None] | None
-    dead_letter_queue: str | None
-    keep_succeeded_seconds: float | None
-    keep_failed_seconds: float | None
-    strict_types: bool | None
-    expected_workers: int | None
-    max_waiting: int | None
-    max_wait_seconds: float | None
-    concurrency: int | None
-    rate_limit: dict[str, float] | None
-    limits: list[str] | None
-    group_running: int | None
-    group_concurrency: int | None
-    group_rate_limit: dict[str, float] | None
-    group_ready: int | None
-
-
-class TypeSettings(TypedDict, total=False):
-    """None restores a default."""
-
-    title: str | None
-    queue: str | None
-    link: str | None
-    sensitive: bool | None
-    alias_of: str | None
-    timeout_seconds: float | None
-
-
-class Quotas(TypedDict, total=False):
-    """None removes a quota."""
-
-    max_waiting: int | None
-    max_queues: int | None
 
 
 async def _awaited(result: Awaitable[T]) -> T:
