@@ -67,6 +67,7 @@ def test_the_log_outlives_a_refused_result_and_a_thread_that_logs_on_holds_up_no
         threading.Thread(target=log_for_ever, args=(context,)).start()
         for _ in range(600):
             context.log("more")
+        return "done"
 
     oversized, noisy = api.enqueue_many([{"payload": "oversized"}, {}])
     try:
