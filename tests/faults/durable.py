@@ -62,18 +62,31 @@ read_records = msgspec.json.Decoder(Held | Saved | Signalled | Unexpected).decod
 
 
 def produce(caller):
-    """A signal comes at a random moment: before its job's first run, during one, or while the job sleeps."""
+    """Of each three jobs, one is signalled before its first run, one at about its release, and one in its sleep."""
+    new = {"type": "t", "queue": QUEUE, "max_attempts": -1}
     for number in itertools.count():
-        jobs = [{"type": "t", "queue": QUEUE, "max_attempts": -1}] * caller.random.randint(1, 3)
+        jobs = [new | {"delay_seconds": 1}, new, new]
         made, _ = post_until_answered(caller, "/v1/jobs/batch", {"jobs": jobs}, f"durable {number}")
-        for job in made["jobs"]:
-            time.sleep(caller.random.uniform(0, 0.3))
+        for job, when in zip(made["jobs"], ("early", "racing", "late"), strict=True):
+            if when == "racing":
+                time.sleep(caller.random.uniform(0, 0.1))
+            elif when == "late":
+                _wait_until_asleep(caller, job["id"])
             path = f"/v1/jobs/{job['id']}/signals/{SIGNAL}"
             post_until_answered(caller, path, {"value": "first"})
             caller.record(Signalled(job["id"], "first", time.time()))
             if caller.random.random() < 0.2:
                 post_until_answered(caller, path, {"value": "second"})
-        if _stopping.is_set():
+        if _stopping.wait(0.3):
+            return
+
+
+def _wait_until_asleep(caller, job_id):
+    """It gives up after a while, since the job's worker may have abandoned it."""
+    asleep = {"filter": {"ids": [job_id], "waiting_for": SIGNAL}, "dry_run": True}
+    for _ in range(30):
+        time.sleep(0.1)
+        if post_until_answered(caller, "/v1/jobs/cancel", asleep)[0]["matched"]:
             return
 
 
