@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from jobgate.version import __version__
 from tests.support.api import ROOT
 from tests.support.processes import program
 
@@ -24,7 +25,7 @@ def _install_typescript(package, project):
     run(npm, "ci", "--ignore-scripts", "--omit=optional", *_QUIETLY, cwd=package)
     (project / "package.json").write_text('{"type": "module"}')
     run(npm, "pack", package, cwd=project)
-    run(npm, "install", *_QUIETLY, "./jobgate-0.1.0.tgz", cwd=project)
+    run(npm, "install", *_QUIETLY, f"./jobgate-{__version__}.tgz", cwd=project)
     run(npm, "ci", *_QUIETLY, cwd=project)  # as the project's own builds will
     assert [path.name for path in (project / "node_modules").glob("[!.]*")] == ["jobgate"]
     for tool in ("zod", "typescript", "@types", "undici-types"):
