@@ -34,6 +34,7 @@ from bench.sections import (
     redis,
     schedules,
     single,
+    snapshot,
     soak,
     sqs,
     width,
@@ -49,6 +50,7 @@ _MODULES = (
     latency,
     backlog,
     burst,
+    snapshot,
     parked,
     overload,
     neighbours,
@@ -71,7 +73,7 @@ SECTIONS: dict[str, Callable[[Rig, str], Iterator[Table]]] = {
     module.__name__.rpartition(".")[2]: module.measure for module in _MODULES
 }
 # These choose their engines themselves, so they run once however many are named.
-_ONCE = ("cycle", "failover", "redis")
+_ONCE = ("cycle", "failover", "redis", "snapshot")
 # With --against, the first compare the revisions themselves, and the others run once for each revision.
 _PAIRED, _FOR_EACH_REVISION = ("cycle", "single", "fifo"), ("parked", "overload")
 

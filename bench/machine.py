@@ -6,11 +6,11 @@ import re
 import sqlite3
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 from bench.options import Options
 from bench.report import Table
+from jobgate.version import __version__
 from tests.support.processes import MissingProgram, program
 
 _PROGRAMS = {
@@ -58,7 +58,7 @@ def describe(options: Options) -> Table:
     table = Table("The run", "What", "Value")
     processor = _field("/proc/cpuinfo", "model name") or platform.machine()
     memory = int(_field("/proc/meminfo", "MemTotal")) / 2**20
-    versions = {"Jobgate": version("jobgate"), "Python": platform.python_version(), "SQLite": sqlite3.sqlite_version}
+    versions = {"Jobgate": __version__, "Python": platform.python_version(), "SQLite": sqlite3.sqlite_version}
     versions |= {label: version_of(*command) for label, command in _PROGRAMS.items()}
     table.add("Command", f"`{' '.join(['scripts/bench', *sys.argv[1:]])}`")
     table.add("Hardware", f"{len(os.sched_getaffinity(0))} cores of {processor}, {memory:.0f} GiB, shared by all")

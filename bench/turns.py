@@ -41,6 +41,12 @@ class Cycle:
         self.seconds[name] = time.perf_counter() - started
         self.cpu.update({party: used - before[party] for party, used in self._used().items()})
 
+    def add(self, other: "Cycle") -> None:
+        self.jobs += other.jobs
+        self.cpu.update(other.cpu)
+        for name, seconds in other.seconds.items():
+            self.seconds[name] = self.seconds.get(name, 0) + seconds
+
     def rate(self, phase: str | None = None) -> float:
         return self.jobs / (self.seconds[phase] if phase else sum(self.seconds.values()))
 

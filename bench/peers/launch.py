@@ -95,7 +95,13 @@ def bare_sql(rig: Rig, jobs: int, **given: Any) -> Cycle:
 
 
 def graphile(rig: Rig, jobs: int, mixed: bool = False) -> Cycle:
-    return _on_postgresql(rig, *_node("graphile.cjs"), jobs, mixed=mixed)
+    with rig.database("postgresql") as (server, url):
+        return graphile_in(rig, server, url, jobs, mixed)
+
+
+def graphile_in(rig: Rig, server: Server, url: str, jobs: int, mixed: bool) -> Cycle:
+    """A turn in a database that outlasts it."""
+    return _turn(rig, *_node("graphile.cjs"), server, jobs, url=url, mixed=mixed)
 
 
 def pgqueuer(rig: Rig, jobs: int, mixed: bool = False) -> Cycle:
