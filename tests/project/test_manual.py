@@ -26,7 +26,7 @@ from tests.support.libraries import project_with  # noqa: F401
 from tests.support.processes import eventually, free_port, program
 
 pytestmark = one_engine
-PAGES = {page: page.read_text() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {page: page.read_text() for page in sorted((*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))}
 LISTING = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 FILE_NAME = re.compile(r"(?:#|//) ([\w/]+\.\w+)\n")
 
@@ -149,7 +149,7 @@ def test_every_link_leads_to_a_file_and_to_a_heading_in_it():
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(ROOT.glob("docs/*.md")) - {target for target, _ in links_of(ROOT / "README.md")} == set()
+    assert set(PAGES) - {target for target, _ in links_of(ROOT / "README.md")} == {ROOT / "README.md"}
 
 
 def test_the_manual_has_every_setting():

@@ -1,4 +1,7 @@
-"""The writer: every insert, change and deletion of a job's row is made here, and reported to `consequences.py`."""
+"""The writer: every insert, change and deletion of a job's row is made here, and reported to `consequences.py`.
+
+The planner's moves are the exception. They need only counting, so `groups.py` writes and counts them itself.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
