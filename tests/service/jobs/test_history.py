@@ -128,6 +128,16 @@ def test_a_malformed_log_costs_no_settlement(api, verb):
         assert logged(history(api, job["id"])) == expected
 
 
+def test_control_characters_stay_in_their_line_and_their_job(api):
+    for odd in ("a\x1fb\x1f", "\x1e", "".join(map(chr, range(1, 160)))):
+        sent = dict(zip(api.enqueue_many(2), ([odd, "NULL"], ["of the second", ""]), strict=True))
+        jobs = api.reserve(max_jobs=2)
+        acks = [{"id": job["id"], "lease_token": job["lease_token"], "log": sent[job["id"]]} for job in jobs]
+        api.post("/v1/settle", {"ack": acks})
+        assert {job_id: logged(history(api, job_id)) for job_id in sent} == sent
+    assert api.counts() == {"succeeded": 6}
+
+
 @on_sqlite
 def test_a_lost_lease_logs_nothing(api):
     job_id, job = api.enqueue(), api.reserve_one()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, Literal
 
 import asyncpg
 import msgspec
@@ -178,16 +178,16 @@ class PostgreSQL(ServerDialect):
         return _ERRORS.get(code, "unavailable" if code.startswith(_OUT_OF_SERVICE) else None)
 
     def insert(self, table: sa.Table, columns: Columns) -> Iterable[Sql]:
-        varying, parameters = _packed(columns)
-        return [Sql(_insert(self, table, tuple(columns), varying), parameters)]
+        packings, parameters = _packed(columns)
+        return [Sql(_insert(self, table, tuple(columns), packings), parameters)]
 
     def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], merge: Merge) -> Sql:
         [(text, parameters)] = self.insert(table, {name: list(map(itemgetter(name), rows)) for name in rows[0]})
         return Sql(f"{text} {_on_conflict(self, table, merge)}", parameters)
 
     def update(self, change: JobUpdate, tenant: str, inputs: Columns, lists: Lists) -> Iterable[Sql]:
-        varying, parameters = _packed(columns := {"tenant": [tenant], **inputs})
-        text = _update(self, change, tuple(columns), varying, tuple(lists))
+        packings, parameters = _packed(columns := {"tenant": [tenant], **inputs})
+        text = _update(self, change, tuple(columns), packings, tuple(lists))
         return [Sql(text, (*parameters, *map(list, lists.values())))]
 
     def has_tag(self, tag: str) -> sa.ColumnElement[bool]:
@@ -271,40 +271,48 @@ def _with_literals(sql: Sql) -> str:
     return re.sub(r"\$(\d+)", lambda match: literal(sql.parameters[int(match[1]) - 1]), str(sql.statement))
 
 
-def _packed(columns: Columns) -> tuple[tuple[bool, ...], tuple[Any, ...]]:
-    """Says which columns vary, and gives one parameter for each column: its one value, or all of them joined.
+_Packing = Literal["one", "joined", "array"]
 
-    Encoding arrays item by item was a fifth of the gateway's time. No stored text holds either separator, since
-    control characters are refused in names and keys, and escaped in JSON.
-    """
-    varying, parameters = [], []
-    for column in columns.values():
-        first = column[0]
-        varying.append(varies := column.count(first) < len(column))
-        if not varies:
-            parameters.append(first)
-        elif None in column:
-            parameters.append("\x1f".join("\x1e" if value is None else str(value) for value in column))
-        else:
-            parameters.append("\x1f".join(column if type(first) is str else map(str, column)))
-    return tuple(varying), tuple(parameters)
+
+def _packed(columns: Columns) -> tuple[tuple[_Packing, ...], tuple[Any, ...]]:
+    """Gives one parameter for each column, and says how it holds the column's values."""
+    packings, parameters = zip(*map(_pack, columns.values()), strict=True)
+    return packings, parameters
+
+
+def _pack(column: Sequence[Any]) -> tuple[_Packing, Any]:
+    """Encoding arrays was a fifth of the gateway's time, so values are joined unless one holds a separator."""
+    first = column[0]
+    if column.count(first) == len(column):
+        return "one", first
+    if nulls := column.count(None):
+        joined = "\x1f".join(["\x1e" if value is None else str(value) for value in column])
+    else:
+        joined = "\x1f".join(column if type(first) is str else map(str, column))
+    if joined.count("\x1f") >= len(column) or joined.count("\x1e") > nulls:
+        return "array", list(column)
+    return "joined", joined
 
 
 def _sources(
-    dialect: PostgreSQL, table: sa.Table, names: Sequence[str], varying: Sequence[bool]
+    dialect: PostgreSQL, table: sa.Table, names: Sequence[str], packings: Sequence[_Packing]
 ) -> tuple[list[str], str]:
     """An expression for each packed column, and the FROM clause that they need."""
     types = [table.c[name].type.compile(dialect.engine.dialect).partition(" COLLATE")[0] for name in names]
-    listed = [n for n, varies in enumerate(varying, 1) if varies]
+    listed = {
+        n: f"${n}::text[]" if packing == "array" else f"string_to_array(${n}::text, chr(31), chr(30))"
+        for n, packing in enumerate(packings, 1)
+        if packing != "one"
+    }
     values = [f"v.c{n}::{type_}" if n in listed else f"${n}::{type_}" for n, type_ in enumerate(types, 1)]
-    lists = ", ".join(f"string_to_array(${n}::text, chr(31), chr(30))" for n in listed)
+    lists = ", ".join(listed.values())
     return values, f"FROM unnest({lists}) AS v ({', '.join(f'c{n}' for n in listed)})" if listed else ""
 
 
 @lru_cache(maxsize=512)
-def _insert(dialect: PostgreSQL, table: sa.Table, names: base.Names, varying: tuple[bool, ...]) -> str:
+def _insert(dialect: PostgreSQL, table: sa.Table, names: base.Names, packings: tuple[_Packing, ...]) -> str:
     """Rows differ in their keys, so where nothing varies there is one row."""
-    values, source = _sources(dialect, table, names, varying)
+    values, source = _sources(dialect, table, names, packings)
     rows = f"SELECT {', '.join(values)} {source}" if source else f"VALUES ({', '.join(values)})"
     return f"INSERT INTO {table.name} ({', '.join(dialect.quoted(names))}) {rows}"
 
@@ -319,10 +327,10 @@ def _on_conflict(dialect: PostgreSQL, table: sa.Table, merge: Merge) -> str:
 
 @lru_cache(maxsize=512)
 def _update(
-    dialect: PostgreSQL, change: JobUpdate, names: base.Names, varying: tuple[bool, ...], lists: base.Names
+    dialect: PostgreSQL, change: JobUpdate, names: base.Names, packings: tuple[_Packing, ...], lists: base.Names
 ) -> str:
     sets, where, returning = base.clauses(dialect, change)
-    values, source = _sources(dialect, jobs, names, varying)
+    values, source = _sources(dialect, jobs, names, packings)
     values += [f"${n}::text[]" for n, _ in enumerate(lists, len(names) + 1)]
     text = f"UPDATE jobgate_jobs SET {sets} {source} WHERE id = {{id}} AND {where}"
     text += f" RETURNING {returning}" if returning else ""
