@@ -7,12 +7,14 @@ import tempfile
 
 import msgspec
 
+from tests.faults import growth
 from tests.faults.checker import check
 from tests.faults.failovers import CLUSTERS
 from tests.faults.run import Run
 from tests.support.servers import ENGINES
 
 _SECONDS_PER_FAULT = 3.5
+_FAULTS_TO_LEVEL_OFF = 100
 
 
 def run_on(engine, options):
@@ -25,10 +27,13 @@ def run_on(engine, options):
         print(f"{engine}: {progress}, {name}", file=sys.stderr)
 
     pace = options.jobs / (count * _SECONDS_PER_FAULT)
-    with contextlib.closing(Run(engine, options.seed, options.jobs, pace)) as run:
+    with contextlib.closing(Run(engine, options.seed, options.jobs, pace, options.retention)) as run:
         history = run.suffer(count, rest_seconds=1.2, on_fault=tell)
         verdict = check(history)
         verdict.violations["exceptions logged"] = run.exceptions()
+    if options.retention:
+        print_growth(run.growth.samples)
+        verdict.violations["still growing"] = growth.still_growing(run.growth.samples)
     if broken := verdict.broken():
         with tempfile.NamedTemporaryFile(prefix=f"jobgate-history-{engine}-", suffix=".json", delete=False) as kept:
             kept.write(msgspec.json.encode(history))
@@ -43,6 +48,12 @@ def run_on(engine, options):
         column["slowest return to Redis"] = f"{run.slowest_return:.2f} s"
     column |= {kind: f"{len(found):,}" for kind, found in verdict.violations.items()}
     return column | {"result": "FAILED" if broken else "passed"}, not broken
+
+
+def print_growth(samples):
+    print("The mean in each quarter of the run")
+    for (name, unit), values in sorted(samples.items()):
+        print(f"{name:28}{unit:>5}" + "".join(f"{value:12,.1f}" for value in growth.quarters(values)))
 
 
 def positive(text):
@@ -60,7 +71,12 @@ def main():
     parser.add_argument("--faults", type=positive, default=50, help="(%(default)s)")
     parser.add_argument("--failovers", type=positive, default=30, help="in place of faults, on a cluster (%(default)s)")
     parser.add_argument("--seed", type=int, default=1, help="fixes the order of the faults (%(default)s)")
+    parser.add_argument("--retention", action="store_true", help="delete what has finished, and check for growth")
     options = parser.parse_args()
+    if options.retention and options.faults < _FAULTS_TO_LEVEL_OFF:
+        parser.error(
+            f"--retention needs --faults {_FAULTS_TO_LEVEL_OFF} or more, or the tables have no time to level off"
+        )
     engines = [options.engine] if options.engine else list(ENGINES)
     columns, held = zip(*(run_on(engine, options) for engine in engines), strict=True)
     rows = [["", *engines], *([name, *(column[name] for column in columns)] for name in columns[0])]

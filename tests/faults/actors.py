@@ -63,6 +63,7 @@ class Plan(msgspec.Struct):
     record: str
     jobs: int
     jobs_per_second: float
+    keep_seconds: float
 
 
 class Caller:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, combinations, pairwise
 
-from tests.faults import durable, workflows
+from tests.faults import durable, timed, workflows
 from tests.faults.history import BACK_OFF_SECONDS, Enqueue, Lease, Move, Reserve, Settle, log_line
 
 _ROUNDING = 0.002  # replies give times in milliseconds
@@ -156,9 +156,9 @@ def check(history):
         "payloads replaced": sum(bool(job.key) and name not in by_name for name, job in sent.items()),
         "most admitted of a group": max(depths.values(), default=0),
     }
-    for part, check_part in ((history.workflows, workflows.check), (history.durable, durable.check)):
+    for part, checker in ((history.workflows, workflows), (history.durable, durable), (history.timed, timed)):
         if part:
-            also_seen, also_violated = check_part(part)
+            also_seen, also_violated = checker.check(part)
             seen, violations = seen | also_seen, violations | also_violated
     return Verdict(seen, violations)
 

@@ -29,7 +29,7 @@ def wait_for_a_write(run, proxy):
 
 
 def kill_gateway(run):
-    gateway, proxy = run.random.choice(list(zip(run.gateways, run.proxies, strict=True)))
+    gateway, proxy = run.random.choice(run.mortal)
     wait_for_a_write(run, proxy)
     gateway.kill()
     gateway.start()

@@ -89,6 +89,7 @@ class History(Struct):
     workflows: Any = None  # a WorkflowHistory, which workflows.py records and checks
     own_limits: dict[tuple[str, str], Limits] = {}  # by queue and group
     durable: Any = None  # a DurableHistory, of durable.py
+    timed: Any = None  # a TimedHistory, of timed.py
     logged: list[str] | None = None  # the messages of all stored log lines
     orphans: list[str] = []  # the ids of deleted jobs that still have entries
     shared_limits: dict[str, dict[str, Any]] = {}  # each as it was put

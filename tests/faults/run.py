@@ -9,8 +9,10 @@ import time
 
 import msgspec
 
-from tests.faults import durable, failovers, faults, shards, sqs_actors, workflows
+from tests.faults import durable, failovers, faults, shards, sqs_actors, timed, workflows
 from tests.faults.actors import INBOX, LIMITS, OWN_LIMITS, SHARED_LIMITS, Plan
+from tests.faults.archive import Archive
+from tests.faults.growth import KEEP_SECONDS, Growth
 from tests.faults.history import Enqueue, Fault, History, Move, Reserve, Settle
 from tests.support.api import ROOT
 from tests.support.citus import Citus
@@ -22,7 +24,8 @@ from tests.support.servers import ENGINES
 
 _PATIENCE = 120
 _STUCK_SECONDS = 30
-_CHECKED_APART = (workflows.QUEUE, durable.QUEUE)
+_CHECKED_APART = (workflows.QUEUE, durable.QUEUE, *timed.QUEUES)
+_A_DAY = 86_400
 _read_calls = msgspec.json.Decoder(Enqueue | Move | Reserve | Settle).decode_lines
 
 
@@ -53,10 +56,17 @@ class DurableActor(Actor):
     module, read = "tests.faults.durable", staticmethod(durable.read_records)
 
 
-class Run:
-    """`engine` may also name one of `failovers.CLUSTERS`, which then suffers failovers and no other fault."""
+class TimedActor(Actor):
+    module, read = "tests.faults.timed", staticmethod(timed.read_records)
 
-    def __init__(self, engine, seed, jobs, jobs_per_second):
+
+class Run:
+    """`engine` may also name one of `failovers.CLUSTERS`, which then suffers failovers and no other fault.
+
+    With `retention`, what has finished is soon deleted, and one gateway is never killed, so that a leak would show.
+    """
+
+    def __init__(self, engine, seed, jobs, jobs_per_second, retention=False):
         self.random = random.Random(seed)
         self.slowest_return = self.slowest_without_redis = 0.0
         self.failovers, self.replicates = 0, engine in failovers.CLUSTERS
@@ -71,10 +81,12 @@ class Run:
             self.gateways = [start(Gateway(self.url, redis_url=self.redis.url, **patience)) for _ in range(2)]
             self.proxies = [start(Proxy(gateway.port)) for gateway in self.gateways]
             self.apis = [gateway.api(shards.TENANT) for gateway in self.gateways]
+            self.mortal = list(zip(self.gateways, self.proxies, strict=True))[: 1 if retention else 2]
+            self.archive = Archive(self.sql, self.apis[-1])
             for name, limit in SHARED_LIMITS.items():
                 self.apis[0].put(f"/v1/limits/{name}", limit)
             for queue, limits in LIMITS.items():
-                settings = msgspec.to_builtins(limits) | {"max_attempts": -1, "keep_succeeded_seconds": 86_400}
+                settings = msgspec.to_builtins(limits) | {"max_attempts": -1}
                 settings["retry"] = {"initial_seconds": 0.05, "max_seconds": 0.5}  # after a time-out
                 self.apis[0].configure(queue, **settings)
             for (queue, group), limits in OWN_LIMITS.items():
@@ -84,12 +96,15 @@ class Run:
             eventually(lambda: len(self.apis[1].get("/v1/queues")["queues"]) == len(LIMITS) + 1)
             plan = {"ports": [proxy.port for proxy in self.proxies], "headers": self.apis[0].headers}
             plan["sqs_credentials"] = sqs_actors.prepare(self.apis[0])
-            plan |= {"seed": str(seed), "jobs": jobs, "jobs_per_second": jobs_per_second}
+            narrowed = {"headers": timed.prepare(self.apis[0])}
+            self._keep(keep := KEEP_SECONDS if retention else _A_DAY)
+            plan |= {"seed": str(seed), "jobs": jobs, "jobs_per_second": jobs_per_second, "keep_seconds": keep}
             self.producer, *self.workers = (start(Actor(role=role, **plan)) for role in ("producer", "one", "two"))
             eventually(self.apis[0].worker_ids, _PATIENCE)
             self.workflow_actors = [start(WorkflowActor(role=role, **plan)) for role in ("producer", "worker")]
-            self.apis[0].configure(durable.QUEUE, keep_succeeded_seconds=86_400)
             self.durable_actors = [start(DurableActor(role=role, **plan)) for role in ("producer", "worker")]
+            self.timed_actors = [start(TimedActor(role=role, **plan | narrowed)) for role in ("producer", "worker")]
+            self.growth = start(Growth(self, jobs / jobs_per_second)) if retention else contextlib.nullcontext()
             self.snapshot = self.redis.snapshot()
             self.close = stack.pop_all().close
 
@@ -110,53 +125,61 @@ class Run:
             for gateway in self.gateways:
                 gateway.wait_until_ready()
             self.wait_for_transport("redis")
-        calls = self.producer.finish()
-        records = self.workflow_actors[0].finish()
-        durable_records = self.durable_actors[0].finish()
-        self._drain()
-        durable_records += self.durable_actors[1].finish()
-        records += self.workflow_actors[1].finish()
+        return self._finish(suffered)
+
+    def sql(self, statement):
+        return self.database.sql(statement, self.url)
+
+    def _keep(self, seconds):
+        for queue in (*LIMITS, *sqs_actors.LIMITS, durable.QUEUE, *timed.QUEUES):
+            self.apis[0].configure(queue, keep_succeeded_seconds=seconds, keep_failed_seconds=seconds)
+
+    def _finish(self, suffered):
+        pairs = self.workflow_actors, self.durable_actors, self.timed_actors
+        with self.growth:
+            calls = self.producer.finish()
+            records = [producer.finish() for producer, _ in pairs]
+            self.apis[0].delete(timed.SCHEDULE)
+            self._drain()
+            self._keep(_A_DAY)  # so that the rows stand still while the counts are compared with them
+        for own, (_, worker) in zip(records, pairs, strict=True):
+            own += worker.finish()
         calls += [call for worker in self.workers for call in worker.finish()]
-        rows = self.database.sql("SELECT id, queue, state FROM jobgate_jobs WHERE workflow_id IS NULL", self.url)
-        counts = [{q["name"]: q["counts"] for q in api.get("/v1/queues", fresh=True)["queues"]} for api in self.apis]
+        with contextlib.suppress(AssertionError):  # the checker names those that never end
+            eventually(lambda: not self.apis[0].get("/v1/workflows", state="running")["workflows"], _STUCK_SECONDS)
+        archive = self.archive
+        archive.read()
+        counts = [self._counts_with_deleted_jobs(api) for api in self.apis]
+        self._purge()
+        archive.look_for_orphans()
+        failures = [event["workflow_id"] for event in archive.events.values()]
         return History(
             calls,
             LIMITS | sqs_actors.LIMITS,
             suffered,
-            {job_id: (queue, state) for job_id, queue, state in rows if queue not in _CHECKED_APART},
-            [{queue: counted for queue, counted in each.items() if queue not in _CHECKED_APART} for each in counts],
-            self._workflow_history(records),
-            logged=[
-                line for [line] in self.database.sql("SELECT content FROM jobgate_entries WHERE kind = 'log'", self.url)
-            ],
-            orphans=self._orphans_after_a_purge(),
+            {job_id: place for job_id, place in archive.jobs.items() if place[0] not in _CHECKED_APART},
+            counts,
+            workflows.WorkflowHistory(records[0], [*archive.workflows.values()], [*archive.members.values()], failures),
+            logged=list(archive.lines.values()),
+            orphans=sorted(archive.orphans),
             shared_limits=SHARED_LIMITS,
             own_limits=OWN_LIMITS,
-            durable=durable.DurableHistory(durable_records, {job_id: state for job_id, _, state in rows}),
+            durable=durable.DurableHistory(records[1], {job_id: state for job_id, (_, state) in archive.jobs.items()}),
+            timed=timed.TimedHistory(records[2], archive.jobs),
         )
 
-    def _orphans_after_a_purge(self):
+    def _counts_with_deleted_jobs(self, api):
+        deleted = self.archive.deleted()
+        return {
+            queue["name"]: {state: count + deleted[queue["name"], state] for state, count in queue["counts"].items()}
+            for queue in api.get("/v1/queues", fresh=True)["queues"]
+            if queue["name"] not in _CHECKED_APART
+        }
+
+    def _purge(self):
         for queue in LIMITS:
             finished = {"queue": queue, "state": ["succeeded", "failed"]}
             self.apis[0].post("/v1/jobs/purge", {"filter": finished, "reason": "test", "limit": 1000})
-        orphans = (
-            "SELECT DISTINCT e.job_id FROM jobgate_entries e "
-            "LEFT JOIN jobgate_jobs j ON j.tenant = e.tenant AND j.id = e.job_id WHERE j.id IS NULL"
-        )
-        return [job_id for [job_id] in self.database.sql(orphans, self.url)]
-
-    def _workflow_history(self, records):
-        def every(things):
-            page = {"next_cursor": ""}
-            while page["next_cursor"] is not None and page.get(things) != []:
-                page = self.apis[0].get(f"/v1/{things}", limit=1000, cursor=page["next_cursor"])
-                yield from page[things]
-
-        with contextlib.suppress(AssertionError):  # the checker names those that never end
-            eventually(lambda: not self.apis[0].get("/v1/workflows", state="running")["workflows"], _STUCK_SECONDS)
-        rows = self.database.sql("SELECT workflow_id, step, state FROM jobgate_jobs WHERE step IS NOT NULL", self.url)
-        failures = [event["workflow_id"] for event in every("events") if event["kind"] == "workflow.failed"]
-        return workflows.WorkflowHistory(records, list(every("workflows")), list(map(tuple, rows)), failures)
 
     def wait_for_transport(self, wanted):
         def active(api):
@@ -178,7 +201,7 @@ class Run:
         """Asks the table and not the counts, which are under test. Gives up when nothing has finished for a while."""
         unfinished = "SELECT count(*) FROM jobgate_jobs WHERE finished_at IS NULL"
         least, moved = None, time.monotonic()
-        while (left := self.database.sql(unfinished, self.url)[0][0]) and time.monotonic() < moved + _STUCK_SECONDS:
+        while (left := self.sql(unfinished)[0][0]) and time.monotonic() < moved + _STUCK_SECONDS:
             if left != least:
                 least, moved = left, time.monotonic()
             time.sleep(1)

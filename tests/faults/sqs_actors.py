@@ -21,7 +21,6 @@ def prepare(api):
     key = SqsKey(api, "produce", "consume")
     for queue in LIMITS:
         SqsQueue(key.client(), queue, FifoQueue=queue.endswith(".fifo"))
-        api.configure(queue, keep_succeeded_seconds=86_400)
     return key.credentials
 
 

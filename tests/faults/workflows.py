@@ -102,7 +102,8 @@ def produce(caller):
         first = {step: _jobs(fails[step], fails["rows"]) for step in STEPS if step not in ("rows", "fed")}
         first["alert"][0]["payload"]["cause"] = next((step for step in STEPS if any(fails[step])), None)
         steps = {step: fields | {"jobs": first.get(step)} for step, fields in STEPS.items()}
-        made, _ = post_until_answered(caller, "/v1/workflows", {"steps": steps}, f"workflow {number}")
+        workflow = {"steps": steps, "keep_seconds": caller.plan.keep_seconds}
+        made, _ = post_until_answered(caller, "/v1/workflows", workflow, f"workflow {number}")
         path = f"/v1/workflows/{made['id']}/steps/fed"
         post_until_answered(caller, f"{path}/jobs", {"jobs": _jobs(fails["fed"])}, f"page {number}")
         caller.record(Submitted(made["id"], fails, time.time()))
