@@ -1,6 +1,7 @@
 """Checkpoints, sleeps, waits and follow-ups under `work --exec` and `work --push`."""
 
 import json
+import os
 
 from standardwebhooks import Webhook
 
@@ -103,3 +104,35 @@ def test_without_the_flag_an_endpoint_gets_the_payload_and_can_only_add_to_its_a
     assert api.job(plain)["result"] == json.loads(sleep)
     assert "Add --envelope" in api.job(sleeps)["errors"][0]["message"]
     assert api.reserve_one("other")["type"] == "next"
+
+
+def test_a_killed_worker_leaves_no_file_with_a_state_or_a_reply(api, client, spawn, tmp_path):  # noqa: F811
+    client.signal(api.enqueue(), "password", "secret")
+    (temporary := tmp_path / "temporary").mkdir()
+    command = """grep secret "$JOBGATE_JOB_STATE_FILE" > "$JOBGATE_JOB_REPLY_FILE" &&
+        echo "$JOBGATE_JOB_STATE_FILE $JOBGATE_JOB_REPLY_FILE" > names && mv names started && sleep 600"""
+    worker = spawn(*JOBGATE, "work", "--exec", command, TMPDIR=str(temporary))
+    eventually((tmp_path / "started").exists, seconds=60)
+    worker.kill()
+    eventually(lambda: not any(map(os.path.exists, (tmp_path / "started").read_text().split())))
+    assert list(temporary.iterdir()) == []
+
+
+def test_the_files_reach_php_and_a_program_that_inherits_no_descriptors(api, client, spawn, tmp_path):  # noqa: F811
+    copy = """printf '{"result":%s}' "$(cat "$JOBGATE_JOB_STATE_FILE")" > "$JOBGATE_JOB_REPLY_FILE" """
+    (tmp_path / "python").write_text(f"import subprocess; subprocess.run({copy!r}, shell=True, check=True)")
+    (tmp_path / "php").write_text("""<?php $file = fn ($name) => 'php://fd/' . basename(getenv($name));
+        $state = file_get_contents($file('JOBGATE_JOB_STATE_FILE'));
+        file_put_contents($file('JOBGATE_JOB_REPLY_FILE'), '{"result":' . $state . '}');""")
+    ids = [api.enqueue(language) for language in ("python", "php")]
+    command = 'exec 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-; $JOBGATE_JOB_TYPE "./$JOBGATE_JOB_TYPE"'
+    finish(spawn(*JOBGATE, "work", "--exec", command, "--stop-when-empty"))
+    assert [client.result(job_id, 0) for job_id in ids] == [NOTHING] * 2
+
+
+def test_a_checkpoint_that_is_only_named_like_a_timer_is_a_checkpoint(api, client, spawn):  # noqa: F811
+    saved = {"wait:7": 1, "sleep:study": {"until": "Monday"}, "wait:list": {}}
+    job_id = api.enqueue(max_attempts=1)
+    api.settle("release", api.reserve_one(), checkpoints=saved)
+    finish(spawn(*JOBGATE, "work", "--exec", 'cat "$JOBGATE_JOB_STATE_FILE"', "--stop-when-empty"))
+    assert client.result(job_id, 0) == NOTHING | {"checkpoints": saved}

@@ -112,3 +112,16 @@ def test_a_job_comes_back_although_its_key_is_still_held_for_it(jobgate, api):
     assert api.enqueue(unique_key="k") == first
     jobgate("enqueue", "--file", "f", "--queue", "new")
     assert [(job["payload"], job["unique_for_seconds"]) for job in stored(api)] == [(1, None), (1, 600)]
+
+
+def test_a_job_with_saved_work_is_neither_purged_for_an_export_nor_started_over_unasked(jobgate, api):
+    paid, _ = api.enqueue_many([{"payload": "paid"}, {"payload": "plain"}])
+    api.settle("fail", api.reserve_one(), permanent=True, checkpoints={"charged": True})
+    fail_all(api)
+    jobgate("failed", "list", "--export", "both")
+    ran = jobgate(*PURGE, "--all", "--count", 2, "--export", "f", "--format", "json", code=1)
+    assert [(job["id"], job["code"]) for job in ran.json["skipped"]] == [(paid, "has_saved_work")]
+    assert "--from-start" in jobgate("enqueue", "--file", "both", code=1).err
+    assert [job["id"] for job in stored(api)] == [paid]
+    assert jobgate("enqueue", "--file", "f").out == "Enqueued 1 job.\n"
+    assert jobgate("enqueue", "--file", "both", "--from-start").out == "Enqueued 2 jobs.\n"

@@ -22,6 +22,7 @@ from jobgate.store.jobs.rows import load
 from jobgate.store.records import catalog, events
 from jobgate.wire.work import Fail, Release
 from tests.store.test_cost import BACKLOG, ack, measured
+from tests.store.test_durable_jobs import signalling
 from tests.support.store import Store
 
 WEEK = 7 * 86400
@@ -108,8 +109,8 @@ def test_five_failures_since_a_success_are_a_symptom_for_as_long_as_their_jobs_a
 
 
 @pytest.mark.engines("sqlite")
-@pytest.mark.parametrize("fate", ["asleep", "cancelled"])
-def test_jobs_that_failed_and_are_now_asleep_or_cancelled_are_neither_failing_nor_behind(store, fate):
+@pytest.mark.parametrize("fate", ["asleep", "waiting", "cancelled"])
+def test_jobs_that_failed_and_are_now_asleep_waiting_or_cancelled_are_neither_failing_nor_behind(store, fate):
     ids = [receipt.id for receipt in store.enqueue(*[{}] * 5, {"delay_seconds": WEEK})][:5]
     store.fail(store.reserve(5), delay_seconds=0)
     assert list(store.symptoms()) == ["jobs_failing"]
@@ -121,8 +122,9 @@ def test_jobs_that_failed_and_are_now_asleep_or_cancelled_are_neither_failing_no
 
     if fate == "cancelled":
         store.write(cancel)
+    until_signal = "approval" if fate == "waiting" else None
     for job in store.reserve(5):
-        store.settle(job.id, Release(lease_token=job.lease_token, delay_seconds=86400))
+        store.settle(job.id, Release(lease_token=job.lease_token, delay_seconds=86400, until_signal=until_signal))
     store.pass_time(86000)
     assert not store.symptoms()
     store.pass_time(401)
@@ -300,3 +302,18 @@ def test_moved_jobs_are_behind_once_they_have_waited_too_long_where_they_are(sto
     store.pass_time(301)
     store.move(old[2:], "default")  # which does not hide the wait of those that were there
     assert "has been due for 10 minutes" in store.symptoms(("default",))["queue_behind"]["message"]
+
+
+@pytest.mark.engines("sqlite")
+@pytest.mark.parametrize("group", [None, "g"])
+def test_a_job_that_has_waited_days_for_a_signal_is_due_only_from_that_signal(store, group):
+    store.configure(group_concurrency=1)
+    store.enqueue({"group": group})
+    [job] = store.reserve()
+    store.settle(job.id, Release(lease_token=job.lease_token, until_signal="approval", delay_seconds=WEEK))
+    store.pass_time(WEEK / 2)
+    assert not store.symptoms()
+    store.write(signalling(store, job))
+    assert not store.symptoms()
+    store.pass_time(3 * 3600)
+    assert "has been due for 3 hours" in store.symptoms()["queue_behind"]["message"]

@@ -139,6 +139,14 @@ def as_raw(values: dict[str, str]) -> dict[str, RawJson]:
     return {name: RawJson(text) for name, text in values.items()}
 
 
+def is_timer(name: str, text: str) -> bool:
+    """Whether a checkpoint is a sleep's or a wait's, and not only named like one."""
+    try:
+        return name.startswith((SLEEP, WAIT)) and _deadline(loads(text)) > 0
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
 def _by_name(raw: Any) -> dict[str, str]:
     return {} if raw is None else members(str(raw, "utf-8"))
 

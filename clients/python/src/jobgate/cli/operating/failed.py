@@ -37,6 +37,7 @@ failed = typer.Typer(help="See, retry and purge failed jobs.", no_args_is_help=T
 Export = Annotated[Path | None, Option(help="A new file for the jobs, which `jobgate enqueue --file` reads.")]
 _FAILED = {"state": ["failed"]}
 _IDS_IN_A_URL, _IDS_IN_A_BODY = 50, 1000
+_ON_SAVED_WORK = "An export holds no checkpoints or signals. Retry a job that has them, or purge it without --export."
 
 
 def _last_error(job: Row) -> str | None:
@@ -126,7 +127,7 @@ def purge(
     _confirm(matched, count)
     # By id from here on, so that a job that fails meanwhile, which nobody counted or exported, is spared.
     jobs = _matching(body["filter"], payloads=bool(export))
-    doomed, skipped = _export(export, jobs) if export else ([job["id"] for job in jobs], [])
+    doomed, skipped = _export(export, jobs, only_whole=True) if export else ([job["id"] for job in jobs], [])
     if (found := len(doomed) + len(skipped)) != matched:
         raise CommandError(f"The filter now matches {counted(found)}, not {matched:,}. Nothing was purged.")
     affected = 0
@@ -159,20 +160,27 @@ def _matching(chosen: Filter, payloads: bool) -> Iterator[dict[str, Any]]:
         yield from pages("jobs", query | {"ids": ids[start : start + _IDS_IN_A_URL] or None})
 
 
-def _export(path: Path, jobs: Iterable[dict[str, Any]]) -> tuple[list[str], list[dict[str, str]]]:
-    """Returns the ids that are safely on disk, and the jobs whose payload the gateway does not show."""
-    written, unreadable, resumable = [], [], 0
+def _export(
+    path: Path, jobs: Iterable[dict[str, Any]], only_whole: bool = False
+) -> tuple[list[str], list[dict[str, str]]]:
+    """Returns the ids that are safely on disk, and the jobs that are left out.
+
+    An export holds no checkpoints or signals, so `only_whole` leaves out the jobs that have any.
+    """
+    written, left_out, resumable = [], [], 0
     try:
         # Never over an existing file, which may be the only copy of jobs purged earlier.
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
             try:
                 for job in jobs:
-                    if "payload" in job:
+                    if "payload" not in job:
+                        left_out.append({"id": job["id"], "code": "payload_unreadable"})
+                    elif only_whole and job.get("saved_bytes"):
+                        left_out.append({"id": job["id"], "code": "has_saved_work", "advice": _ON_SAVED_WORK})
+                    else:
                         file.write(one_line(job) + "\n")
                         written.append(job["id"])
                         resumable += bool(job.get("saved_bytes"))
-                    else:
-                        unreadable.append({"id": job["id"], "code": "payload_unreadable"})
                 file.flush()
                 os.fsync(file.fileno())
             except BaseException:
@@ -184,9 +192,9 @@ def _export(path: Path, jobs: Iterable[dict[str, Any]]) -> tuple[list[str], list
     except OSError as error:
         raise CommandError(f"Cannot write {path}: {error.strerror}. No job was changed.") from None
     if resumable:
-        warning = "An export holds no checkpoints or signals, so once enqueued again they start from the top."
+        warning = "An export holds no checkpoints or signals, so only a retry can go on from them."
         say(f"{counted(resumable)} had saved work. {warning}", err=True)
-    return written, unreadable
+    return written, left_out
 
 
 def _leave_out(export: Path, ids: set[str]) -> int:

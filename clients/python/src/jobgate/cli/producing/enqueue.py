@@ -54,6 +54,7 @@ def enqueue(
     idempotency_key: Annotated[str | None, Option(help="Makes running the command again safe for 24 hours.")] = None,
     require_worker: Annotated[bool, Option("--require-worker", help="Fail if no worker is active.")] = False,
     ignore_expiry: Annotated[bool, Option("--ignore-expiry", help="Run a file's jobs past expires_at too.")] = False,
+    from_start: Annotated[bool, Option("--from-start", help="Let exported jobs repeat the work they saved.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check everything and store nothing.")] = False,
     format: FormatOption = Format.table,
 ) -> None:
@@ -86,7 +87,7 @@ def enqueue(
     )
     key = idempotency_key or uuid.uuid4().hex
     if file:
-        lines = _lines(file, fields, key, ignore_expiry)
+        lines = _lines(file, fields, key, ignore_expiry, from_start)
         _enqueue_file(file, lines, key, dry_run, format)
         if expired := sum(line.expired for line in lines):
             say(f"{counted(expired)} had expired, and will fail unless sent with --ignore-expiry.", err=True)
@@ -95,7 +96,7 @@ def enqueue(
     report(format, reply, "The job is valid. Nothing was sent." if dry_run else reply["id"])
 
 
-def _lines(file: Path, overrides: dict[str, Any], key: str, ignore_expiry: bool) -> list[Line]:
+def _lines(file: Path, overrides: dict[str, Any], key: str, ignore_expiry: bool, from_start: bool) -> list[Line]:
     lines = []
     keyed: dict[str, tuple[int, list[Any]]] = {}
     values = exports.oldest_first(read_values(file, as_payloads="type" in overrides))
@@ -108,6 +109,12 @@ def _lines(file: Path, overrides: dict[str, Any], key: str, ignore_expiry: bool)
         if former_id is not None:
             if "payload" not in job:
                 raise _bad_line(file, number, "this job was saved without its payload.")
+            if job.get("saved_bytes") and not from_start:
+                cause = (
+                    "this job had checkpoints or signals, which an export does not hold, so it would repeat its work. "
+                    "Retry the job itself, or add --from-start."
+                )
+                raise _bad_line(file, number, cause)
             job = exports.restored(job, overrides)
         if ignore_expiry and exports.has_expired(job):
             del job["expires_at"]

@@ -8,7 +8,7 @@ import msgspec
 
 from jobgate.transport.errors import JobgateError
 from jobgate.transport.raw_json import RawJson
-from jobgate.worker_runtime.durable import SLEEP, WAIT, as_raw, durable_of
+from jobgate.worker_runtime.durable import SLEEP, WAIT, as_raw, durable_of, is_timer
 from jobgate.worker_runtime.errors import Cancelled, PermanentFailure
 from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.settlements import AttemptFailed
@@ -50,11 +50,11 @@ def state_of(held: LeasedJob) -> dict[str, Any]:
     saved, signals = {}, dict(durable.signals)
     slept, timed_out = [], []
     for name, text in list(durable.checkpoints.items()):
-        if name.startswith(SLEEP):
+        if not is_timer(name, text):
+            saved[name] = text
+        elif name.startswith(SLEEP):
             durable.sleep(name.removeprefix(SLEEP), 0)
             slept.append(name.removeprefix(SLEEP))
-        elif not name.startswith(WAIT):
-            saved[name] = text
         elif durable.wait(signal := name.removeprefix(WAIT), 0) is None:
             signals.pop(signal, None)
             timed_out.append(signal)
