@@ -7,7 +7,12 @@ from fastapi import Depends, Header, Response
 from jobgate.api.replies import Json
 from jobgate.rules.preconditions import Precondition, Tagged
 
-_IF_MATCH = Header(alias="If-Match", description="Write only if this is still the `ETag`.")
+_IF_MATCH = Header(
+    alias="If-Match",
+    description="Write only if this is still the `ETag`, even if a proxy has made it weak. The tag changes with the "
+    "settings, of which `paused` is one, and not with ticks, jobs or counts. A call that cannot make the thing is "
+    "`not_found` if it is gone, whatever this header says.",
+)
 _IF_NONE_MATCH = Header(alias="If-None-Match", description="With `*`, write only if there is no such thing yet.")
 
 

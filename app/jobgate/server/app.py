@@ -25,11 +25,19 @@ from jobgate.telemetry import tracing
 from jobgate.telemetry.metrics import Metrics
 from jobgate.version import __version__
 
-_DESCRIPTION = (
-    "Producers enqueue typed, versioned jobs; workers reserve them under leases and settle them; operators see what "
-    "is wrong and mend it. Requests are read leniently: a number may be a string, and in producers' and workers' calls "
-    "an optional field that holds a zero value is absent. Every error is an RFC 9457 problem with a stable `code`."
-)
+_DESCRIPTION = """Producers enqueue typed, versioned jobs; workers reserve them under leases and settle them; operators
+see what is wrong and mend it. Every error is an RFC 9457 problem with a stable `code`.
+
+Each field has one plain type here, so that generated clients compile. The gateway also accepts these forms:
+
+- The `Content-Type` may be missing or wrong, and the body may start with a byte order mark.
+- The body may be empty if every field is optional, and `[]` may stand for an empty object.
+- A number such as 5 may be written as `"5"` or `5.0`, and a key, a group or a tag may be an integer.
+- A time may have a space in place of the `T`, and any offset.
+- In producers' and workers' calls, an optional field that holds a zero value is absent.
+
+It refuses a body that is compressed or is not UTF-8, and an escape that is half of a surrogate pair. In the text of a
+job's error it replaces such an escape, and cuts what is too long."""
 
 
 def build_app(settings: Settings, lifespan: StatefulLifespan[FastAPI] | None = None) -> FastAPI:

@@ -34,19 +34,31 @@ async def get_queue(call: CanRead, queue: Name, query: Query[Freshness]) -> Resp
 
 @queues_router.patch("/v1/queues/{queue}", response_model=Queue, responses=refusals("quota_exceeded") | CONFLICT)
 async def change_queue(call: IsAdmin, queue: Name, body: Body[QueueChange], only_if: OnlyIf) -> Response:
-    """Change a queue's settings, making the queue if need be."""
+    """Change a queue's settings, making the queue if need be.
+
+    Cancelled jobs are kept for `keep_succeeded_seconds` too, but for an hour at least. Where that setting is 0, a
+    repeated ack gets `not_found`. A `dead_letter_queue` is made if need be, and one that would send jobs round in a
+    loop is refused.
+    """
     return tagged(await queues.change(call.gateway, call.caller, queue, body, only_if))
 
 
 @queues_router.delete("/v1/queues/{queue}", status_code=204, responses=refusals("queue_not_empty") | CONFLICT)
 async def delete_queue(call: IsAdmin, queue: Name, only_if: OnlyIf) -> None:
-    """Delete a queue that has no unfinished or failed job."""
+    """Delete a queue that has no unfinished or failed job.
+
+    Its succeeded and cancelled jobs go with it, and it is removed from other queues' settings. A queue cannot be
+    deleted while it holds a workflow's jobs.
+    """
     await queues.delete(call.gateway, call.caller, queue, only_if)
 
 
 @queues_router.post("/v1/queues/{queue}/pause", response_model=Queue, responses=refusals("quota_exceeded") | CONFLICT)
 async def pause_queue(call: CanOperate, queue: Name, only_if: OnlyIf) -> Response:
-    """Stop handing out a queue's jobs. It still takes new ones."""
+    """Stop handing out a queue's jobs. It still takes new ones.
+
+    This makes the queue if need be, which polling it does not.
+    """
     return tagged(await queues.set_paused(call.gateway, call.caller, queue, True, only_if))
 
 
@@ -64,13 +76,25 @@ async def get_queue_stats(call: CanRead, queue: Name, query: Query[StatsQuery]) 
 
 @types_router.get("/v1/types", response_model=JobTypes)
 async def list_types(call: CanRead, query: Query[FreshPaging]) -> Response:
-    """List the job types that are registered or have been seen."""
+    """List the job types that are registered or have been seen.
+
+    A queue remembers up to 50 types and versions of which it has no job left.
+    """
     return Json(await types.list_types(call.gateway, call.caller, query))
 
 
 @types_router.get("/v1/types/{type}", response_model=JobType)
 async def get_type(call: CanRead, type: TypeName, query: Query[Freshness]) -> Response:
-    """Read a type, and whether each version is safe to write or to retire."""
+    """Read a type, and whether each version is safe to write or to retire.
+
+    A version is `safe_to_write` if it takes new jobs, a reader polls every queue that they go to, and no worker is
+    lagging or undeclared. Those queues are the type's own, or else each one that a producer declares for it, or else
+    each where it is stored. Any queue where a running schedule puts it or it has unfinished jobs counts too, but a
+    dead-letter queue does not. An alias is judged by the workers and versions of the type that it stands for.
+
+    It is `safe_to_retire` if no unfinished or failed job and no schedule has it, and no workflow's retry could bring
+    back a skipped job of it. A version that has only been seen has the status `unregistered`.
+    """
     return tagged(await types.get(call.gateway, call.caller, type))
 
 
@@ -102,7 +126,20 @@ async def get_version(call: CanRead, type: TypeName, version: Version) -> Respon
 async def put_version(
     call: IsAdmin, type: TypeName, version: Version, body: Body[VersionChange], only_if: OnlyIf
 ) -> Response:
-    """Register a version of a type, or replace its schema and status."""
+    """Register a version of a type, or replace its schema and status.
+
+    The versions that a type's first registration finds in stored jobs and schedules become active, with no schema.
+    Retiring a version that is in use is `version_in_use`. If a retirement and an enqueue come at the same moment, even
+    to different gateways, only one succeeds.
+
+    A `$ref` may point inside the schema or at its draft's metaschema, and `$id` is only a name. References that loop
+    without descending into the payload are refused. Patterns run in linear time. A check that uses more than about a
+    second of CPU is cut off, and the payload is refused. An `invalid_payload` has up to ten pointers, and repeats no
+    value.
+
+    A changed schema is tried on the oldest 10,000 unfinished and failed jobs of its version. Jobs that arrive during
+    that trial are checked against the old schema only.
+    """
     return tagged(await types.change_version(call.gateway, call.caller, type, version, body, only_if, whole=True))
 
 

@@ -120,7 +120,20 @@ def receipt_response(receipt: Receipt) -> Response:
 async def enqueue(call: CanProduce, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJob]) -> Response:
     """Enqueue a job.
 
-    Answers 201 after the commit, or 200 for a repeat by `idempotency_key` or `unique_key`.
+    Answers 201 after the commit, or 200 for a repeat by `idempotency_key` or `unique_key`. A repeat is answered even if
+    a schema, a version's status or `require_worker` would now refuse a new job. Under one idempotency key, payloads
+    that differ only in white space count as different.
+
+    Give only one of `delay_seconds` and `run_at`. A past time means now. `metadata` survives retries and migration, and
+    may not hold NUL, an integer beyond 64 bits or an exponent beyond 999.
+
+    A key that `unique_for_seconds` holds stops every enqueue with that `unique_key`, also a schedule's tick or the
+    job's own follow-up. A job that is moved holds it in both queues. It cannot go with `replace`.
+
+    `replace` needs a `unique_key`. It replaces the waiting job's type, version, payload, metadata, priority, expiry and
+    run time. The job keeps its id, group, `max_attempts` and `timeout_seconds`. Such a repeat is checked as a new job
+    would be, and one that is refused changes nothing. The last `max_delay_seconds` that was sent holds, and 0 counts as
+    absent. A resend with the same `idempotency_key` replaces nothing, so it cannot bring back an older payload.
     """
     return await _enqueue_one(call, body, query.dry_run)
 
@@ -131,7 +144,7 @@ async def enqueue_batch(
 ) -> Response:
     """Enqueue up to 1,000 jobs, all or none.
 
-    Answers 200 if every job was a repeat.
+    Answers 200 if every job was a repeat. An error names the job at fault with a pointer such as `/jobs/17/priority`.
     """
     receipts = await producing.enqueue(call.gateway, batch_call(call, body, query.dry_run), len(call.body))
     return batch_response(receipts, query.dry_run)
@@ -150,13 +163,18 @@ async def count_jobs(call: CanRead, query: Query[SearchQuery]) -> Response:
     """Count the jobs that match a filter, by state.
 
     Parameters such as `metadata.batch_id=b7` match top-level keys of the metadata.
+
+    A count by `queue`, `type`, `version` and `state` alone reads no job, and so is quick at any size.
     """
     return Json(await call.while_connected(operating.count(call.gateway, call.caller, query)))
 
 
 @router.get("/v1/jobs/{id}", response_model=Job)
 async def get_job(call: CanReadJob, id: str, query: Query[WaitQuery]) -> Response:
-    """Read a job, or wait for it to finish."""
+    """Read a job, or wait for it to finish.
+
+    In a queue whose `keep_succeeded_seconds` is 0, a job is deleted at its ack, and the wait ends with `not_found`.
+    """
     with call.peer() as peer:
         return Json(await operating.get(call.gateway, call.caller, id, query.wait_seconds, peer))
 

@@ -24,7 +24,11 @@ async def list_schedules(call: CanRead, query: Query[Paging]) -> Response:
 
 @router.get("/v1/schedules/{name}", response_model=Schedule)
 async def get_schedule(call: CanRead, name: Name) -> Response:
-    """Read a schedule and its next five runs."""
+    """Read a schedule and its next five runs.
+
+    `next_runs` is given even while it is paused. `last_run_at` is the last tick that was not refused or dropped.
+    `last_error` is cleared when a later tick is taken, when the schedule is run by hand, or when its job is changed.
+    """
     return tagged(await scheduling.get(call.gateway, call.caller, name))
 
 
@@ -32,7 +36,17 @@ async def get_schedule(call: CanRead, name: Name) -> Response:
 async def put_schedule(
     call: IsAdmin, name: Name, body: Body[NewSchedule], query: Query[EnqueueQuery], only_if: OnlyIf
 ) -> Response:
-    """Make or replace a schedule. One that is paused stays so, unless `paused` is given."""
+    """Make or replace a schedule. One that is paused stays so, unless `paused` is given.
+
+    A bad expression, zone or job is refused, but an expression that is already stored keeps running. Saving also makes
+    the job's queue. Ticks that fall due together are made 500 at a time, with tenants taking turns, and a tick that
+    waits for its turn is not missed.
+
+    If the database's clock is stepped ahead, the ticks that it jumps over are missed ticks, unless the step is under 30
+    seconds, when all of them are made. If it is stepped back by more than a minute, schedules go on from the new time.
+    They then repeat ticks that they have already made, unless the schedule has a fixed hour and minute and its last
+    tick now lies at most 3 hours ahead.
+    """
     return tagged(await scheduling.save(call.gateway, call.caller, name, body, only_if, query.dry_run))
 
 
@@ -40,7 +54,10 @@ async def put_schedule(
 async def change_schedule(
     call: IsAdmin, name: Name, body: Body[ScheduleChange], query: Query[EnqueueQuery], only_if: OnlyIf
 ) -> Response:
-    """Change part of a schedule."""
+    """Change part of a schedule.
+
+    This never makes a schedule. Without a `job` the job stays, even if its payload is hidden from you.
+    """
     return tagged(await scheduling.save(call.gateway, call.caller, name, body, only_if, query.dry_run))
 
 

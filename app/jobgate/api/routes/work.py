@@ -108,6 +108,10 @@ async def ack_job(call: CanConsume, id: str, body: Body[wire.Ack]) -> Response:
     """Report that a job has succeeded.
 
     The jobs of `enqueue` and `add` are stored with it, and need the scope produce. If one is refused, so is the ack.
+
+    The acks of one call carry up to 10,000 jobs, also in `/v1/settle` and in a reserve's `settle`. A job of `enqueue`
+    may have the acked job's own `unique_key`, since the ack frees that. To `add` to a step that has ended is
+    `wrong_state`. A resent ack stores nothing, and for 24 hours it lists the same jobs with `duplicate`.
     """
     return Json(await _settle_one(call, id, body))
 

@@ -21,7 +21,16 @@ async def create_workflow(
 ) -> Response:
     """Store a workflow of up to 200 steps and 1,000 jobs, whole or not at all.
 
-    Answers 200 for a repeat by `idempotency_key`.
+    Answers 200 for a repeat by `idempotency_key`. The header `Idempotency-Key` does the same. A repeat is `not_found`
+    if the workflow has been deleted. A cycle, an unknown step in `after` or a bad job is refused with a pointer to its
+    place. A job whose `idempotency_key` was used outside its step is refused with `idempotency_key_reused`.
+
+    The jobs of a step that has not started are `blocked`, and do not hold up their groups. A step with `when: failed`
+    also waits for any earlier step that a retry has set running again. A skipped step and its jobs get the error code
+    `dependency_failed` if a failure was the reason, and `not_needed` if it was not.
+
+    Each step is decided once, just after the last ack has committed. If that gateway dies in between, another one
+    decides about a second later. A large step's jobs are started or cancelled 1,000 at a time.
     """
     with_header_key(call, body)
     shown, new = await workflows.create(
@@ -55,20 +64,30 @@ async def list_workflow_results(call: CanReadResults, id: str, query: Query[wire
 async def add_step_jobs(
     call: CanProduce, id: str, step: Name, _: RoomToEnqueue, query: Query[EnqueueQuery], body: Body[NewJobs]
 ) -> Response:
-    """Add up to 1,000 jobs to an open step, all or none."""
+    """Add up to 1,000 jobs to an open step, all or none.
+
+    A step that is not open answers `wrong_state`. An empty page keeps a step open for another `open_seconds`.
+    """
     page = batch_call(call, body, query.dry_run)
     return batch_response(await workflows.add_page(call.gateway, id, step, page), query.dry_run)
 
 
 @router.post("/v1/workflows/{id}/steps/{step}/close", response_model=wire.Workflow, responses=_WRONG_STATE)
 async def close_step(call: CanProduce, id: str, step: Name) -> Response:
-    """Say that an open step has all of its jobs, so that it can end."""
+    """Say that an open step has all of its jobs, so that it can end.
+
+    Closing it twice is harmless.
+    """
     return Json(await workflows.close(call.gateway, call.caller, id, step))
 
 
 @router.post("/v1/workflows/{id}/cancel", response_model=wire.Workflow, responses=_WRONG_STATE)
 async def cancel_workflow(call: CanCancel, id: str) -> Response:
-    """Cancel a workflow's unfinished jobs. No further step starts."""
+    """Cancel a workflow's unfinished jobs. No further step starts.
+
+    The workflow and its undecided steps are `cancelled` at once. Its reserved jobs are asked to stop, and it gets its
+    `finished_at` when they have.
+    """
     return Json(await workflows.cancel(call.gateway, call.caller, id))
 
 
@@ -77,6 +96,13 @@ async def retry_workflow(call: CanOperate, id: str, body: Body[wire.RetryWorkflo
     """Retry a workflow's failed jobs, and resume the steps that were skipped because of them.
 
     It leaves out cancelled jobs, and those whose failure has started a step with `when: failed`, unless told otherwise.
+    Those are listed in `skipped` as `cancelled` and `failure_handled`. If a handled failure leaves nothing else to
+    retry, the answer is `wrong_state`. The event `workflow.retried` records `resume_handled`, which has to be sent
+    again if the same step fails again.
+
+    A step that was never closed is opened again. A step that has started is never stopped or started anew, and a
+    skipped job cannot be retried directly. A workflow that has lost undone work to a purge refuses a retry, but its
+    other jobs can still be retried by themselves.
     """
     return Json(await workflows.retry(call.gateway, call.caller, id, body))
 
