@@ -46,7 +46,7 @@ def test_rows_become_jobs_in_order_and_a_refused_one_is_set_aside_and_blocks_no_
         "'last', NULL, NULL, '{\"max_attempts\": 2}'",
     )
     app.insert("type, relay_key, claimed_at", "'claimed long ago', 'abc', 1")
-    finish(spawn(*DRAIN))
+    assert "pool" not in finish(spawn(*DRAIN))[1].lower()
     reply = api.send("POST", "/v1/reserve", {"queues": ["default"], "max_jobs": 9})
     assert [(j["type"], j["version"], j["max_attempts"]) for j in reply.json()["jobs"]] == [
         ("first", 2, 25),

@@ -1,6 +1,6 @@
 """Sets up SQLAlchemy's pool of connections to cope with a failover, a NAT and a server's limit on connections.
 
-`Pool` and `replace_all` use private methods of SQLAlchemy's, so check them before allowing its next minor version.
+`Pool` and `replace_all` use private parts of SQLAlchemy's, so check them before allowing its next minor version.
 """
 
 import asyncio
@@ -20,6 +20,8 @@ _PING_SECONDS = 1
 
 
 class Pool(AsyncAdaptedQueuePool):
+    _sqla_logger_namespace = "sqlalchemy.pool"  # or it would log under our name, past the levels set for SQLAlchemy
+
     def _do_return_conn(self, record: ConnectionPoolEntry) -> None:
         """Takes an entry back, and drops it if it has lost its connection, which no public call or event can do.
 
