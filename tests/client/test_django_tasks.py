@@ -22,7 +22,7 @@ def manage(connected, spawn, tmp_path):
 
 
 def test_a_projects_own_tests_run_its_tasks_and_handlers_in_their_thread(manage):
-    assert "Ran 14 tests" in manage("test", "shop")[1]
+    assert "Ran 15 tests" in manage("test", "shop")[1]
 
 
 def test_the_command_runs_declared_tasks_and_imports_nothing_that_a_job_names(manage, api, tmp_path):

@@ -51,3 +51,8 @@ def remind(context):
 @task
 async def unfit():
     return object()
+
+
+@task
+def average():
+    return {"mean": float("nan")}

@@ -125,6 +125,19 @@ class Shop(TestCase):
             assert result.finished_at
         assert [result.attempts for result in results] == [1, 0, 1]
 
+    def test_a_value_that_cannot_be_stored_is_signalled_as_a_failure(self):
+        seen = []
+
+        def note(task_result, **_):
+            seen.append(task_result.status)
+
+        signals.task_finished.connect(note)
+        self.addCleanup(signals.task_finished.disconnect, note)
+        result = tasks.average.enqueue()
+        work()
+        result.refresh()
+        assert (seen, result.status, result.errors[0].exception_class) == (["FAILED"], "FAILED", ValueError)
+
     def test_a_task_that_sleeps_is_ready_and_has_no_error(self):
         seen = []
 
