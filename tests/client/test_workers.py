@@ -93,6 +93,16 @@ def test_jobs_reserved_ahead_go_back_when_they_cannot_start_soon(connected, api)
         eventually(lambda: api.counts() == {"succeeded": 101})
 
 
+def test_a_busy_worker_has_no_waiting_poll_to_take_back_what_it_releases(client, api):
+    gate = Gate()
+    last = api.enqueue_many([{}] * 30 + [{"payload": True}, {}])[-1]
+    with running(worker_of(gate)):
+        eventually(lambda: gate.entered and api.counts() == {"succeeded": 30, "reserved": 1, "ready": 1})
+        kinds = [entry.kind for entry in client.history(last)]
+        gate.opened.set()
+    assert kinds.count("started") <= 1
+
+
 def test_stopping_finishes_what_runs_releases_the_rest_and_says_goodbye(connected, api):
     worker = worker_of(lambda stops: stops and worker.stop())
     ids = api.enqueue_many([{}] * 50 + [{"payload": True}] + [{}] * 50)

@@ -76,7 +76,10 @@ class JobBuffer:
         return self.stopping or (self.complete and not self._waiting)
 
     def wait_for_room(self, ahead: bool) -> int:
-        """How many jobs to ask for, or 0 when the worker is stopping."""
+        """How many jobs to ask for, or 0 when the worker is stopping.
+
+        Without `ahead` the poll may park, so it needs a free place. A busy worker's would take back what it releases.
+        """
         config = self._config
         with self._lock:
             while not self.stopping:
@@ -84,8 +87,8 @@ class JobBuffer:
                     self._room.wait(rest)
                     continue
                 self._adapt()
-                if self._has_room():
-                    most = config.concurrency + (self._ahead if ahead or self.held >= config.concurrency else 0)
+                if self._has_room() and (ahead or self.held < config.concurrency):
+                    most = config.concurrency + (self._ahead if ahead else 0)
                     if config.max_jobs:
                         most = min(most, config.max_jobs - self.successes)
                     return min(most - self.held, MAX_BATCH)
