@@ -1,1 +1,1 @@
-from tests.client.support import client, connected, middleman, spawn  # noqa: F401
+from tests.client.support import client, connected, middleman, spawn, stopping  # noqa: F401

@@ -1,6 +1,7 @@
 """Fixtures for the tests of the library and of the command line."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -100,4 +101,22 @@ def middleman(gateway):
         server.url, server.paths, server.loses = f"http://127.0.0.1:{server.server_port}", [], lambda path: False
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def stopping():
+    """A gateway refuses calls only for the last second of its life, so the server at this URL gives its answer."""
+    refusal = {"code": "shutting_down", "detail": "This gateway is shutting down. Nothing was done; try again."}
+
+    class Stopping(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(503)
+            self.end_headers()
+            self.wfile.write(json.dumps(refusal).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Stopping) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()

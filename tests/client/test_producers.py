@@ -177,6 +177,21 @@ def test_a_job_never_runs_in_place_after_a_send_of_unknown_outcome(connected, ap
     assert mailer.sent == []
 
 
+@pytest.mark.parametrize("then", ["no worker", "no connection", "the same"])
+def test_a_job_runs_in_place_after_a_gateway_that_is_shutting_down_refused_it(connected, api, stopping, mailer, then):
+    other = {"no worker": api.url, "no connection": nowhere(), "the same": stopping}[then]
+    assert Client([stopping, other], retry_seconds=0).enqueue_or_run(SendEmail(to="a"), worker=mailer) == RanInPlace(
+        "sent"
+    )
+
+
+def test_a_quotas_refusal_is_certain_after_that_of_a_gateway_that_is_shutting_down(connected, api, stopping):
+    api.configure(max_waiting=1)
+    api.enqueue()
+    with pytest.raises(ApiError, match="quota_exceeded"):
+        Client([stopping, api.url], retry_seconds=0).enqueue("t")
+
+
 def test_the_async_client_retries_waits_and_runs_in_place(connected, api, middleman, mailer):
     middleman.loses = lambda path: len(middleman.paths) == 1
 

@@ -90,7 +90,7 @@ def offer(fields: dict[str, Any]) -> Operation[Enqueued | LeasedJob]:
     except Unreachable:
         pass
     except ApiError as error:
-        if error.code != "no_active_worker":
+        if error.code not in ("no_active_worker", "shutting_down"):
             raise
         if call.maybe_done:  # the earlier copy may still be on its way to a commit
             unknown = OutcomeUnknown("No worker is active, but an earlier send of this job got no clear answer.")

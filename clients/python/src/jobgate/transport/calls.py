@@ -42,7 +42,7 @@ class Call:
     headers: dict[str, str] = field(default_factory=dict)
     wait: float = 0  # how long the gateway may hold it
     repeatable: bool = True  # whether a second copy is harmless
-    patient: bool = True  # False gives up once each URL has refused a connection
+    patient: bool = True  # False gives up once each URL has refused a connection, or is shutting down
     retry_seconds: float | None = None
     parse: Callable[[str], Any] = loads
     maybe_done: bool = False  # set once a copy has been sent without a clear answer
@@ -147,17 +147,18 @@ class _Retries:
             raise trouble
         if isinstance(trouble, ApiError) and trouble.code == "quota_exceeded":
             return self._pause_for_room(trouble)
-        call.maybe_done |= not isinstance(trouble, _NOT_SENT)
         place, cause = _shown(self.url), str(trouble).rstrip(".") or type(trouble).__name__
         if isinstance(trouble, ApiError) and trouble.turned_away:
-            self._refusal = self._refusal or trouble
+            self._refusal = trouble
+            call.patient |= trouble.code == "overloaded"
         elif not isinstance(trouble, _NOT_SENT):
+            call.maybe_done = True
             self._unclear = f"The gateway at {place} gave no clear answer: {cause}."
         gateways.current = self._index = (self._index + 1) % len(gateways.urls)
         self._failures += 1
         rounds, untried = divmod(self._failures, len(gateways.urls))
         left = self._seconds_left()
-        if call.repeatable or not call.maybe_done:
+        if call.repeatable or not (call.maybe_done or self._refusal):
             if not rounds:
                 return 0
             if left > 0 and (call.patient or call.maybe_done):
