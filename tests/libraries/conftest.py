@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.client.support import connected, spawn  # noqa: F401
+from tests.client.support import connected, spawn, stopping  # noqa: F401
 from tests.support.libraries import project_with  # noqa: F401
 from tests.support.processes import eventually
 

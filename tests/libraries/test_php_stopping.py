@@ -19,6 +19,12 @@ def test_sigterm_is_heard_during_a_call_that_then_throws(api, start_worker, limi
     assert (api.job(job_id)["result"], worker.notes()) == ("called", ["started", "caught"])
 
 
+def test_sigterm_ends_a_program_that_a_handler_with_a_time_limit_starts_and_the_worker_goes_on(api, start_worker):
+    ids = [api.enqueue("start.program", queue="php", timeout_seconds=600) for _ in range(2)]
+    start_worker("php")
+    assert [api.get(f"/v1/jobs/{job_id}", wait_seconds=30)["result"] for job_id in ids] == [signal.SIGTERM] * 2
+
+
 def test_the_time_limit_is_heard_after_a_call_that_throws_and_passes_a_catch_of_exception(api, start_worker):
     api.enqueue("call.then.sleep", queue="php", timeout_seconds=1, max_attempts=1)
     following = api.enqueue("echo", queue="php")

@@ -1,12 +1,9 @@
 """One set of scenarios for the workers of all three libraries. The slowest run the three side by side."""
 
-import json
 import os
 import signal
-import threading
 import time
 from datetime import datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -79,6 +76,19 @@ def test_each_end_of_a_handler_settles_its_job(api, start_worker, library):
     log = "".join(finish(worker.process))
     assert flaky in log and "secret text" not in log
     assert api.worker_ids() == []
+
+
+@each_library
+def test_an_ack_that_a_quota_refuses_fails_its_job_with_that_cause_and_the_worker_goes_on(api, start_worker, library):
+    api.configure("second")
+    api.configure(library)
+    assert api.send("PATCH", f"/v1/tenants/{api.tenant}", {"max_queues": 2}).is_success
+    refused, fits = (api.enqueue("pass.on", queue=library, payload=queue) for queue in ("third", "second"))
+    start_worker(library)
+    assert outcome(api, refused) == ("failed", 1, ["quota_exceeded"], None)
+    assert "max_queues" in api.job(refused)["errors"][0]["message"]
+    assert outcome(api, fits) == ("succeeded", 1, [], None)
+    assert api.counts("second") == {"ready": 1}
 
 
 @each_library
@@ -223,23 +233,9 @@ def test_signals_within_a_second_count_as_one(api, start_worker, then):
             assert worker.process.wait(60) != 0, library
 
 
-def test_a_worker_says_truly_what_a_stopping_gateway_did(start_worker):
-    """A gateway refuses calls only for the last second of its life, so this server gives its answer instead."""
-    refusal = {"code": "shutting_down", "detail": "This gateway is shutting down. Nothing was done; try again."}
-
-    class Stopping(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["content-length"]))
-            self.send_response(503)
-            self.end_headers()
-            self.wfile.write(json.dumps(refusal).encode())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Stopping) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        workers = [start_worker(library, JOBGATE_URL=url) for library in LIBRARIES]
-        warnings = [worker.process.stderr.readline().strip().removeprefix("jobgate: ") for worker in workers]
-        server.shutdown()
+def test_a_worker_says_truly_what_a_stopping_gateway_did(start_worker, stopping):
+    workers = [start_worker(library, JOBGATE_URL=stopping) for library in LIBRARIES]
+    warnings = [worker.process.stderr.readline().strip().removeprefix("jobgate: ") for worker in workers]
     assert warnings == ["The gateway answered shutting_down, so the worker will try again."] * 3
 
 

@@ -185,6 +185,12 @@ def outlive(payload, context: Context):
     note("went-on")
 
 
+@worker.handler("pass.on")
+def pass_on(queue: str, context: Context):
+    context.log("passing on")
+    context.enqueue("echo", 1, queue=queue)
+
+
 @worker.handler("repeat")
 def repeat(count: int):
     return "x" * count

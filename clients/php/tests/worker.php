@@ -205,6 +205,19 @@ function callThatThrows(): void
         });
         note('went-on');
     })
+    ->handleType('pass.on', function (string $queue, Context $context): void {
+        $context->log('passing on');
+        $context->enqueue('echo', 1, queue: $queue);
+    })
+    ->handleType('start.program', function (): ?int {
+        $program = proc_open([PHP_BINARY, '-r', 'echo "up\n"; sleep(5);'], [1 => ['pipe', 'w']], $pipes);
+        fgets($pipes[1]);
+        proc_terminate($program);
+        while (($status = proc_get_status($program))['running']) {
+            usleep(20_000);
+        }
+        return $status['termsig'];
+    })
     ->handleType('repeat', fn (int $count) => str_repeat('x', $count))
     ->handle(function (PlaceOrder $order): PlaceOrder|string {
         note('started');

@@ -8,7 +8,7 @@ import { type JobArguments, type JobDefinition, type NewJob, newJob, toWire } fr
 import { copy } from "./json.js";
 import type { Lease } from "./lease.js";
 import type { LogLevel } from "./log.js";
-import { pause } from "./transport.js";
+import { isOverQuota, pause } from "./transport.js";
 
 type Envelope = Camel<Omit<Wire["ReservedJob"], "payload" | "checkpoints" | "signals" | `lease_${string}`>>;
 
@@ -126,7 +126,7 @@ export function afterError(error: unknown): Settlement {
 /** Fails the job for good, because the work is done and another attempt would do it again. */
 export function unfitResult(cause: unknown): Settlement {
   const message = `The handler finished, but its outcome cannot be stored. ${reportOf(cause).message}`;
-  return afterError(new PermanentFailure(message, { code: "invalid_result" }));
+  return afterError(new PermanentFailure(message, { code: isOverQuota(cause) ? "quota_exceeded" : "invalid_result" }));
 }
 
 /** JavaScript can throw any value. */

@@ -52,10 +52,15 @@ export function pathOf(...segments: string[]): string {
 
 /** Whether the gateway may only be away. A proxy can answer anything while the gateway behind it restarts. */
 export function isOutage(error: unknown): boolean {
+  if (isOverQuota(error)) return false;
   if (error instanceof ApiError) {
     return TRY_LATER.includes(error.status) || (error.code === "unexpected_reply" && error.status !== 413);
   }
   return error instanceof Unreachable || error instanceof OutcomeUnknown;
+}
+
+export function isOverQuota(error: unknown): boolean {
+  return error instanceof ApiError && error.code === "quota_exceeded";
 }
 
 /** Whether a gateway itself said to come back later. Its own words then tell what was done. */

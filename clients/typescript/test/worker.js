@@ -124,6 +124,10 @@ const handlers = {
     };
     return Promise.all([context.once("a", meet("a")), context.once("b", meet("b")), context.sleep("nap", 3600)]);
   },
+  "pass.on"(queue, context) {
+    context.log("passing on");
+    context.enqueue("echo", 1, { queue });
+  },
   repeat: (count) => "x".repeat(count),
 };
 

@@ -109,9 +109,9 @@ final class Run
     {
         $this->renewer->ensureRunning();
         $lease = new Lease($job, $this->transport, $this->renewer);
-        $attempt = fn (): Settlement => $this->signals->deferredDuring(
+        $attempt = fn (): Settlement => $this->signals->heardDuring(
             fn (): Settlement => $this->callHandler($lease),
-            hasAlarm: isset($job['timeout_seconds']),
+            $job['timeout_seconds'] ?? null,
         );
         $this->finish($lease, LastWords::during($attempt, function (Settlement $settlement) use ($lease): void {
             $this->stop();

@@ -54,7 +54,8 @@ final class Settlement
     public static function unfitResult(Throwable $cause): self
     {
         $message = "The handler finished, but its outcome cannot be stored. {$cause->getMessage()}";
-        return self::afterError(new PermanentFailure($message, 'invalid_result'));
+        $code = Transport::isOverQuota($cause) ? 'quota_exceeded' : 'invalid_result';
+        return self::afterError(new PermanentFailure($message, $code));
     }
 
     /**

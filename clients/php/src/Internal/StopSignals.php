@@ -33,28 +33,43 @@ final class StopSignals
     }
 
     /**
-     * Runs a job's handler, and hears of a signal afterwards.
+     * Runs a job's handler, and makes sure that a signal is heard by its end.
      *
      * With async signals on, PHP drops a signal that comes during one of its own functions, if that function then
-     * throws. So they are turned off, and the signal waits in PHP's queue. An alarm needs them, and then SIGTERM waits
-     * in the kernel instead. That is the second choice, because the handler's child processes inherit it.
+     * throws. So they are turned off, and the signal waits in PHP's queue. Only a time limit's alarm needs them.
      */
-    public function deferredDuring(Closure $handler, bool $hasAlarm): mixed
+    public function heardDuring(Closure $handler, ?float $limitSeconds): mixed
     {
         if (!function_exists('pcntl_signal')) {
             return $handler();
         }
-        pcntl_async_signals(false);
-        $masks = $hasAlarm && pcntl_sigprocmask(SIG_BLOCK, [SIGTERM], $mask);
-        try {
-            return $handler();
-        } finally {
-            $this->catchingUp = true; // nothing says when these signals came, so none counts as a later one
-            $masks && !in_array(SIGTERM, $mask, true) && pcntl_sigprocmask(SIG_UNBLOCK, [SIGTERM]);
-            pcntl_async_signals(true);
-            pcntl_signal_dispatch();
-            $this->catchingUp = false;
-        }
+        $alarmAt = Clock::now() + ($limitSeconds ?? 0);
+        $witnessed = false;
+        return Signals::during(function () use ($handler, $limitSeconds, $alarmAt, &$witnessed): mixed {
+            pcntl_async_signals(false);
+            // PHP drops its whole queue at once, so a harmless signal that waits there tells of the loss. To block
+            // SIGTERM would be simpler, but the programs that a handler starts would inherit that.
+            $hasWitness = $limitSeconds !== null && function_exists('posix_kill') && posix_kill(getmypid(), SIGURG);
+            try {
+                return $handler();
+            } finally {
+                $this->catchUp();
+                // Past the time limit, what was dropped is taken to be the alarm.
+                if ($hasWitness && !$witnessed && Clock::now() < $alarmAt) {
+                    ($this->onFirst)();
+                }
+            }
+        }, ['SIGURG'], static function () use (&$witnessed): void {
+            $witnessed = true;
+        });
+    }
+
+    private function catchUp(): void
+    {
+        $this->catchingUp = true; // nothing says when these signals came, so none counts as a later one
+        pcntl_async_signals(true);
+        pcntl_signal_dispatch();
+        $this->catchingUp = false;
     }
 
     private function receive(int $signal): void

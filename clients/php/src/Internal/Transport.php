@@ -9,6 +9,7 @@ use Jobgate\Exception\JobgateException;
 use Jobgate\Exception\OutcomeUnknown;
 use Jobgate\Exception\Unreachable;
 use SensitiveParameter;
+use Throwable;
 
 /** @internal Calls to one of several gateways, and when to send one again. */
 final class Transport
@@ -54,10 +55,15 @@ final class Transport
     public static function isOutage(JobgateException $error): bool
     {
         if ($error instanceof ApiError) {
-            return in_array($error->status, self::TRY_LATER, true)
+            return (in_array($error->status, self::TRY_LATER, true) && !self::isOverQuota($error))
                 || ($error->errorCode === 'unexpected_reply' && $error->status !== 413);
         }
         return $error instanceof Unreachable || $error instanceof OutcomeUnknown;
+    }
+
+    public static function isOverQuota(Throwable $error): bool
+    {
+        return $error instanceof ApiError && $error->errorCode === 'quota_exceeded';
     }
 
     /** Whether a gateway itself said to come back later. Its own words then tell what was done. */
