@@ -12,6 +12,7 @@ from jobgate.store.jobs import enqueue, search
 from jobgate.store.maintenance import recount, retention, timers
 from jobgate.wire.operations import Conditions
 from jobgate.wire.work import Ack, Fail
+from tests.support.processes import eventually
 from tests.support.store import Store
 
 BACKLOG = 3000
@@ -77,6 +78,23 @@ def test_a_reserve_reads_only_the_front_of_a_burst_into_a_table_that_was_analyse
     store.enqueue(*[{}] * BACKLOG)
     jobs, rows = measured(store, store.reserve_work())
     assert len(jobs) == 1 and 0 < rows < BACKLOG / 10
+
+
+@pytest.mark.engines("postgresql")
+@pytest.mark.parametrize("analysed_empty", [False, True])
+def test_a_batch_is_handed_out_and_acked_by_key_whatever_the_planner_thinks_of_the_table(server, analysed_empty):
+    """The hand-out is sent with the commit, so only the server's own totals show what it read."""
+    with Store(url := server.new_database()) as store:
+        if analysed_empty:
+            server.sql("VACUUM ANALYZE jobgate_jobs", url)
+        store.enqueue(*[{}] * 3000)
+        ack(store, store.reserve(200))
+    others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    eventually(lambda: not server.sql(others, url))
+    [(read,)] = server.sql(
+        "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'jobgate_jobs_pkey'", url
+    )
+    assert 400 <= read < 1500
 
 
 def test_a_worker_that_accepts_all_of_many_kinds_reads_no_more_than_one_that_names_none(store):

@@ -332,7 +332,9 @@ def _update(
     sets, where, returning = base.clauses(dialect, change)
     values, source = _sources(dialect, jobs, names, packings)
     values += [f"${n}::text[]" for n, _ in enumerate(lists, len(names) + 1)]
-    text = f"UPDATE jobgate_jobs SET {sets} {source} WHERE id = {{id}} AND {where}"
+    # With a plain `=` the planner may walk the whole key and compare each row with every id, if it thinks that few
+    # rows pass the guard. This form leaves it only one look-up for each id.
+    text = f"UPDATE jobgate_jobs SET {sets} {source} WHERE id = ANY(ARRAY[{{id}}]) AND {where}"
     text += f" RETURNING {returning}" if returning else ""
     return text.format_map(dict(zip((*names, *lists), values, strict=True)))
 
