@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Scope as AsgiScope
 
 from jobgate.api.access import Authenticator, address_of
-from jobgate.api.parsing.reader import read_body, read_payload, read_query
+from jobgate.api.parsing.reader import check_path, read_body, read_payload, read_query
 from jobgate.api.uploads import Uploads
 from jobgate.rules.access import Caller
 from jobgate.rules.errors import Problem, Superseded
@@ -111,6 +111,8 @@ class Access(HTTPBearer):
             caller.check_scopes("This call", self.scopes)
         body = b"" if request.method == "GET" else await resources.uploads.receive(request, caller.tenant)
         caller.check_still_valid(gateway.db.catalog, gateway.db.now())  # a body may take minutes to arrive
+        if not request.scope["path"].isascii():
+            check_path(request.scope["raw_path"])
         request.scope["route"].refuse_undeclared(request, body)
         call = request.scope["call"] = Call(gateway, caller, request, body)
         return call

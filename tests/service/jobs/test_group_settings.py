@@ -111,6 +111,8 @@ def test_any_name_that_a_job_can_have_names_its_own_group(api):
     api.enqueue_many([{"group": name} for name in names])
     for number, name in enumerate(names, 1):
         assert api.put(at(name), {"group_running": number})["counts"]["ready"] == 1
+    in_latin_1 = api.refused("not_found", "PUT", f"{GROUPS}/M%FCller", {"group_running": 1})
+    assert "UTF-8" in in_latin_1["detail"]
     found, cursor = [], {}
     while cursor is not None:
         page = api.get(GROUPS, limit=4, **cursor)

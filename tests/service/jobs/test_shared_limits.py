@@ -56,7 +56,9 @@ def test_bad_input_is_refused_with_its_cause(api):
     assert "'nope'" in api.refused("invalid_request", "PATCH", "/v1/queues/a", {"limits": ["nope"]})["detail"]
     api.refused("invalid_request", "PATCH", "/v1/queues/a", {"limits": list("vwxyz")})
     api.refused("invalid_request", "POST", "/v1/jobs", {"type": "t", "cost": -1})
-    assert api.job(api.enqueue(queue="c", cost=0))["cost"] == 1  # a zero counts as absent, as in other fields
+    for zero in (0, 0.0, "0"):
+        assert "cost is 0" in api.refused("invalid_request", "POST", "/v1/jobs", {"type": "t", "cost": zero})["detail"]
+    assert api.job(api.enqueue(queue="c", cost=None))["cost"] == 1
     job = {"type": "t", "queue": "a", "cost": 11}
     for method, path, body in (
         ("POST", "/v1/jobs/batch", {"jobs": [job | {"cost": 1}, job]}),

@@ -15,6 +15,7 @@ from jobgate.rules.errors import invalid_field, pointer_to, quoted
 from jobgate.wire.fields import MAX_JOBS, MAX_STEPS, Name, Request, StandsAlone, Verbatim
 
 _ZERO_TIME = "0001-01-01T00:00:00"
+_ZERO_AS_TEXT = ("0", "0.0")
 _JOB_KEYS = ("idempotency_key", "unique_key", "group")
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
 
@@ -115,8 +116,11 @@ def _plain_type(field: Field) -> Any:
     return kind | None if field.default is None else kind
 
 
-def refuse_zero_as_key(name: str, value: Any) -> None:
-    """Any other number is read as its digits, but 0 is also what some languages send for a field that is not set."""
+def refuse_ambiguous_zero(name: str, value: Any) -> None:
+    """Some languages send 0 for a field that is not set, but as a key or a cost it could also be meant."""
+    if name == "cost" and value in (0, *_ZERO_AS_TEXT):
+        detail = "cost is 0, but every hand-out takes at least 1 unit. Send 1 or more, or leave the field out."
+        raise invalid_field("/cost", detail)
     if name in _JOB_KEYS and type(value) in (int, float) and value == 0:
         detail = f'{name} is the number 0, which may mean a key or none. Send "0", or leave the field out.'
         raise invalid_field(f"/{name}", detail)
@@ -124,5 +128,7 @@ def refuse_zero_as_key(name: str, value: Any) -> None:
 
 def is_zero(field: Field, value: Any) -> bool:
     if type(value) is str:
-        return not value or (field.numeric and value in ("0", "0.0")) or (field.timely and value.startswith(_ZERO_TIME))
+        return (
+            not value or (field.numeric and value in _ZERO_AS_TEXT) or (field.timely and value.startswith(_ZERO_TIME))
+        )
     return value is None or value == [] or (value == 0 and value is not False)

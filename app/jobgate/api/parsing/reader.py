@@ -9,7 +9,7 @@ import codecs
 import re
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote_to_bytes
 
 import msgspec
 from msgspec import Raw
@@ -22,7 +22,7 @@ from jobgate.api.parsing.fields import (
     is_zero,
     plain_shape,
     raw_shape,
-    refuse_zero_as_key,
+    refuse_ambiguous_zero,
     step_namer,
 )
 from jobgate.api.parsing.messages import unknown_name, validated
@@ -138,7 +138,7 @@ class _Reader:
                 continue
             value = self._nested(name, field, member) if field.model else _decoded(name, field, member)
             if not issubclass(model, Conditions):  # in a filter every value counts
-                refuse_zero_as_key(name, value)
+                refuse_ambiguous_zero(name, value)
             if not (zero_is_absent and not field.required and is_zero(field, value)):
                 values[name] = value
         return validated(model, values)
@@ -217,6 +217,14 @@ def _decoded(name: str, field: Field, raw: Raw) -> Any:
     if field.numeric and (type(value) is bool or (type(value) is list and bool in map(type, value))):
         raise invalid_field(f"/{name}", f"{name} must be a number, not true or false.")
     return value
+
+
+def check_path(raw_path: bytes) -> None:
+    """The server puts U+FFFD for a byte that it cannot decode, which would name another group or signal."""
+    try:
+        unquote_to_bytes(raw_path).decode()
+    except UnicodeDecodeError:
+        raise Problem("not_found", "The path is not percent-encoded UTF-8, so it names nothing.") from None
 
 
 def read_query(model: type[Request], query: bytes) -> Any:
