@@ -22,10 +22,14 @@ def test_a_group_is_paused_and_upgraded_from_its_queues_page(api, page, sign_in)
     fill(page, {"Running at once": "20"})
     button(page, "Save").click()
     expect(row).to_contain_text("20 running")
+    api.configure(group_running=None)  # the group's own pause still holds its jobs
+    page.reload()
     button(row, "Resume").click()
     told(page, "Resumed the group")
     assert len(api.reserve(max_jobs=9)) == 3
 
+    api.configure(group_running=1)
+    page.reload()
     button(page, "Find a group").click()
     fill(page, {"Name of the group": "newcomer"})
     button(page, "Find").click()

@@ -79,8 +79,10 @@ function findButton(queue) {
 }
 
 export async function loadGroups(queue) {
-  if (!queue || !takesGroups(queue)) return () => null;
+  // A group's own settings go on holding its jobs after the queue has lost its last setting for groups.
+  if (!queue || !(takesGroups(queue) || queue.counts.blocked)) return () => null;
   const { groups: largest } = await get(path`queues/${queue.name}/groups`, { order: "waiting", limit: SHOWN });
+  if (!takesGroups(queue) && !largest.length) return () => null;
   const first = sought?.queue === queue.name ? [await get(address(queue.name, sought.name))] : [];
   // By name, or a row would move from under the pointer at a refresh.
   const rest = largest.filter(({ name }) => name !== first[0]?.name).toSorted((a, b) => a.name.localeCompare(b.name));

@@ -3,28 +3,45 @@
 import { action } from "../actions.js";
 import { exchange, get, mayAdminAllQueues, path, send } from "../api.js";
 import { confirming, openDialog } from "../dialogs.js";
+import { create } from "../editing.js";
 import { exactly, number } from "../format.js";
-import { asNumber, group, numberField } from "../forms.js";
+import { asNumber, field, group, numberField } from "../forms.js";
 import { button, card, queueLink, quiet, table } from "../parts.js";
 
-async function openLimit(name) {
-  const { text, tag } = await exchange("GET", path`limits/${name}`);
-  const { concurrency, rate_limit: rate } = JSON.parse(text);
-  async function submit(values) {
-    const [units, per_seconds] = [asNumber(values.units), asNumber(values.per_seconds)];
-    if ((units === null) !== (per_seconds === null)) throw new Error("A rate needs both its units and its seconds.");
-    const typed = { concurrency: asNumber(values.concurrency), rate_limit: units === null ? null : { units, per_seconds } };
-    await send("PUT", path`limits/${name}`, typed, { "If-Match": tag });
-    return `Saved the limit ${name}.`;
-  }
-  const content = group(
+const limitFields = ({ concurrency, rate_limit: rate }) =>
+  group(
     null,
     numberField("Concurrency", "concurrency", concurrency),
     numberField("Rate: units", "units", rate?.units),
     numberField("Rate: per seconds", "per_seconds", rate?.per_seconds),
   );
-  openDialog({ title: `The limit ${name}`, content, confirm: "Save", submit });
+
+function typedLimit(values) {
+  const [units, per_seconds] = [asNumber(values.units), asNumber(values.per_seconds)];
+  if ((units === null) !== (per_seconds === null)) throw new Error("A rate needs both its units and its seconds.");
+  return { concurrency: asNumber(values.concurrency), rate_limit: units === null ? null : { units, per_seconds } };
 }
+
+async function openLimit(name) {
+  const { text, tag } = await exchange("GET", path`limits/${name}`);
+  async function submit(values) {
+    await send("PUT", path`limits/${name}`, typedLimit(values), { "If-Match": tag });
+    return `Saved the limit ${name}.`;
+  }
+  openDialog({ title: `The limit ${name}`, content: limitFields(JSON.parse(text)), confirm: "Save", submit });
+}
+
+function openNewLimit() {
+  async function submit(values) {
+    const name = values.name.trim();
+    await create(path`limits/${name}`, typedLimit(values), "A limit already has that name.");
+    return `Made the limit ${name}. Name it in the settings of each queue that is to share it.`;
+  }
+  const content = [field("Name", { name: "name", required: true }), limitFields({})];
+  openDialog({ title: "New shared limit", content, confirm: "Save", submit });
+}
+
+export const newLimitButton = () => mayAdminAllQueues() && button("New shared limit", openNewLimit);
 
 function buttons({ name, queues }) {
   const remove = () => send("DELETE", path`limits/${name}`).then(() => `Deleted ${name}.`);

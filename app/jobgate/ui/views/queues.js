@@ -11,7 +11,7 @@ import { to } from "../route.js";
 import { diagnosticsCard } from "./diagnostics.js";
 import { flowCard } from "./flow.js";
 import { loadGroups } from "./groups.js";
-import { loadLimits } from "./limits.js";
+import { loadLimits, newLimitButton } from "./limits.js";
 import { deleteButton, pauseButton, settingsButton } from "./queue-actions.js";
 import { loadQuotas } from "./quotas.js";
 
@@ -67,7 +67,7 @@ export async function queues({ topology }) {
   const page = paged(all, (one) => one.name, "queues");
   const [quotas, limits] = await Promise.all([loadQuotas(), loadLimits()]);
   const draw = () => [
-    heading("Queues", "Those with a problem come first.", enqueueButton()),
+    heading("Queues", "Those with a problem come first.", enqueueButton(), newLimitButton()),
     card(null, null, all.length ? page.draw(queueTable) : empty("No queues yet", "A queue is made by its first job.")),
     limits(),
     quotas(),
