@@ -100,6 +100,8 @@ def _check_storable(value: Any) -> None:
 
 def cut_text(text: str, limit: int) -> str:
     """At most `limit` bytes of UTF-8, cut between characters, with nothing that an engine would refuse."""
+    if text.isascii() and "\x00" not in text:  # most log lines, in a third of the time
+        return text[:limit]
     return _UNSTORABLE_TEXT.sub("\ufffd", text[:limit]).encode()[:limit].decode(errors="ignore")
 
 

@@ -1,15 +1,19 @@
 """The table of entries: what is written to it, and how it is kept small."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import select
 
+from jobgate.rules.access import Caller
+from jobgate.service.jobs import bulk
 from jobgate.store.calls import operations
 from jobgate.store.jobs.entries import errors
 from jobgate.store.jobs.rows import load
 from jobgate.store.maintenance import retention
 from jobgate.store.schema.tables import entries
+from jobgate.wire.operations import BulkPurge
 from jobgate.wire.work import Ack, Fail, Release
 
 
@@ -52,11 +56,13 @@ def ack_with_logs(store, count, lines):
     acks = [(job.id, Ack(lease_token=job.lease_token, log=log)) for job in store.reserve(count)]
     with store.statements() as sent:
         store.write(store.settle_work(*acks))
-    return len(sent)
+    return sent
 
 
-def test_many_acks_with_logs_take_as_many_statements_as_a_few(store):
-    assert ack_with_logs(store, 2, 7) == ack_with_logs(store, 32, 7)  # SQLite takes rows in powers of two
+def test_acks_with_logs_write_each_row_once_and_many_take_as_many_statements_as_a_few(store):
+    few, many = ack_with_logs(store, 2, 7), ack_with_logs(store, 32, 7)  # SQLite takes rows in powers of two
+    assert len(few) == len(many)
+    assert sum(statement.startswith("UPDATE jobgate_jobs") for statement in many) == 1
 
 
 def test_retention_deletes_a_bounded_number_of_entries_at_once(store):
@@ -66,6 +72,22 @@ def test_retention_deletes_a_bounded_number_of_entries_at_once(store):
     for answer, left in ((retention.BATCH, 500), (1, 0)):
         assert store.write(lambda tx: retention.prune_jobs(tx, store.tenant, [("default", "succeeded")])) == answer
         assert len(numbers(store)) == left
+
+
+@pytest.mark.engines("sqlite")
+def test_a_purge_deletes_a_bounded_number_of_entries_at_once(store):
+    ack_with_logs(store, 21, 499)
+    gateway = SimpleNamespace(db=store.db, closing=False, is_busy=lambda: False)
+    request = BulkPurge.model_validate({"filter": {"state": "succeeded"}, "all": True, "reason": "r"})
+    with store.commits() as commits:
+        store.run(bulk.purge(gateway, Caller(store.tenant, ""), request))
+    assert [effects.left.total() for effects in commits] == [20, 1] and numbers(store) == []
+
+
+def test_an_ack_with_a_log_leaves_no_entry_of_a_job_that_is_not_kept(store):
+    store.configure(keep_succeeded_seconds=0)
+    ack_with_logs(store, 2, 3)
+    assert numbers(store) == [] and store.counts() == {}
 
 
 @pytest.mark.parametrize("way", ["not kept", "pruned", "purged"])

@@ -87,8 +87,6 @@ class _Round:
                     acks[item.job_id] = item
                 if item.outcome is None:
                     closed.add(item.job_id)
-        if logged := [job for job in self._jobs.values() if job.id in acks and job.new_entries]:
-            changes.save(tx, logged)
         self._ack(acks)
         for queue, until in sorted(self._delays.items()):
             groups.delay(tx, queue, until)
@@ -103,7 +101,7 @@ class _Round:
         for job_id, item in items.items():
             assert isinstance(item.action, Ack)
             (loaded if job_id in self._read else by_key[item.caller.queues])[job_id] = item.action
-        acked = changes.ack_loaded(self._tx, self._tenant, loaded)
+        acked = changes.ack_loaded(self._tx, self._tenant, self._jobs, loaded)
         for acks in by_key.values():
             caller = items[next(iter(acks))].caller
             acked += changes.ack(self._tx, self._tenant, acks, caller.own_queues(self._tx.catalog))

@@ -5,19 +5,21 @@ The planner's moves are the exception. They need only counting, so `groups.py` w
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import starmap
+from itertools import chain, starmap
 from operator import attrgetter
 
 from msgspec.structs import astuple, replace
 
 from jobgate.rules.jobs import transitions
 from jobgate.rules.jobs.job import COLUMNS, DOCUMENTS, UNFINISHED, Acked, Handout, Job, QueueId
-from jobgate.store.dialects.base import Columns, JobUpdate, Lists
-from jobgate.store.jobs import consequences, groups, rows, statements
+from jobgate.store.dialects.base import Columns, Lists
+from jobgate.store.jobs import consequences, entries, groups, rows, statements
 from jobgate.store.schema.tables import jobs as table
 from jobgate.store.transaction import Conflict, Tx
 from jobgate.wire.fields import State
 from jobgate.wire.work import Ack
+
+_AS_ACKED = attrgetter(*Acked.__struct_fields__)
 
 
 def insert(tx: Tx, new: Sequence[Job]) -> None:
@@ -72,32 +74,40 @@ def ack(tx: Tx, tenant: str, acks: Mapping[str, Ack], queues: Collection[str] | 
     )
     inputs = {"id": ids, "lease_token": [acks[job_id].lease_token for job_id in ids]}
     statement, lists = (statements.ACK, {}) if queues is None else (statements.ACK_IN_QUEUES, {"queues": queues})
-    acked = _ack(tx, tenant, statement, acks, inputs, lists) if ids else []
+    if not ids:
+        return []
+    sending = _for_acks(tx, tenant, acks, inputs, lists)
+    acked = list(starmap(Acked, tx.dialect.update_returning(tx.connection, statement, tenant, *sending)))
     consequences.succeeded(tx, tenant, acked, "reserved")
     return acked
 
 
-def ack_loaded(tx: Tx, tenant: str, acks: Mapping[str, Ack]) -> list[Acked]:
-    """Acks loaded jobs that have been found fit for it. Raises Conflict if another transaction changed one first."""
-    ids = sorted(acks)
-    inputs: Columns = {"id": ids, "revision": [tx.stored[job_id].revision for job_id in ids]}
-    acked = _ack(tx, tenant, statements.ACK_AS_READ, acks, inputs, {}) if ids else []
-    if len(acked) < len(ids):
+def ack_loaded(tx: Tx, tenant: str, loaded: Mapping[str, Job], acks: Mapping[str, Ack]) -> list[Acked]:
+    """Acks those of the loaded jobs that `acks` names. They were found fit for it, and only their logs have changed.
+
+    Raises Conflict if another transaction changed one first.
+    """
+    if not (jobs := [loaded[job_id] for job_id in sorted(acks)]):
+        return []
+    inputs = {name: list(map(attrgetter(name), jobs)) for name in ("id", "revision", *statements.CHANGED_BY_A_LOG)}
+    writes = tx.dialect.update(statements.ACK_AS_READ, tenant, *_for_acks(tx, tenant, acks, inputs, {}))
+    if sum(sql.run(tx.connection).rowcount for sql in writes) != len(jobs):
         raise Conflict
     by_origin = defaultdict(list)
-    for job in acked:
-        by_origin[tx.stored[job.id].state].append(job)
+    for job in jobs:
+        by_origin[job.state].append(Acked(*_AS_ACKED(job)))
+    entries.add(tx, tenant, jobs)
     for origin, some in by_origin.items():
         consequences.succeeded(tx, tenant, some, origin)
-    return acked
+    return list(chain(*by_origin.values()))
 
 
-def _ack(tx: Tx, tenant: str, change: JobUpdate, acks: Mapping[str, Ack], inputs: Columns, lists: Lists) -> list[Acked]:
+def _for_acks(tx: Tx, tenant: str, acks: Mapping[str, Ack], inputs: Columns, lists: Lists) -> tuple[Columns, Lists]:
+    """Adds the inputs that every statement of an ack takes."""
     results = [acks[job_id].result for job_id in inputs["id"]]
     inputs = {**inputs, "result": results, "finished_at": [tx.now()] * len(results)}
     tx.deadline.allow_for(_size(inputs))
-    lists = {**lists, "sensitive_types": tx.catalog.sensitive_types(tenant)}
-    return list(starmap(Acked, tx.dialect.update_returning(tx.connection, change, tenant, inputs, lists)))
+    return inputs, {**lists, "sensitive_types": tx.catalog.sensitive_types(tenant)}
 
 
 def _as_columns(jobs: Iterable[Job]) -> Columns:

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Text, case, func, literal, null
 
 from jobgate.rules.jobs.job import Acked
 from jobgate.rules.jobs.transitions import ERASED_PAYLOAD, GIVEN_UP_AT_FINISH, SQS_ENVELOPE
-from jobgate.store.dialects.base import JobUpdate
+from jobgate.store.dialects.base import JobUpdate, Names
 from jobgate.store.schema.columns import among_sent, sent, state_is
 from jobgate.store.schema.tables import jobs
 
@@ -35,7 +35,7 @@ _IS_SENSITIVE = _job.sensitive | among_sent(_job.type, "sensitive_types")
 _HAS_ENVELOPE = func.substr(_job.metadata.cast(Text), 1, len(SQS_ENVELOPE)) == SQS_ENVELOPE.replace("{", "{{")
 
 
-def _ack(*guard: ColumnElement[bool]) -> JobUpdate:
+def _ack(*guard: ColumnElement[bool], also: Names = (), returning: Names = Acked.__struct_fields__) -> JobUpdate:
     assignments = {
         "state": literal("succeeded"),
         "lease_ended_by": literal("ack"),
@@ -45,12 +45,15 @@ def _ack(*guard: ColumnElement[bool]) -> JobUpdate:
         "payload_size": case((_IS_SENSITIVE, len(ERASED_PAYLOAD)), else_=_job.payload_size),
         "metadata": case((_IS_SENSITIVE & _HAS_ENVELOPE, null()), else_=_job.metadata),
         **dict.fromkeys(GIVEN_UP_AT_FINISH, null()),
+        **{name: sent(_job[name]) for name in also},
     }
-    return JobUpdate(guard, assignments, returning=Acked.__struct_fields__)
+    return JobUpdate(guard, assignments, returning)
 
 
 _HOLDS_THE_LEASE = state_is(_job.state, "reserved"), _job.lease_token == sent(_job.lease_token)
 ACK = _ack(*_HOLDS_THE_LEASE)
 ACK_IN_QUEUES = _ack(*_HOLDS_THE_LEASE, among_sent(_job.queue, "queues"))  # for a narrowed key
 # For a job that was read and found fit to ack, which it also is after a lapse.
-ACK_AS_READ = _ack(_job.revision == sent(_job.revision))
+# It also writes the columns that the ack's log has changed, so that the row is written once.
+CHANGED_BY_A_LOG = ("last_entry", "log_lines", "lease_lines", "lines_missed")
+ACK_AS_READ = _ack(_job.revision == sent(_job.revision), also=CHANGED_BY_A_LOG, returning=())
