@@ -149,3 +149,13 @@ class TestThroughRedis(Uses):
     def test_counts_are_computed_once_for_both_gateways(self, apis):
         apis[0].enqueue()
         eventually(lambda: len({api.get("/v1/topology")["as_of"] for api in apis}) == 1)
+
+
+def test_a_follower_gets_a_line_from_another_gateway_though_redis_tells_of_none(pair):
+    here, there = pair.apis()
+    path, job = f"/v1/jobs/{here.enqueue()}/history", here.reserve_one(lease_seconds=600)
+    cursor = there.get(path)["next_cursor"]
+    waiting = in_background(lambda: there.get(path, cursor=cursor, wait_seconds=60))
+    time.sleep(0.2)
+    here.settle("extend", job, log=[{"n": 1, "message": "one"}])
+    assert [entry["message"] for entry in waiting.result(timeout=30)["entries"]] == ["one"]

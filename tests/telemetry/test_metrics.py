@@ -50,7 +50,8 @@ def test_metrics_show_depth_outcomes_and_times(watched):
     api = watched
     api.enqueue_many(6)
     done, retried, failed, _ = api.reserve(max_jobs=4)
-    api.settle("ack", done)
+    api.settle("extend", done, log=[{"n": 1, "message": "a"}])
+    api.settle("ack", done, log=[{"n": 1, "message": "a"}, {"n": 5, "message": "b"}])
     api.settle("fail", retried, delay_seconds=600)
     api.settle("fail", failed, permanent=True)
     api.post(f"/v1/jobs/{api.enqueue()}/cancel")
@@ -63,6 +64,7 @@ def test_metrics_show_depth_outcomes_and_times(watched):
     assert outcomes == {"succeeded": 1, "retried": 1, "failed": 1, "cancelled": 1}
     assert (scrape("jobs_enqueued_total", **own), scrape("queue_backlog", **own)) == (7, 3)
     assert (scrape("job_wait_seconds_count", **own), scrape("job_run_seconds_count", **own)) == (4, 3)
+    assert scrape("log_lines_total", **own) == 2  # neither the resend nor the gap
     assert 0 < scrape("queue_oldest_ready_seconds", **own) < 180
     assert scrape("commit_batch_calls_count", line="work") >= 4
     assert scrape("http_request_duration_seconds_count", route="/v1/jobs/{id}/fail") >= 2

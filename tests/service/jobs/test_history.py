@@ -139,6 +139,16 @@ def test_control_characters_stay_in_their_line_and_their_job(api):
 
 
 @on_sqlite
+def test_a_follower_is_told_that_its_job_has_ended_and_is_not_kept(api):
+    api.configure(keep_succeeded_seconds=0)
+    reader, job = Reader(api, api.enqueue()), api.reserve_one()
+    reader.read()
+    api.settle("ack", job, log=lines(1, 1))
+    problem = api.refused("not_found", "GET", reader.path, cursor=reader.page["next_cursor"])
+    assert "keep_succeeded_seconds" in problem["detail"]
+
+
+@on_sqlite
 def test_a_lost_lease_logs_nothing(api):
     job_id, job = api.enqueue(), api.reserve_one()
     for verb in ("extend", "ack", "fail", "release"):

@@ -6,7 +6,7 @@ import msgspec
 
 from jobgate.rules import cursors
 from jobgate.rules.access import Caller
-from jobgate.rules.errors import invalid_field, no_such_job
+from jobgate.rules.errors import Problem, invalid_field, no_such_job
 from jobgate.rules.jobs import history
 from jobgate.rules.jobs.job import FINISHED, Entry, Job
 from jobgate.rules.times import rfc3339
@@ -16,6 +16,11 @@ from jobgate.service.waiting.waiters import Peer, Waiter
 from jobgate.store.jobs import entries, rows
 from jobgate.store.transaction import Tx
 from jobgate.wire.history import HistoryQuery
+
+_GONE = (
+    "The job has been deleted with its history since you last read it. It was purged, or it finished and its queue "
+    "keeps it no longer. To follow a job to its end, give its queue a keep_succeeded_seconds above 0."
+)
 
 
 class _Page(NamedTuple):
@@ -58,7 +63,7 @@ def _first_number(job_id: str, cursor: str | None) -> int:
 def _page(tx: Tx, caller: Caller, job_id: str, first: int, limit: int) -> _Page:
     job = next(iter(rows.read(tx, caller.tenant, [job_id])), None)
     if job is None:
-        raise no_such_job(job_id)
+        raise Problem("not_found", _GONE) if first else no_such_job(job_id)
     caller.check_job_queue(job.queue)
     # A type that has just been marked counts at once, though its stored lines are deleted by a backfill.
     stored = entries.page(tx, job, first, limit + 1, with_log=not tx.catalog.is_sensitive(job.tenant, job.type))
