@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from jobgate.client import ApiError, AsyncClient, Client
+from jobgate.client import ApiError, AsyncClient, Client, Worker
 from tests.support.api import in_background
 from tests.support.processes import eventually
 
@@ -55,3 +55,12 @@ def test_a_tenants_quotas_are_set_read_and_removed_one_at_a_time(api):
         lifted = asyncio.run(lift())
         assert (lifted.max_waiting, lifted.max_queues) == (5, None)
         assert client.enqueue("t", queue="second").state == "ready"
+
+
+def test_a_job_whose_ack_is_refused_spoils_no_other_of_its_batch_and_is_not_counted_as_a_success(client, api):
+    sent = [client.enqueue("t", queue) for queue in ("default", "second", "default")]
+    client.configure_tenant(api.tenant, max_queues=1)
+    worker = Worker()
+    worker.batch_handler("t")(lambda jobs: [job.enqueue("next", queue=job.payload) for job in jobs])
+    assert worker.run(stop_when_empty=True) == 2
+    assert [api.state(job.id) for job in sent] == ["succeeded", "failed", "succeeded"]

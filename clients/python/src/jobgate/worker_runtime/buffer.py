@@ -167,6 +167,12 @@ class JobBuffer:
                 self._room.notify()
             return True
 
+    def uncount_success(self) -> None:
+        """For an ack that the gateway has refused."""
+        with self._lock:
+            self.successes -= 1
+            self._room.notify()
+
     def add_unsent(self, items: Sequence[Settlement]) -> None:
         with self._lock:
             self._unsent.extendleft(reversed(items))

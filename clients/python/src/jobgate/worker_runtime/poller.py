@@ -13,6 +13,7 @@ from jobgate.transport.errors import ApiError, JobgateError, OutcomeUnknown
 from jobgate.transport.raw_json import RawJson, dumps, loads_reserved
 from jobgate.worker_runtime.buffer import JobBuffer
 from jobgate.worker_runtime.config import RunConfig
+from jobgate.worker_runtime.leased_job import LeasedJob
 from jobgate.worker_runtime.settlements import (
     AttemptFailed,
     Settlement,
@@ -283,12 +284,19 @@ class Poller:
             one.held.lost = one.held.cancelled = True
         elif not gone and (plainer := second_try(one)):
             self._buffer.add_unsent([plainer])
-        elif one.verb == "ack" and one.held.follow_ups and code not in ("lease_lost", "not_found"):
-            self._buffer.add_unsent([after_error(one.held, refused_follow_ups(code, detail))])
-        elif one.verb == "ack" and not gone:
-            self._buffer.add_unsent([after_error(one.held, unfit_result(detail))])
+        elif one.verb == "ack":
+            self._ack_refused(one.held, code, detail, gone)
         elif one.verb == "release" and one.held.suspension and not gone:
             one.held.suspension = None
             self._buffer.add_unsent([after_error(one.held, AttemptFailed(code, detail))])
-        elif not (gone and one.verb != "ack" and one.held.cancelled):  # the gateway has ended that attempt itself
+        elif not (gone and one.held.cancelled):  # the gateway has ended that attempt itself
             log.warning("The %s of job %s was refused with %s", one.verb, one.held.fields["id"], code)
+
+    def _ack_refused(self, held: LeasedJob, code: str, detail: str, gone: bool) -> None:
+        self._buffer.uncount_success()
+        if held.follow_ups and code not in ("lease_lost", "not_found"):
+            self._buffer.add_unsent([after_error(held, refused_follow_ups(code, detail))])
+        elif not gone:
+            self._buffer.add_unsent([after_error(held, unfit_result(detail))])
+        else:
+            log.warning("The ack of job %s was refused with %s", held.fields["id"], code)
