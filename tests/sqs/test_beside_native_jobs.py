@@ -20,10 +20,11 @@ def test_a_purge_leaves_a_running_workflows_job_and_a_refused_delete_takes_nothi
 def test_a_move_task_starts_a_messages_retention_again_and_gives_another_job_its_first_expiry(api, sqs):
     dead, far = SqsQueue(sqs, "dead"), "2099-01-01T00:00:00.000Z"
     message = SqsQueue(sqs, "mail", RedrivePolicy=dead.redrive_policy("1")).send()
-    api.configure(dead_letter_queue="dead")
-    native, first_expiry = api.enqueue(expires_at=far), api.job(message)["expires_at"]
-    for name in ("mail", "default"):
-        api.settle("fail", api.reserve_one(name), permanent=True)
+    native, lasting = api.enqueue(queue="mail", expires_at=far), api.enqueue(queue="mail")
+    first_expiry = api.job(message)["expires_at"]
+    for job in api.reserve("mail", max_jobs=3):
+        api.settle("fail", job, permanent=True)
     sqs.start_message_move_task(SourceArn=dead.arn)
     eventually(lambda: not api.counts("dead"))
     assert first_expiry < api.job(message)["expires_at"] < api.job(native)["expires_at"] == far
+    assert api.job(lasting)["expires_at"] is None

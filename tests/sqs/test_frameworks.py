@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.client.support import finish
+from tests.project.test_deploy import Nginx
 from tests.support.processes import MissingProgram, eventually, program
 from tests.support.proxy import Proxy
 from tests.support.sqs import SqsKey
@@ -68,10 +69,25 @@ def test_sqs_consumer_retries_a_batch_and_then_deletes_it_on_both_kinds_of_queue
     assert api.counts("node.fifo") == {"succeeded": 25}
 
 
-@pytest.mark.parametrize(("name", "delayed"), [("symfony", "last"), ("symfony.fifo", "")])
-def test_symfony_messenger_makes_its_queue_and_handles_its_messages(api, run, name, delayed):
+def messenger():
     if not Path("/usr/share/php/Symfony/Component/Messenger/Bridge/AmazonSqs").exists():
         raise MissingProgram("Symfony is missing: sudo apt-get install php-symfony-amazon-sqs-messenger")
-    out, _ = finish(run(program("php", "php-cli"), "messenger.php", name, delayed, *BODIES))
+    return program("php", "php-cli"), str(CLIENTS / "messenger.php")
+
+
+def test_symfony_messenger_reaches_a_gateway_under_a_path_prefix(start_gateway, sqlite_url, spawn):
+    with Proxy(None) as front:  # so that the public URL is known before the gateway starts
+        public_url = f"http://127.0.0.1:{front.port}/jobgate"
+        gateway = start_gateway(sqlite_url, public_url=public_url)
+        environment = SqsKey(gateway.api(), "produce", "consume").environment() | {"AWS_ENDPOINT_URL": public_url}
+        with Nginx(gateway.port) as nginx:
+            front.target_port = nginx.port
+            out, _ = finish(spawn(*messenger(), "symfony", "", *BODIES, **environment))
+    assert json.loads(out)["handled"] == BODIES
+
+
+@pytest.mark.parametrize(("name", "delayed"), [("symfony", "last"), ("symfony.fifo", "")])
+def test_symfony_messenger_makes_its_queue_and_handles_its_messages(api, run, name, delayed):
+    out, _ = finish(run(*messenger(), name, delayed, *BODIES))
     assert json.loads(out)["handled"] == BODIES and json.loads(out)["counted"] >= 2
     assert api.counts(name) == {"succeeded": 3}

@@ -33,20 +33,31 @@ def test_a_purged_fifo_queue_takes_the_same_message_again_at_any_gateway(other_a
     assert queue.counts() == (1, 0, 0)
 
 
-@on_sqlite
-def test_messages_past_their_retention_are_deleted_and_counted(start_gateway, server):
+def test_a_native_purge_forgets_the_repeats_of_just_the_undelivered_messages_that_it_takes(api, sqs):
+    queue = fifo(sqs, DeduplicationScope="messageGroup")
+    send_all(queue, ["a1", "a2", "a3", "b1"])
+    queue.delete(queue.receive_one())
+    which = {"queue": queue.name, "group": "a", "state": ["succeeded", "ready", "blocked"]}
+    assert api.post("/v1/jobs/purge", {"filter": which, "reason": "test"})["affected"] == 3
+    send_all(queue, ["a1", "a2", "a3", "b1"])
+    assert bodies_of(queue.receive()) == ["b1", "a2", "a3"]
+
+
+def test_retention_deletes_and_counts_messages_and_keeps_an_expired_native_job(start_gateway, server):
     gateway = start_gateway(server.new_database())  # alone, since a gateway counts only what it has done itself
     api = gateway.api()
-    SqsQueue(SqsKey(api, "admin").client(), "mail").send()
-    api.configure("native")
-    api.enqueue(queue="native", expires_at="2200-01-01T00:00:00Z")
+    queue = SqsQueue(SqsKey(api, "admin").client(), "mail")
+    queue.send()
+    queue.send(MessageAttributes={"jobgate.type": {"DataType": "String", "StringValue": "t"}})
+    native = api.enqueue("sqs.message", queue="mail", expires_at="2200-01-01T00:00:00Z")
     server.sql(
         f"UPDATE jobgate_jobs SET expires_at = 1, due_at = 1 WHERE tenant = '{api.tenant}'", gateway.database_url
     )
     api.enqueue(queue="other", delay_seconds=0.01)  # which wakes the timers
-    eventually(lambda: api.counts("native") == {"failed": 1})
-    assert api.counts("mail") == {}
-    assert f'jobgate_jobs_expired_total{{queue="mail",tenant="{api.tenant}"}} 1' in api.send("GET", "/metrics").text
+    # A gateway counts once the commit has been confirmed, and a read can see the change before that.
+    counted = f'jobgate_jobs_expired_total{{queue="mail",tenant="{api.tenant}"}} 3'
+    eventually(lambda: counted in api.send("GET", "/metrics").text)
+    assert api.counts("mail") == {"failed": 1} and ids_in(api, "mail") == [native]
 
 
 @on_sqlite

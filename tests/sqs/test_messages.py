@@ -272,7 +272,7 @@ def test_a_native_worker_takes_a_message(api, queue):
         (ids[0], "email.send", 2, {"to": "a@example.com"}),
         (ids[1], "sqs.message", 1, "plain"),
     ]
-    assert [job["metadata"] for job in jobs] == [{"sqs": {"attributes": typed}}, {}]
+    assert [job["metadata"] for job in jobs] == [{"sqs": {"attributes": typed}}, {"sqs": {}}]
     for job in jobs:
         api.settle("ack", job)
     assert queue.counts() == (0, 0, 0)

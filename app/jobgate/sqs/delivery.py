@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import Problem
+from jobgate.rules.jobs import repeats
 from jobgate.rules.times import SECOND
 from jobgate.service.catalog import queues
 from jobgate.service.jobs import producing, working
@@ -107,7 +108,7 @@ async def _enqueue(call: SqsCall, name: str, checked: Sequence[_Checked]) -> lis
         call.caller,
         jobs,
         traceparent=call.traceparent,
-        deduplicate_for=messages.DEDUPLICATION_WINDOW,
+        deduplicate_for=repeats.WINDOW,
         makes_queues=False,
     )
     if any(job.group for job in jobs):
@@ -183,7 +184,7 @@ async def _settle(call: SqsCall, settlements: Sequence[Settlement]) -> list[View
     """Applies deletes and changes of visibility. As in SQS, a delete with a stale handle succeeds and does nothing."""
     outcomes = await working.settle(call.gateway, call.caller, settlements, call.size)
     return [
-        invalid("The receipt handle no longer holds its message, which was deleted, moved or received again.")
+        invalid("The receipt handle no longer holds its message: it lapsed, or was deleted, moved or received again.")
         if isinstance(outcome, Problem) and not isinstance(action, Ack)
         else {}
         for (_, action), outcome in zip(settlements, outcomes, strict=True)

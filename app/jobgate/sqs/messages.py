@@ -14,15 +14,15 @@ from pydantic import BaseModel, ValidationError
 from jobgate.rules import documents
 from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import Problem, quoted
-from jobgate.rules.jobs.job import Handout, digest
-from jobgate.rules.times import MINUTE, SECOND, to_datetime
+from jobgate.rules.jobs import repeats
+from jobgate.rules.jobs.job import Handout
+from jobgate.rules.times import SECOND, to_datetime
 from jobgate.sqs.errors import SqsError, invalid, missing
 from jobgate.sqs.queue_attributes import ACCOUNT, arn, is_fifo
 from jobgate.sqs.requests import MAX_MESSAGE_BYTES, MessageAttribute, MessageAttributes, NewMessage, ReceiveMessage
 from jobgate.wire.fields import KIB
 from jobgate.wire.jobs import NewJob
 
-DEDUPLICATION_WINDOW = 5 * MINUTE
 # Attributes are kept in the job's metadata, which a reserve or a listing reads for up to a thousand jobs at once.
 MAX_ATTRIBUTE_BYTES = 64 * KIB
 # The attribute that gives a field of the job, with the field's default and the attribute's data type.
@@ -47,7 +47,9 @@ class _Envelope(BaseModel):
 
 
 class _Metadata(BaseModel):
-    sqs: _Envelope = _Envelope()
+    """Even an empty envelope is stored, since it is what tells a message from a native job."""
+
+    sqs: _Envelope
 
 
 class ReceiptHandle(NamedTuple):
@@ -92,16 +94,14 @@ def as_job(message: NewMessage, name: str, queue: Queue, trace_header: str | Non
         deduplication_id=deduplication_id,
         group_id=None if grouped else group,
     )
-    metadata = _Metadata(sqs=envelope).model_dump_json(by_alias=True, exclude_defaults=True)
-    scope = group if sqs.deduplication_scope == "messageGroup" else ""
     fields: dict[str, Any] = {
         "queue": name,
         "payload": _payload(message.message_body),
-        "metadata": None if metadata == "{}" else metadata,
+        "metadata": _Metadata(sqs=envelope).model_dump_json(by_alias=True, exclude_defaults=True),
         "group": group if grouped else None,
         "delay_seconds": sqs.delay_seconds if message.delay_seconds is None or is_fifo(name) else message.delay_seconds,
         "expires_at": to_datetime(now + sqs.retention_seconds * SECOND) if sqs.retention_seconds else None,
-        "idempotency_key": deduplication_id and digest("sqs", name, sqs.created_at, scope, deduplication_id),
+        "idempotency_key": deduplication_id and repeats.key_of(name, sqs, group, deduplication_id),
     }
     for attribute, (field, default, _) in _JOB_FIELDS.items():
         fields[field] = attributes[attribute].string_value if attribute in attributes else default

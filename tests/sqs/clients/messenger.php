@@ -26,8 +26,11 @@ final class Note
 [, $queue, $delayed] = $argv;
 $texts = array_slice($argv, 3);
 $credentials = getenv('AWS_ACCESS_KEY_ID') . ':' . getenv('AWS_SECRET_ACCESS_KEY');
-$host = substr(getenv('AWS_ENDPOINT_URL'), strlen('http://'));
-$dsn = "sqs://$credentials@$host/$queue?sslmode=disable&wait_time=1";
+$endpoint = getenv('AWS_ENDPOINT_URL');
+$host = substr($endpoint, strlen('http://'));
+$dsn = parse_url($endpoint, PHP_URL_PATH)
+    ? "sqs://$credentials@default/$queue?endpoint=$endpoint&wait_time=1"
+    : "sqs://$credentials@$host/$queue?sslmode=disable&wait_time=1";
 $transport = (new AmazonSqsTransportFactory())->createTransport($dsn, [], new PhpSerializer());
 
 foreach ($texts as $text) {

@@ -15,7 +15,7 @@ from jobgate.rules.jobs.job import WAITING, Job, unique_lock
 from jobgate.rules.times import SECOND
 from jobgate.rules.workflows.workflow import Workflow
 from jobgate.store.calls.operations import Skipped, claim_unique_key
-from jobgate.store.jobs import arrivals, changes, groups, held_keys, search
+from jobgate.store.jobs import arrivals, changes, groups, held_keys, search, sqs_messages
 from jobgate.store.jobs.enqueue import holders_of
 from jobgate.store.records import catalog
 from jobgate.store.schema.columns import by_ids
@@ -46,11 +46,12 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
     holders = holders_of(tx, tenant, set(locks.values())) if locks else {}
     fronts = {} if how.as_messages else _fronts_of_ordered_groups(tx, tenant, chosen)
     workflows = workflow_rows.lock(tx, tenant, {job.workflow_id for job in chosen if job.workflow_id})
+    retained = sqs_messages.under_retention(tx, tenant, chosen) if how.as_messages else set()
     skipped = {}
     for job in in_order:
         front = fronts.get((job.queue, job.group_key), []) if job.group_position else []
         try:
-            queue = _destination(tx, job, how)
+            queue = _destination(tx, job, how, job.id in retained)
             if front and front[0] != job.id:
                 raise Problem("wrong_state", f"The job would overtake {front[0]}, which is ahead of it in its group.")
             if job.workflow_id:
@@ -63,7 +64,7 @@ def move(tx: Tx, chosen: Sequence[Job], how: Move) -> Skipped:
         catalog.ensure_queue(tx, tenant, queue)
         history.record(job, "moved", tx.now(), key_name=how.caller.name, from_queue=job.queue, to_queue=queue)
         if how.as_messages:
-            _renew(tx, job, queue)
+            _renew(tx, job, queue, job.id in retained)
         transitions.move(job, queue, locks.get(job.id), how.ignore_expiry, tx.now())
         if job.workflow_id:
             workflows[job.workflow_id].queues.add(queue)
@@ -96,7 +97,7 @@ def _lock_needed(job: Job, how: Move) -> str | None:
     return None
 
 
-def _destination(tx: Tx, job: Job, how: Move) -> str:
+def _destination(tx: Tx, job: Job, how: Move, new_retention: bool) -> str:
     """Raises a Problem unless the job may go there."""
     queue = how.to_queue or job.dead_letter_source
     if queue is None:
@@ -112,7 +113,7 @@ def _destination(tx: Tx, job: Job, how: Move) -> str:
         raise refusal
     if job.cost and queue != job.dead_letter_source:
         admission.check_cost(tx.catalog, job.tenant, queue, job.cost)
-    if not how.ignore_expiry and not (how.as_messages and _expires_by_retention(tx, job)):
+    if not how.ignore_expiry and not new_retention:
         transitions.check_unexpired(job, queue, tx.now())
     return queue
 
@@ -124,13 +125,9 @@ def _check_member(job: Job, workflow: Workflow | None, how: Move) -> None:
         raise Problem("wrong_state", "The job belongs to a workflow, so it is no dead letter.")
 
 
-def _expires_by_retention(tx: Tx, job: Job) -> bool:
-    return bool(tx.catalog.queue(job.tenant, job.dead_letter_source or job.queue).sqs.retention_seconds)
-
-
-def _renew(tx: Tx, job: Job, queue: str) -> None:
+def _renew(tx: Tx, job: Job, queue: str, new_retention: bool) -> None:
     expires_at = transitions.expiry_in(job, queue)
-    if _expires_by_retention(tx, job):
+    if new_retention:
         seconds = tx.catalog.queue(job.tenant, queue).sqs.retention_seconds
         expires_at = tx.now() + seconds * SECOND if seconds else None
     transitions.renew(job, expires_at, tx.now())

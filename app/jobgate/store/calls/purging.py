@@ -7,6 +7,7 @@ from jobgate.rules.jobs.job import Job
 from jobgate.rules.workflows import members
 from jobgate.store.calls import operations
 from jobgate.store.calls.operations import Skipped
+from jobgate.store.jobs import sqs_messages
 from jobgate.store.transaction import Tx
 from jobgate.store.workflows import rows as workflow_rows
 
@@ -24,4 +25,6 @@ def purge_unless_needed(tx: Tx, chosen: Sequence[Job]) -> Skipped:
         if job.workflow_id in failed:
             members.note_purged(job, failed[job.workflow_id])
     workflow_rows.save(tx, failed.values())
-    return skipped | operations.purge(tx, [job for job in chosen if job.id not in skipped])
+    if doomed := [job for job in chosen if job.id not in skipped]:
+        sqs_messages.forget_repeats(tx, doomed[0].tenant, doomed)
+    return skipped | operations.purge(tx, doomed)

@@ -10,7 +10,7 @@ from operator import attrgetter
 from sqlalchemy import delete as delete_from
 
 from jobgate.rules.jobs.job import UNFINISHED, Acked, Handout, Job, QueueId, Report, ReportKind
-from jobgate.store.jobs import entries, groups, saved
+from jobgate.store.jobs import entries, groups, saved, sqs_messages
 from jobgate.store.schema.columns import by_ids
 from jobgate.store.schema.tables import jobs as table
 from jobgate.store.transaction import Tx
@@ -77,12 +77,8 @@ def _follow_reports(tx: Tx, tenant: str, jobs: Sequence[Job]) -> None:
     saved.erase_values(tx, tenant, [job.id for job in reported["concealed"] if job.state == "succeeded"])
     saved.forget(tx, tenant, [job.id for job in reported["started_over"]])
     entries.add(tx, tenant, [job for job in jobs if job.new_entries])
-    delete(tx, tenant, [job for job in reported["expired"] if _ends_with_its_retention(tx, job)])
-
-
-def _ends_with_its_retention(tx: Tx, job: Job) -> bool:
-    """As in SQS, a queue that has a retention keeps nothing that has expired. A workflow still needs its members."""
-    return bool(tx.catalog.queue(job.tenant, job.queue).sqs.retention_seconds) and not job.workflow_id
+    past_retention = sqs_messages.under_retention(tx, tenant, reported["expired"])
+    delete(tx, tenant, [job for job in reported["expired"] if job.id in past_retention])
 
 
 def _count(tx: Tx, job: Job, report: Report) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from sqlalchemy import bindparam, delete, select
 
 from jobgate.rules.errors import invalid_field
-from jobgate.rules.times import DAY
+from jobgate.rules.times import DAY, NEVER
 from jobgate.store.schema.columns import among
 from jobgate.store.schema.tables import idempotency
 from jobgate.store.transaction import Tx
@@ -68,6 +68,12 @@ def find(tx: Tx, keys: Collection[KeyId]) -> dict[KeyId, Record]:
         if lapsed := [row.key_digest for row in rows if row.expires_at <= now]:
             tx.run(_FORGET, {"of_tenant": tenant, "digests": lapsed, "now": now})
     return found
+
+
+def forget(tx: Tx, tenant: str, digests: Collection[str]) -> None:
+    """Ends keys before their time."""
+    if digests:
+        tx.run(_FORGET, {"of_tenant": tenant, "digests": digests, "now": NEVER})
 
 
 def insert(tx: Tx, records: Mapping[KeyId, Record]) -> None:
