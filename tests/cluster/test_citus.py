@@ -142,6 +142,7 @@ def _goes_on(citus, url, api):
         return citus.sql(f"SELECT 1 FROM jobgate_{table} WHERE tenant = '{api.tenant}' AND {condition}", url)
 
     lapsing = api.reserve_one("leased", lease_seconds=1, worker_id="here")
+    api.put("/v1/types/t", {"sensitive": True})
     api.configure("brief", keep_succeeded_seconds=1)
     pruned = api.enqueue(queue="brief", delay_seconds=0.2)
     api.settle("ack", api.reserve_one("brief", wait_seconds=15))

@@ -45,6 +45,8 @@ def conceal(tx: Tx, tenant: str, type_name: str) -> bool:
     if (memo := memos.get(tx, "conceal", tenant, type_name)) is None:
         return False
     stretch = select(table.c.id, table.c.tenant, table.c.type).where(table.c.id > memo.value).order_by(table.c.id)
+    if tx.dialect.has_citus:  # whose primary key starts with the tenant, and where another's node may be down
+        stretch = stretch.where(table.c.tenant == tenant)
     rows = tx.rows(by_index(stretch.limit(_LOOKED_AT), "PRIMARY"))
     ids = [row.id for row in rows if row.tenant == tenant and row.type == type_name][:BATCH]
     found = load(tx, tenant, ids, ("metadata",)).values()
