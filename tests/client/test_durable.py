@@ -1,6 +1,8 @@
 """What is Python's own in durable jobs. The scenarios that all libraries share are in tests/libraries."""
 
 import asyncio
+import threading
+import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -113,6 +115,26 @@ def test_calls_that_run_together_are_each_saved_before_a_sleep(client, in_a_grou
     assert skip_delays(client) == 1
     worker.run()
     assert (client.result(job, 0), calls, client.get(job).errors) == (["a", "b", None], ["a", "b"], [])
+
+
+def test_a_call_that_another_thread_has_begun_is_saved_before_a_sleep(api, client):
+    worker, begun = Worker(stop_when_empty=True), threading.Event()
+
+    def pay():
+        begun.set()
+        time.sleep(0.5)
+        return "paid"
+
+    @worker.handler("t")
+    def handle(payload, context: Context):
+        threading.Thread(target=context.once, args=("pay", pay)).start()
+        begun.wait()
+        context.sleep("nap", 3600)
+
+    job = client.enqueue("t")
+    worker.run()
+    api.post(f"/v1/jobs/{job.id}/retry")
+    assert api.reserve_one()["checkpoints"].get("pay") == "paid"
 
 
 def test_an_async_handler_waits_and_is_told_of_a_call_that_would_block_its_loop(client):

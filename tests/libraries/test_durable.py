@@ -9,6 +9,7 @@ import pytest
 from jobgate.testing import skip_delays
 from tests.client.support import JOBGATE, client, finish, one_engine  # noqa: F401
 from tests.libraries.test_scenarios import LIBRARIES, each_library, outcome
+from tests.service.test_durable_jobs import history
 from tests.support.api import ROOT
 from tests.support.processes import eventually
 from tests.support.proxy import Proxy
@@ -69,10 +70,21 @@ def test_a_handler_that_catches_everything_sleeps_until_its_first_deadline(api, 
     again = asleep(api, job_id, since=first)
     assert seconds_between(again["started_at"], again["run_at"]) > 3000
     assert (again["attempt"], again["errors"], worker.notes()) == (0, [], [])
+    assert [entry["name"] for entry in history(api, job_id, "checkpoint")] == ["sleep:nap"]
+    assert api.reserve("sequel") == []
 
     assert skip_delays(client) == 1
     assert outcome(api, job_id) == ("succeeded", 1, [], "woke")
     assert worker.notes() == ["after"]
+
+
+@pytest.mark.parametrize("library", ["python", "php"])  # in TypeScript no code runs after it
+def test_the_time_that_a_handler_takes_to_end_is_part_of_its_sleep(api, start_worker, library):
+    job_id = api.enqueue("tidy", queue=library)
+    start_worker(library)
+    assert outcome(api, job_id)[0] == "succeeded"
+    released = history(api, job_id, "released")[0]
+    assert seconds_between(released["at"], released["run_at"]) < 0.01
 
 
 @each_library

@@ -150,7 +150,18 @@ def stubborn(payload, context: Context):
         context.sleep("nap", 3600)
     with suppress(BaseException):
         context.once("after", lambda: note("after"))
+    with suppress(BaseException):
+        context.checkpoint("later", 1)
+    context.enqueue("echo", queue="sequel")
     return "woke"
+
+
+@worker.handler("tidy")
+def tidy(payload, context: Context):
+    try:
+        context.sleep("nap", 0.2)
+    finally:
+        time.sleep(0.3)
 
 
 @worker.handler("decide")

@@ -171,14 +171,22 @@ function callThatThrows(): void
     })
     ->handleType('stubborn', function (mixed $payload, Context $context): string {
         $calls = [fn () => $context->sleep('nap', 3600), fn () => $context->once('after', fn () => note('after'))];
-        foreach ($calls as $call) {
+        foreach ([...$calls, fn () => $context->checkpoint('later', 1)] as $call) {
             try {
                 $call();
             } catch (Throwable) {
                 continue;
             }
         }
+        $context->enqueue('echo', queue: 'sequel');
         return 'woke';
+    })
+    ->handleType('tidy', function (mixed $payload, Context $context): void {
+        try {
+            $context->sleep('nap', 0.2);
+        } finally {
+            usleep(300_000);
+        }
     })
     ->handleType('decide', function (mixed $payload, Context $context): mixed {
         try {

@@ -154,9 +154,12 @@ final class Durable
      */
     private function suspend(string $key, array $timer, array $release = []): never
     {
-        $release['delay_seconds'] = max(self::secondsOf($timer['until']) - $this->now(), self::SHORTEST_DELAY_SECONDS);
         $release += isset($this->checkpoints[$key]) ? [] : ['checkpoints' => [$key => $timer]];
-        $this->lease->suspension = Settlement::release($release);
+        // The handler may take long to end, and that is part of the sleep.
+        $wakesAt = Clock::now() + self::secondsOf($timer['until']) - $this->now();
+        $this->lease->suspension = static fn (): Settlement => Settlement::release(
+            $release + ['delay_seconds' => max($wakesAt - Clock::now(), self::SHORTEST_DELAY_SECONDS)],
+        );
         throw new Suspended("The job is given back until {$timer['until']}.");
     }
 

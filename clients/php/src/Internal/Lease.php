@@ -20,8 +20,8 @@ final class Lease
 
     /** The log, for the settlement. The gateway passes over the lines that the renewer has brought it already. */
     public ?LogLines $lines = null;
-    /** The release that a sleep or a wait has asked for. It stands however the handler ends. */
-    public ?Settlement $suspension = null;
+    /** @var (Closure(): Settlement)|null The release that a sleep or a wait asked for, however the handler ends. */
+    public ?Closure $suspension = null;
 
     private readonly float $deadline;
     private ?LogLines $forRenewer = null;

@@ -135,7 +135,7 @@ final class Run
     {
         [$job, $lostBy] = [$lease->job, $lease->end()];
         $lostBy === null
-            ? $this->settle($job, $lease->suspension ?? $settlement, $lease->lines)
+            ? $this->settle($job, $lease->suspension ? ($lease->suspension)() : $settlement, $lease->lines)
             : $this->warnOf($job, "was given up with $lostBy");
     }
 

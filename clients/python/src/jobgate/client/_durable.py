@@ -17,13 +17,12 @@ from jobgate.client._jobs import plain_json
 from jobgate.client._signatures import resolved
 from jobgate.transport.errors import JobgateError
 from jobgate.transport.raw_json import loads
-from jobgate.worker_runtime.durable import Durable, checked_name, durable_of, unfit_checkpoint
+from jobgate.worker_runtime.durable import DRAIN_SECONDS, Durable, checked_name, durable_of, unfit_checkpoint
 from jobgate.worker_runtime.errors import Cancelled, Suspended
 from jobgate.worker_runtime.leased_job import LeasedJob
 
 T = TypeVar("T")
 Seconds = float | timedelta
-_DRAIN_SECONDS = 0.01
 _in_once: ContextVar[LeasedJob | None] = ContextVar("jobgate_in_once", default=None)
 
 
@@ -143,7 +142,7 @@ class DurableCalls:
         except Suspended:
             await asyncio.sleep(0)
             while durable_of(self._held).running:
-                await asyncio.sleep(_DRAIN_SECONDS)
+                await asyncio.sleep(DRAIN_SECONDS)
             raise
 
     def _refuse_in_once(self, what: str, why: str) -> None:

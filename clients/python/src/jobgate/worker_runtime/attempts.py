@@ -10,6 +10,7 @@ from typing import Any
 
 from jobgate.transport.raw_json import RawJson
 from jobgate.transport.tracing import consumer_spans, mark_failed
+from jobgate.worker_runtime.durable import await_other_threads
 from jobgate.worker_runtime.errors import Cancelled, Snooze, TimedOut
 from jobgate.worker_runtime.job_logs import current_job
 from jobgate.worker_runtime.leased_job import LeasedJob
@@ -42,8 +43,10 @@ class Attempts:
                         awaitable, result = result, None
                         result = self._on_the_loop(self._awaited(held, awaitable))
                 self._end_a_fork(0)
+                await_other_threads(held)
                 return ack(held, encoded(handler, result))
             except BaseException as error:
+                await_other_threads(held)
                 return self.failed_in_thread(held, error, span)
 
     async def _awaited(self, held: LeasedJob, awaitable: Awaitable[Any]) -> Any:

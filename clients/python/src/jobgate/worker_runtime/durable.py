@@ -6,7 +6,7 @@ A sleep or a wait keeps its deadline in a checkpoint, which rides on the release
 import re
 import threading
 from datetime import UTC, datetime
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, NoReturn
 
 from jobgate.transport.calls import Call, path_of
@@ -20,6 +20,7 @@ SKIP = "jobgate:skip:"  # a signal whose name starts so puts the job's clock for
 _LONGEST_NAME = 128
 _LONGEST_SECONDS = 3650 * 86400
 _SHORTEST_DELAY_SECONDS = 0.001
+DRAIN_SECONDS = 0.01  # between looks at the calls that a sleep waits for
 _UNFIT_IN_A_NAME = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _making = threading.Lock()
 
@@ -29,6 +30,12 @@ def durable_of(held: LeasedJob) -> "Durable":
     with _making:
         held.durable = held.durable or Durable(held)
         return held.durable
+
+
+def await_other_threads(held: LeasedJob) -> None:
+    """For a job that is to sleep. The release ends the lease, so what other threads have paid for is saved first."""
+    while held.suspension and durable_of(held).running and not held.cancelled:
+        sleep(DRAIN_SECONDS)
 
 
 def checked_name(name: object, prefix: str = "") -> str:
@@ -121,9 +128,12 @@ class Durable:
         return {"until": until.isoformat(timespec="milliseconds").replace("+00:00", "Z")}
 
     def _suspend(self, key: str, timer: dict[str, Any], **release: str) -> None:
-        delay = max(_deadline(timer) - self._now(), _SHORTEST_DELAY_SECONDS)
         new = {} if key in self.checkpoints else {"checkpoints": {key: timer}}
-        self._held.suspension = self._held.suspension or {"delay_seconds": delay, **new, **release}
+
+        def fields() -> dict[str, Any]:  # the handler may take long to end, and that is part of the sleep
+            return {"delay_seconds": max(_deadline(timer) - self._now(), _SHORTEST_DELAY_SECONDS), **new, **release}
+
+        self._held.suspension = self._held.suspension or fields
         raise Suspended(f"The job is given back until {timer['until']}.")
 
     def _handed_out_at(self) -> float:

@@ -1,7 +1,7 @@
 """A job from its reserve to its settlement."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +36,8 @@ class LeasedJob:
     # The jobs that are to ride on its ack, by the step that they join. Those under None join no workflow.
     follow_ups: dict[str | None, list[dict[str, Any]]] | None = None
     durable: "Durable | None" = None
-    suspension: dict[str, Any] | None = None  # the release that a sleep or a wait asked for, however its handler ends
+    # Gives the fields of the release that a sleep or a wait asked for, which stands however its handler ends.
+    suspension: Callable[[], dict[str, Any]] | None = None
 
     @property
     def deadline(self) -> float:

@@ -46,7 +46,7 @@ def settlement(verb: Verb, held: LeasedJob, **fields: object) -> Settlement:
 
 def ack(held: LeasedJob, result: RawJson | None) -> Settlement:
     if held.suspension:
-        return settlement("release", held, **held.suspension)
+        return settlement("release", held, **held.suspension())
     if result is None and not held.follow_ups:  # ids and tokens need no escaping, and this is the worker's hottest line
         return Settlement("ack", held, f'{{"id":"{held.fields["id"]}","lease_token":"{held.fields["lease_token"]}"}}')
     if result and len(result.text.encode()) > LARGEST_RESULT:
@@ -117,7 +117,7 @@ def after_error(held: LeasedJob, error: BaseException, log_exception: bool = Fal
     if stop := _stop_in(error):
         end_process(held, str(stop))
     if held.suspension:
-        return settlement("release", held, **held.suspension)
+        return settlement("release", held, **held.suspension())
     if isinstance(error, Snooze):
         whole_group = {"delay_group": True} if error.delay_group else {}
         return settlement("release", held, delay_seconds=error.seconds, **whole_group)
