@@ -206,9 +206,10 @@ def test_the_async_client_retries_waits_and_runs_in_place(connected, api, middle
 
 def test_both_clients_have_the_same_methods():
     def methods(cls):
-        return {name: inspect.signature(method) for name, method in vars(cls).items() if name[0] != "_"}
+        return {name: str(inspect.signature(method)) for name, method in vars(cls).items() if name[0] != "_"}
 
-    assert methods(Client) == methods(AsyncClient)
+    as_async = {name: text.replace("abc.Iterator[", "abc.AsyncIterator[") for name, text in methods(Client).items()}
+    assert as_async == methods(AsyncClient)
 
 
 def test_the_library_loads_no_server_code_and_no_tracing(connected, spawn):
