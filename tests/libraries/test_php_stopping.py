@@ -34,12 +34,12 @@ def test_the_time_limit_is_heard_after_a_call_that_throws_and_passes_a_catch_of_
 
 
 def test_a_worker_whose_handler_cannot_be_interrupted_is_ended(api, start_worker):
-    job_id = api.enqueue("call", queue="php", payload=1000, timeout_seconds=1, max_attempts=1)
+    # An alarm that happens to come between two calls does stop the handler, and then the next job has its turn.
+    ids = [api.enqueue("call", queue="php", payload=1000, timeout_seconds=1, max_attempts=1) for _ in range(5)]
     worker = start_worker("php")
-    # An alarm that happens to come between two calls does stop the handler.
-    report = worker.process.stderr.readline()
-    assert job_id in report
-    assert "given up with timed_out" in report or worker.process.wait(60) == -signal.SIGKILL
+    assert worker.process.wait(90) == -signal.SIGKILL
+    report = worker.process.stderr.read()
+    assert any(f"{job_id} ignores its time limit" in report for job_id in ids)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,15 @@
 """JSON Schemas: what is refused, what is reported, and that none can stall the gateway."""
 
 import json
+import os
+import signal
+from pathlib import Path
 
 import pytest
 
 from tests.support.api import in_background
 from tests.support.operating import Receiver, failed_job, pointers, versions
+from tests.support.processes import alive, eventually
 
 V1 = "/v1/types/t/versions/1"
 DRAFT = "https://json-schema.org/draft/2020-12/schema"
@@ -21,6 +25,10 @@ def fits(api, payload):
 
 def misfit(api, payload):
     return api.refused("invalid_payload", "POST", "/v1/jobs", {"type": "t", "payload": payload})
+
+
+def ticks_used(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11])
 
 
 def test_a_payload_that_does_not_fit_is_refused_with_pointers_and_takes_its_batch_with_it(api):
@@ -167,15 +175,25 @@ def test_a_payload_whose_errors_are_too_many_to_list_is_refused_at_its_top(api):
     assert fits(api, [])
 
 
-@no_sql
-def test_a_check_that_would_never_end_is_cut_off_while_other_calls_go_on(api):
+def test_a_check_that_would_never_end_is_cut_off_while_other_calls_go_on(start_gateway, sqlite_url):
+    gateway = start_gateway(sqlite_url)
+    api, pid = gateway.api(), gateway.process.pid
     levels = {f"n{n}": {"allOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 2} for n in range(40)}
-    reply = api.send("PUT", V1, {"schema": {"$defs": levels | {"n40": {"type": "null"}}, "$ref": "#/$defs/n0"}})
-    assert reply.is_success, reply.text
-    slow = in_background(lambda: api.send("POST", "/v1/jobs", {"type": "t"}))
-    api.enqueue("other")
-    reply = slow.result()
-    assert reply.status_code == 201 or "took too long" in reply.json()["detail"]
+    api.put(V1, {"schema": {"$defs": levels | {"n40": {"type": "null"}}, "$ref": "#/$defs/n0"}})
+    [child] = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+    idle = ticks_used(child)
+    slow = in_background(lambda: misfit(api, None))
+    try:
+        eventually(lambda: ticks_used(child) > idle + 2, seconds=60)
+        os.kill(child, signal.SIGSTOP)  # so that the check is certainly under way throughout the other call
+        api.enqueue("other")
+        assert not slow.done()
+        os.kill(child, signal.SIGCONT)
+        assert "took too long" in slow.result()["detail"]
+        assert not alive(child)
+    finally:
+        if alive(child):
+            os.kill(child, signal.SIGKILL)
     api.put(V1, {"schema": {"type": "null"}})
     assert fits(api, None)
 

@@ -141,7 +141,7 @@ def test_changed_settings_reach_stored_jobs(store, monkeypatch):
     ):
         change(store, **settings)
         assert store.counts()["t", "ready"] == ready, settings
-    assert all(store.settle(job.id, Ack(lease_token=job.lease_token)).state == "succeeded" for job in running)
+    assert [store.settle(job.id, Ack(lease_token=job.lease_token)).state for job in running] == ["succeeded"] * 2
 
 
 def test_jobs_without_a_group_never_ask_for_one(store):
