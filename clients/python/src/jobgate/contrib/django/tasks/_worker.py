@@ -1,6 +1,7 @@
 """A worker whose handlers are the project's tasks."""
 
 import inspect
+import json
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
 from jobgate.client import Cancelled, Context, PermanentFailure, Snooze, Worker
-from jobgate.client._jobs import to_json
 from jobgate.contrib.django.tasks._backend import JobgateBackend
 from jobgate.contrib.django.tasks._declared import Task, declared, discover
 from jobgate.contrib.django.tasks._framework import base, normalize_json, signals, task_backends
@@ -105,7 +105,7 @@ class _Attempt:
             return None
         try:
             value = normalize_json(value)
-            to_json(value)  # Django lets NaN and half of a character pass
+            json.dumps(value, allow_nan=False, ensure_ascii=False).encode()  # Django lets NaN and surrogates pass
         except Exception as error:
             self.fail(error, permanent=True)  # the work is done, and another attempt would do it again
             raise
