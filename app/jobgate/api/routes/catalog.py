@@ -39,6 +39,25 @@ async def change_queue(call: IsAdmin, queue: Name, body: Body[QueueChange], only
     Cancelled jobs are kept for `keep_succeeded_seconds` too, but for an hour at least. Where that setting is 0, a
     repeated ack gets `not_found`. A `dead_letter_queue` is made if need be, and one that would send jobs round in a
     loop is refused.
+
+    Hand-outs from before a rate was set do not count towards it, and a new or lowered rate holds at once. A rate of 200
+    jobs or more is counted in steps of a hundredth of it, which can make a queue or a group up to 1% slower than its
+    limit and never faster. When a `concurrency` or a `group_running` is lowered, running jobs go on, and no new job is
+    handed out until there is room. Changing `limits` needs a key for all queues.
+
+    A change of a setting for groups reaches the stored jobs a batch at a time. The call waits up to 5 seconds for that,
+    and the rest goes on in the background.
+
+    When `group_concurrency` is first set, running and waiting jobs keep their order, and a delayed job joins the back
+    of its group when it is due. When it is raised or removed, blocked jobs are admitted. When it is lowered, waiting
+    jobs beyond it are blocked, and no job is admitted until fewer than that many are left. An admitted job joins the
+    back of the queue, or waits out its own delay. It keeps its place in the group when it is released or its lease
+    lapses. A job that is moved here joins the back of its group, and cannot be moved to a queue that takes no groups.
+
+    If `group_rate_limit` is the only setting for groups, at most ten jobs of a group are ready at a time, and each
+    hand-out admits another. Once a group has used its rate up, its next jobs become ready a window later. Under
+    `group_ready`, a job whose delay is over goes behind its group's other waiting jobs, and one reserve can take many
+    turns of a group.
     """
     return tagged(await queues.change(call.gateway, call.caller, queue, body, only_if))
 

@@ -36,7 +36,10 @@ async def get_group(call: CanRead, queue: Name, group: Key) -> Response:
 
 @router.put(_GROUP, response_model=Group)
 async def put_group(call: IsAdmin, queue: Name, group: Key, body: Body[GroupSettings]) -> Response:
-    """Replace a group's own limits. They hold at once, also for the jobs that are waiting."""
+    """Replace a group's own limits. They hold at once, also for the jobs that are waiting.
+
+    Gateways keep no group's settings in memory, so every customer can have some.
+    """
     return Json(await groups.put(call.gateway, call.caller, queue, group, body))
 
 
@@ -48,7 +51,10 @@ async def reset_group(call: IsAdmin, queue: Name, group: Key) -> None:
 
 @router.post(_GROUP + "/pause", response_model=Group)
 async def pause_group(call: CanOperate, queue: Name, group: Key) -> Response:
-    """Stop handing out a group's jobs. It still takes new ones."""
+    """Stop handing out a group's jobs. It still takes new ones.
+
+    Its jobs do not raise the diagnostic `queue_behind`.
+    """
     return Json(await groups.set_paused(call.gateway, call.caller, queue, group, True))
 
 

@@ -181,7 +181,12 @@ async def get_job(call: CanReadJob, id: str, query: Query[WaitQuery]) -> Respons
 
 @router.get("/v1/jobs/{id}/history", response_model=History)
 async def get_history(call: CanReadJob, id: str, query: Query[HistoryQuery]) -> Response:
-    """Read a job's history, oldest first, or wait for its next entry."""
+    """Read a job's history, oldest first, or wait for its next entry.
+
+    To follow it, send `next_cursor` back as `cursor`, with `wait_seconds`, until `finished` is true. Any gateway
+    answers within about a tenth of a second of a new entry. A lapse and a time-out are an `attempt_failed`, and a dead
+    letter was `moved`.
+    """
     with call.peer() as peer:
         return Json(await history.read(call.gateway, call.caller, id, query, peer))
 

@@ -16,7 +16,10 @@ router = APIRouter(tags=["Queues"], route_class=Operation)
 
 @router.get("/v1/limits", response_model=Limits)
 async def list_limits(call: CanRead, query: Query[Paging]) -> Response:
-    """List the limits that queues share, with what is in use."""
+    """List the limits that queues share, with what is in use.
+
+    A key that is narrowed to some queues sees only their limits, without their use.
+    """
     return Json(await limits.list_limits(call.gateway, call.caller, query))
 
 
@@ -28,7 +31,12 @@ async def get_limit(call: CanRead, name: Name) -> Response:
 
 @router.put("/v1/limits/{name}", response_model=Limit, responses=CONFLICT)
 async def put_limit(call: IsAdmin, name: Name, body: Body[NewLimit], only_if: OnlyIf) -> Response:
-    """Make or replace a limit that queues can name in their setting `limits`."""
+    """Make or replace a limit that queues can name in their setting `limits`.
+
+    It needs a key for all queues. A job whose `cost` could never fit is refused when it is enqueued or moved. If the
+    limit is lowered later, such a job goes alone in an empty window. Queues that wait for the limit take turns. A turn
+    is kept for 3 seconds once there is room, so a queue with no workers holds up no other.
+    """
     return tagged(await limits.put(call.gateway, call.caller, name, body, only_if))
 
 

@@ -77,6 +77,10 @@ async def reserve(call: CanConsume, body: Body[wire.Reserve]) -> Response:
     """Reserve jobs, waiting for one if asked to.
 
     Answers as soon as there is one job, or with none when the wait ends. Each hand-out uses an attempt.
+
+    Each hand-out has a new `lease_token`. Jobs that `accepts` leaves out wait untouched. `worker_id` and `instance`
+    name the worker in the topology, and are by default made from the key and the address. The outcome of `settle` is in
+    `settled`.
     """
     settlements = _settlements(body.settle, "/settle")
     with call.peer() as peer:
@@ -118,7 +122,11 @@ async def ack_job(call: CanConsume, id: str, body: Body[wire.Ack]) -> Response:
 
 @router.post("/v1/jobs/{id}/fail", response_model=wire.Settled, responses=refusals("lease_lost"))
 async def fail_job(call: CanConsume, id: str, body: Body[wire.Fail]) -> Response:
-    """Report that an attempt has failed."""
+    """Report that an attempt has failed.
+
+    With `delay_group` and no `delay_seconds`, the group waits for the queue's backoff. That holds even if this job
+    fails for good or is cancelled.
+    """
     return Json(await _settle_one(call, id, body))
 
 
@@ -130,7 +138,12 @@ async def release_job(call: CanConsume, id: str, body: Body[wire.Release]) -> Re
 
 @router.post("/v1/jobs/{id}/extend", response_model=wire.Extended, responses=refusals("lease_lost"))
 async def extend_job(call: CanConsume, id: str, body: Body[wire.Extend]) -> Response:
-    """Renew a lease, report progress, and learn of a cancel."""
+    """Renew a lease, report progress, and learn of a cancel.
+
+    No lease reaches past the job's time limit. A worker whose lease has lapsed can take its job back with this call, if
+    the job is still ready and the queue's `concurrency` has room. That is not a new hand-out, so neither a pause nor a
+    `rate_limit` prevents it.
+    """
     return Json(await _settle_one(call, id, body))
 
 

@@ -31,10 +31,12 @@ _LINE = {
     "properties": {
         "n": {
             "type": "integer",
-            "description": "Counts a lease's lines from 1, so a resend adds nothing. A gap counts as `dropped`.",
+            "description": "Counts a lease's lines from 1. A line is stored only if its `n` is higher than any before "
+            "it, so a resend adds nothing, and lines must be sent in order. A gap counts as `dropped`. A line without "
+            "`n` is stored each time that it is sent.",
         },
         "level": {"type": "string", "enum": list(get_args(Level)), "description": "By default `info`."},
-        "message": {"type": "string", "description": "Cut at 4 KiB."},
+        "message": {"type": "string", "description": "Cut at 4 KiB. Any other value is stored as it was written."},
     },
     "required": ["n", "message"],
 }

@@ -89,9 +89,11 @@ class QueueLoad(Reply):
     backlog: int = Field(
         description="Reserved jobs plus those that more workers could start: none if the queue is paused, and no more "
         "than its `rate_limit` allows in the next minute. It is never above `concurrency`. Its shared `limits` "
-        "bound it in the same way."
+        "bound it in the same way. It includes the blocked jobs that wait only for their group's turn, and leaves out "
+        "those that a limit, a delay or a pause holds back. It estimates them from the queue's settings and not from a "
+        "group's own, so it can be off while some group has a full share of ready jobs."
     )
-    oldest_ready_seconds: float | None
+    oldest_ready_seconds: float | None = Field(description="It leaves out blocked jobs.")
     expected_workers: int
 
 

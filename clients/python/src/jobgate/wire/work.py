@@ -11,7 +11,10 @@ from jobgate.wire.fields import MAX_JOBS, Listing, Reply, StandsAlone, WorkReque
 from jobgate.wire.history import Log
 from jobgate.wire.jobs import Enqueued, NewJob, WorkflowStep
 
-_DELAY_GROUP = "Hand out no job of this job's group until this job's delay is over."
+_DELAY_GROUP = (
+    "Hand out no job of this job's group until this job's delay is over. A shorter delay never cuts a longer one "
+    "short. It does nothing for a job with no group."
+)
 _CHECKPOINTS = (
     "Values to save by name, committed with this call or not at all. A later value replaces an earlier one. A name has "
     "up to 128 characters. A job holds up to 1,000 checkpoints and 100 signals, 8 MiB in all; past that the call is "
@@ -31,7 +34,11 @@ class ErrorReport(WorkRequest):
 
 class Leased(WorkRequest):
     lease_token: str = Field(min_length=1, max_length=255)
-    log: Log = Field(None, description="Up to 500 lines for the job's history. A bad one is cleaned, never refused.")
+    log: Log = Field(
+        None,
+        description="Up to 500 lines for the job's history, committed with this call. A bad one is cleaned, never "
+        "refused.",
+    )
 
 
 class Ack(Leased):

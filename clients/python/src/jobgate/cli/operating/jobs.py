@@ -149,7 +149,11 @@ def migrate(
     dry_run: Annotated[bool, Option("--dry-run", help="Try it on up to 1,000 jobs and change nothing.")] = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Move the waiting and failed jobs of one --type and --version to another."""
+    """Move the waiting and failed jobs of one --type and --version to another.
+
+    It sends an idempotency key, and prints that first if there is a patch, so that you can run the command again with
+    it.
+    """
     if not {"type", "version"} <= chosen.keys():
         raise typer.BadParameter("Give the --type and the --version to migrate from.")
     change = {"to": given({"type": to_type, "version": to_version}), "patch": patch and json_argument(patch, "--patch")}
