@@ -66,7 +66,12 @@ class Client:
     def enqueue_or_run(
         self, job: object, payload: object = None, *, worker: Worker, **options: Unpack[JobOptions]
     ) -> Enqueued | RanInPlace:
-        """Runs the worker's handler here, once, if no worker is active or no connection could be made."""
+        """Runs the worker's handler here, once, if no worker is active or no connection could be made.
+
+        Unique keys, groups, limits, hooks and middleware do not apply, and a handler that asks for a resource is
+        refused. If the enqueue may have reached the gateway, the handler is never run here. The call then returns as
+        `enqueue` does, or raises `OutcomeUnknown`.
+        """
         fields = fields_of(job, payload, options)
         handler = worker._handlers.in_place(fields["type"], fields["version"])
         if not isinstance(offered := self._run(operations.offer(fields)), LeasedJob):

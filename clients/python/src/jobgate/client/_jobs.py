@@ -23,7 +23,13 @@ class Declaration(NamedTuple):
 
 
 def job(type: str, *, version: int = 1, queue: str | None = None) -> Callable[[Class], Class]:
-    """Declares a pydantic model or a dataclass to be the payload of this type and version."""
+    """Declares a pydantic model or a dataclass to be the payload of this type and version.
+
+    An instance reaches its handler as it was sent, but for three changes. A tuple arrives as a list unless its field
+    says `tuple`. A value of another type than its field declares, such as a string in a dataclass's `UUID` field,
+    arrives as the declared type. A field with `exclude=True` or `init=False` is not compared, so the handler may find
+    its default there.
+    """
     if not isinstance(type, str):
         raise TypeError('@job needs the name of the type, as in @job("email.send").')
 

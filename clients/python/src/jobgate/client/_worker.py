@@ -94,7 +94,12 @@ class Worker:
         max_jobs: int = 100,
         wait_seconds: float = 1,
     ) -> Any:
-        """Adds a handler that takes a `list[BatchJob[...]]` of up to `max_jobs`, gathered for up to `wait_seconds`."""
+        """Adds a handler that takes a `list[BatchJob[...]]` of up to `max_jobs`, gathered for up to `wait_seconds`.
+
+        Middleware wraps the handler's call once, and gets the first job's context. Error hooks are called for each job
+        that fails. A batch has one span, which links to all of its producers' spans. With `enqueue_or_run`, a job runs
+        in place as a batch of one.
+        """
         type_name = what if isinstance(what, str) else None
         if versions is not None and type_name is None:
             raise TypeError("versions goes with a type's name. A job class declares its own version.")
@@ -106,7 +111,12 @@ class Worker:
         return add(what) if callable(what) else add
 
     def resource(self, function: Function, /) -> Function:
-        """Makes a value at start-up, for every parameter that has the function's name. It may `yield` and clean up."""
+        """Makes a value at start-up, for every parameter that has the function's name. It may `yield` and clean up.
+
+        Resources and hooks can ask for resources as handlers do. Resources and start-up hooks run in the order in which
+        they were added, and no job is reserved if one raises. At the end the resources are cleaned up in reverse. Each
+        of several processes has its own.
+        """
         self._hooks.add_resource(function)
         return function
 
@@ -121,12 +131,22 @@ class Worker:
         return function
 
     def middleware(self, function: Function, /) -> Function:
-        """Wraps every job. It yields once, or returns a context manager. The first that is added is the outermost."""
+        """Wraps every job. It yields once, or returns a context manager. The first that is added is the outermost.
+
+        It runs in the handler's own thread or task, and sees the handler's exception. If it swallows that, the job
+        succeeds, and what it raises counts as raised by the handler. Async middleware is allowed only in a worker whose
+        handlers are all async.
+        """
         self._hooks.add_middleware(function)
         return function
 
     def on_error(self, function: Function, /) -> Function:
-        """Is given the exception of each attempt that fails, and a Context if it takes one."""
+        """Is given the exception of each attempt that fails, and a Context if it takes one.
+
+        A job that reaches its time limit is reported as `TimedOut`. A snooze or a cancel is not reported. A hook that
+        raises is logged, and changes nothing for the job. If the gateway refuses a job's ack, that is recorded among
+        the job's errors, and no hook is called.
+        """
         self._hooks.add_error_hook(function)
         return function
 
