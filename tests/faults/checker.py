@@ -307,11 +307,8 @@ def _wrong_counts(history):
 
 
 def _failed_for_want_of_redis(history):
-    """Faults never overlap, so a call within one of Redis has only one excuse: a database that is slow by itself.
-
-    No transaction waits for Redis, because the store cannot import it.
-    """
-    failed = [call for call in history.calls if call.outcome == "unknown" and "database_unavailable" not in call.detail]
+    """Faults never overlap, so a call within one of Redis has no other excuse."""
+    failed = [call for call in history.calls if call.outcome == "unknown"]
     return [
         f"{fault.name}: {call.detail}"
         for fault in history.faults

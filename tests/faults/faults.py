@@ -1,5 +1,8 @@
 """The faults. Each breaks something under load, and returns once it is mended."""
 
+import contextlib
+import glob
+import os
 import subprocess
 import sys
 import threading
@@ -18,6 +21,18 @@ database.executescript("PRAGMA cache_size=1; BEGIN IMMEDIATE; DELETE FROM jobgat
 print("locked", flush=True)
 sys.stdin.read()
 """
+
+
+def favour_the_servers(run):
+    """Puts the gateways and the database ahead of the actors and of other tests, where this user may.
+
+    A gateway holds a queue's lock for many round trips, and on a crowded machine it waits for a processor after each.
+    The calls behind that lock then time out, as if the database had stalled.
+    """
+    pids = [gateway.process.pid for gateway in run.gateways] + (run.database.pids() if run.database.process else [])
+    for thread in (thread for pid in pids for thread in glob.glob(f"/proc/{pid}/task/*")):
+        with contextlib.suppress(PermissionError, ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, int(os.path.basename(thread)), -15)
 
 
 def wait_for_a_write(run, proxy):

@@ -155,7 +155,13 @@ BAD = {
         "too few": judge(*A, counts={"succeeded": 0}),
         "below zero": judge(*A, counts={"succeeded": 1, "reserved": -1}),
     },
-    "failed for want of Redis": {"frozen": judge(LOST_REPLY, faults=[Fault("Redis frozen", 4, 6)])},
+    "failed for want of Redis": {
+        "frozen": judge(LOST_REPLY, faults=[Fault("Redis frozen", 4, 6)]),
+        "blamed on the database": judge(
+            Reserve(**at(5, outcome="unknown") | {"detail": "database_unavailable"}),
+            faults=[Fault("Redis killed", 4, 6)],
+        ),
+    },
     "unexpected replies": {"a 500": judge(Reserve(**at(1, outcome="unexpected")))},
 }
 
