@@ -54,11 +54,12 @@ def apply(
 ) -> None:
     """Make quotas, limits, queues, groups, types, producers and schedules match a TOML file.
 
-    Groups that the file leaves out keep their limits. Tenants' quotas are set before anything else, and need the root
-    key.
+    Groups that the file leaves out keep their limits. Tenants' quotas are set
+    before anything else, and need the root key.
 
-    The check of all the changes together needs a key with the scope admin, and takes up to 1,000 changes of each kind.
-    Otherwise the command says that it was skipped. --check does not compare a schedule's payload that the key may not
+    The check of all the changes together needs a key with the scope admin, and
+    takes up to 1,000 changes of each kind. Otherwise the command says that it was
+    skipped. --check does not compare a schedule's payload that the key may not
     read. --prune refuses an empty file.
     """
     from jobgate.cli.operating.manifest import read_manifest

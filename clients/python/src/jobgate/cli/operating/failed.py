@@ -117,10 +117,12 @@ def purge(
 ) -> None:
     """Delete failed jobs. With --export, only those that were written to the file first.
 
-    The export is synced before anything is deleted, and never replaces a file. A job whose payload cannot be read, as
-    with a sensitive type, is then not purged, nor is one with checkpoints or signals. A job that the purge skips, such
-    as a member of a running workflow, is taken out of the export again. The file has one job a line, so line breaks
-    between a payload's tokens are dropped.
+    The export is synced before anything is deleted, and never replaces a file. A
+    job whose payload cannot be read, as with a sensitive type, is then not
+    purged, nor is one with checkpoints or signals. A job that the purge skips,
+    such as a member of a running workflow, is taken out of the export again. The
+    file has one job a line, so line breaks between a payload's tokens are
+    dropped.
     """
     body: dict[str, Any] = bulk_body(chosen | _FAILED, ids, all) | {"reason": reason}
     matched = count_matching("purge", body)

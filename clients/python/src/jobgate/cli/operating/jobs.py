@@ -151,8 +151,8 @@ def migrate(
 ) -> None:
     """Move the waiting and failed jobs of one --type and --version to another.
 
-    It sends an idempotency key, and prints that first if there is a patch, so that you can run the command again with
-    it.
+    It sends an idempotency key, and prints that first if there is a patch, so
+    that you can run the command again with it.
     """
     if not {"type", "version"} <= chosen.keys():
         raise typer.BadParameter("Give the --type and the --version to migrate from.")

@@ -60,17 +60,21 @@ def enqueue(
 ) -> None:
     """Enqueue one job, or every job in a file. Options override the file's fields.
 
-    A file holds JSON Lines, one array, an object with an array named jobs, or values one after another, in UTF-8,
-    UTF-16 or UTF-32. The jobs go in batches of 1,000.
+    A file holds JSON Lines, one array, an object with an array named jobs, or
+    values one after another, in UTF-8, UTF-16 or UTF-32. The jobs go in batches
+    of 1,000.
 
-    Exported jobs come back as new jobs, oldest first, with their type, version, payload, metadata, queue, priority,
-    run_at, expires_at, group and unique key, and with the max_attempts and timeout_seconds that were in force at the
-    export. A dead letter goes to the queue in which it failed, with the expires_at that it had there. A member of a
-    workflow comes back as a job by itself.
+    Exported jobs come back as new jobs, oldest first, with their type, version,
+    payload, metadata, queue, priority, run_at, expires_at, group and unique key,
+    and with the max_attempts and timeout_seconds that were in force at the
+    export. A dead letter goes to the queue in which it failed, with the
+    expires_at that it had there. A member of a workflow comes back as a job by
+    itself.
 
-    A debounced job replaces one that waits with its key, unless you add --on-duplicate keep. A job whose
-    unique_for_seconds still holds its key comes back without the key, which stays held. A job that is past its
-    expires_at fails as expired, unless you add --ignore-expiry.
+    A debounced job replaces one that waits with its key, unless you add
+    --on-duplicate keep. A job whose unique_for_seconds still holds its key comes
+    back without the key, which stays held. A job that is past its expires_at
+    fails as expired, unless you add --ignore-expiry.
     """
     if not (type or file) or (file and payload is not None):
         raise typer.BadParameter("Give TYPE [PAYLOAD], --file FILE with jobs, or TYPE --file FILE with payloads.")

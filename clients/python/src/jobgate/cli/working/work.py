@@ -59,15 +59,18 @@ def work(
 ) -> None:
     """Run a worker: a Python one, any program with --exec, or an HTTP endpoint with --push.
 
-    The worker's id has the first queue's name. With --processes, a slot or an id that you give gets -1, -2 and so on,
-    and the other options hold for each process.
+    The worker's id has the first queue's name. With --processes, a slot or an id
+    that you give gets -1, -2 and so on, and the other options hold for each
+    process.
 
-    --once exits with 0 whether the job succeeded, failed or did not exist. --stop-when-empty does not wait for delayed
-    or rate-limited jobs. With either of them --wait is 0 by default, and otherwise it is 20. --prefetch is 500 by
+    --once exits with 0 whether the job succeeded, failed or did not exist.
+    --stop-when-empty does not wait for delayed or rate-limited jobs. With either
+    of them --wait is 0 by default, and otherwise it is 20. --prefetch is 500 by
     default, or 0 with --exec.
 
-    As process 1 of a container, this command runs the worker as its child, and reaps the processes that jobs leave
-    behind. Without --processes or --reload, it ends when that child does, with the child's exit code.
+    As process 1 of a container, this command runs the worker as its child, and
+    reaps the processes that jobs leave behind. Without --processes or --reload,
+    it ends when that child does, with the child's exit code.
     """
     if [target, command, push].count(None) != 2 or not (target or command or push or "").strip():
         raise typer.BadParameter("Give either MODULE:WORKER, --exec COMMAND or --push URL.")
