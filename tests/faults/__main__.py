@@ -2,10 +2,9 @@
 
 import argparse
 import contextlib
+import pickle
 import sys
 import tempfile
-
-import msgspec
 
 from tests.faults import growth
 from tests.faults.checker import check
@@ -35,8 +34,8 @@ def run_on(engine, options):
         print_growth(run.growth.samples)
         verdict.violations["still growing"] = growth.still_growing(run.growth.samples)
     if broken := verdict.broken():
-        with tempfile.NamedTemporaryFile(prefix=f"jobgate-history-{engine}-", suffix=".json", delete=False) as kept:
-            kept.write(msgspec.json.encode(history))
+        with tempfile.NamedTemporaryFile(prefix=f"jobgate-history-{engine}-", suffix=".pickle", delete=False) as kept:
+            pickle.dump(history, kept)
         for kind, found in broken.items():
             print(f"{engine}: {kind}: {found[:5]}", file=sys.stderr)
         print(f"{engine}: the history is in {kept.name}", file=sys.stderr)

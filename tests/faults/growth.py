@@ -68,6 +68,9 @@ class Growth(contextlib.AbstractContextManager):
             yield (name, "MB"), int(re.search(r"VmRSS:\s*(\d+)", status)[1]) * 1024 / 1e6
         counts = " UNION ALL ".join(f"SELECT '{table}', count(*) FROM {table}" for table in metadata.tables)
         yield from (((table, "rows"), rows) for table, rows in run.sql(counts))
+        unfinished = dict(run.sql("SELECT queue, count(*) FROM jobgate_jobs WHERE finished_at IS NULL GROUP BY queue"))
+        for [queue] in run.sql("SELECT DISTINCT queue FROM jobgate_stats"):
+            yield (f"unfinished in {queue}", "rows"), unfinished.get(queue, 0)
         if isinstance(run.database, PostgreSQL):
             sizes = "SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables"
             yield from (((table, "MB"), size / 1e6) for table, size in run.sql(sizes))

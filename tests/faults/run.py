@@ -119,6 +119,8 @@ class Run:
         for number, name in enumerate(names, 1):
             time.sleep(self.random.uniform(0.5, 1.5) * rest_seconds)
             on_fault(number, name)
+            if not self.replicates:
+                faults.favour_the_servers(self)
             started = time.time()
             (faults.FAULTS | failovers.FAULTS | shards.FAULTS)[name](self)
             suffered.append(Fault(name, started, time.time()))

@@ -6,14 +6,14 @@ import pytest
 
 from tests.faults import sqs_actors
 from tests.faults.checker import check
-from tests.faults.faults import FAULTS, ROUND, favour_the_servers
+from tests.faults.faults import FAULTS, ROUND
 from tests.faults.run import Run
 
 
 @pytest.mark.timeout(600)
 def test_every_promise_holds_through_every_fault(engine):
     with contextlib.closing(Run(engine, seed=7, jobs=2500, jobs_per_second=120)) as run:
-        history = run.suffer(len(ROUND), rest_seconds=0.3, on_fault=lambda *_: favour_the_servers(run))
+        history = run.suffer(len(ROUND), rest_seconds=0.3)
         assert run.exceptions() == []
     verdict = check(history)
     assert verdict.broken() == {}
