@@ -44,6 +44,7 @@ INBOX = "inbox"  # has no worker. The jobs of "moved" are sent here, and get the
 _SHARES = {"plain": 0.47, "careless": 0.2, "ordered": 0.12, "shared": 0.06, "capped": 0.06, "metered": 0.06}
 _SHARES |= {"plans": 0.03, "paced": 0.03, "debounced": 0.06, "moved": 0.04}
 _SHARES |= {"vendor.a": 0.02, "vendor.b": 0.01}
+_UNLIMITED = {"plain": 0.7, "careless": 0.3}
 _GROUPS = {"plans": 12, "ordered": 100, "shared": 12, "paced": 4, "moved": 40}
 _DEBOUNCED_KEYS = 30
 _DEBOUNCE = {"on_duplicate": "replace", "delay_seconds": 0.2, "max_delay_seconds": 0.5}
@@ -64,6 +65,16 @@ class Plan(msgspec.Struct):
     jobs: int
     jobs_per_second: float
     keep_seconds: float
+    # The queues that have groups or limits get their shares of this pace, and those that have none get the rest.
+    limited_per_second: float
+
+    def pace_of(self, queue):
+        rest = (self.jobs_per_second - self.limited_per_second) * _UNLIMITED.get(queue, 0)
+        return self.limited_per_second * _SHARES[queue] + rest
+
+    @property
+    def batch_factor(self):
+        return round(self.jobs_per_second / self.limited_per_second)
 
 
 class Caller:
@@ -103,13 +114,14 @@ class Caller:
 def produce(caller, queue):
     """Sends its share of the jobs in bursts, and then goes on slowly until it is stopped."""
     plan, numbers, accepted = caller.plan, itertools.count(), 0
-    wanted, groups = plan.jobs * _SHARES[queue], _GROUPS.get(queue)
+    wanted, groups = plan.pace_of(queue) * plan.jobs / plan.jobs_per_second, _GROUPS.get(queue)
+    most = 60 * (plan.batch_factor if queue in _UNLIMITED else 1)
     while accepted < wanted or not _stopping.is_set():
         jobs = [
             Sent(f"{queue}-{next(numbers)}", queue, groups and f"g{caller.random.randrange(groups)}")
-            for _ in range(caller.random.randint(1, 60))
+            for _ in range(caller.random.randint(1, most))
         ]
-        pace = plan.jobs_per_second * _SHARES[queue] * (1 if accepted < wanted else 0.25)
+        pace = plan.pace_of(queue) * (1 if accepted < wanted else 0.25)
         next_burst = time.monotonic() + len(jobs) / pace
         sent_to = INBOX if queue == "moved" else queue
         body = {"jobs": [{"type": "t", "queue": sent_to, "group": job.group, "payload": job.name} for job in jobs]}
@@ -152,7 +164,8 @@ def _move(caller, queue):
 def work(caller):
     choose = caller.random
     while not _stopping.is_set():
-        poll = {"queues": choose.sample(list(LIMITS), len(LIMITS)), "max_jobs": choose.randint(1, 100)}
+        most = choose.randint(1, min(1000, 100 * caller.plan.batch_factor))
+        poll = {"queues": choose.sample(list(LIMITS), len(LIMITS)), "max_jobs": most}
         poll |= {"wait_seconds": 1, "lease_seconds": LEASE_SECONDS, "worker_id": caller.name}
         reply, call = caller.post("/v1/reserve", poll)
         leases = [

@@ -26,6 +26,7 @@ _PATIENCE = 120
 _STUCK_SECONDS = 30
 _CHECKED_APART = (workflows.QUEUE, durable.QUEUE, *timed.QUEUES)
 _A_DAY = 86_400
+_KEPT_UP_WITH = 100  # jobs a second. At a higher pace the limited queues fall behind, and no table could level off.
 _read_calls = msgspec.json.Decoder(Enqueue | Move | Reserve | Settle).decode_lines
 
 
@@ -99,6 +100,7 @@ class Run:
             narrowed = {"headers": timed.prepare(self.apis[0])}
             self._keep(keep := KEEP_SECONDS if retention else _A_DAY)
             plan |= {"seed": str(seed), "jobs": jobs, "jobs_per_second": jobs_per_second, "keep_seconds": keep}
+            plan["limited_per_second"] = min(jobs_per_second, _KEPT_UP_WITH) if retention else jobs_per_second
             self.producer, *self.workers = (start(Actor(role=role, **plan)) for role in ("producer", "one", "two"))
             eventually(self.apis[0].worker_ids, _PATIENCE)
             self.workflow_actors = [start(WorkflowActor(role=role, **plan)) for role in ("producer", "worker")]

@@ -49,7 +49,7 @@ def produce(caller, queue, stopping):
             caller.record(Enqueue(jobs, [job_id_of(entry) for entry in reply["Successful"]] if reply else [], **call))
             if call["outcome"] != "unknown" or not fifo:
                 break
-        stopping.wait(len(jobs) / (caller.plan.jobs_per_second * _SHARE))
+        stopping.wait(len(jobs) / (caller.plan.limited_per_second * _SHARE))
 
 
 def work(caller, queue, stopping):

@@ -108,7 +108,7 @@ def produce(caller):
         post_until_answered(caller, f"{path}/jobs", {"jobs": _jobs(fails["fed"])}, f"page {number}")
         caller.record(Submitted(made["id"], fails, time.time()))
         post_until_answered(caller, f"{path}/close", {})
-        if _stopping.wait(min(0.25, _JOBS_PER_WORKFLOW / caller.plan.jobs_per_second)):
+        if _stopping.wait(min(0.25 * caller.plan.batch_factor, _JOBS_PER_WORKFLOW / caller.plan.limited_per_second)):
             return
 
 
