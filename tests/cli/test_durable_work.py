@@ -8,7 +8,7 @@ from standardwebhooks import Webhook
 from jobgate.testing import skip_delays
 from tests.cli.test_push import SECRET, endpoint, push  # noqa: F401
 from tests.client.support import AWKWARD, JOBGATE, client, finish, one_engine  # noqa: F401
-from tests.support.processes import eventually
+from tests.support.processes import eventually, program
 
 pytestmark = one_engine
 ENVELOPE = {"Jobgate-Reply": "envelope"}
@@ -108,26 +108,23 @@ def test_without_the_flag_an_endpoint_gets_the_payload_and_can_only_add_to_its_a
 
 def test_a_killed_worker_leaves_no_file_with_a_state_or_a_reply(api, client, spawn, tmp_path):  # noqa: F811
     client.signal(api.enqueue(), "password", "secret")
-    (temporary := tmp_path / "temporary").mkdir()
     command = """grep secret "$JOBGATE_JOB_STATE_FILE" > "$JOBGATE_JOB_REPLY_FILE" &&
         echo "$JOBGATE_JOB_STATE_FILE $JOBGATE_JOB_REPLY_FILE" > names && mv names started && sleep 600"""
-    worker = spawn(*JOBGATE, "work", "--exec", command, TMPDIR=str(temporary))
+    worker = spawn(*JOBGATE, "work", "--exec", command)
     eventually((tmp_path / "started").exists, seconds=60)
+    files = (tmp_path / "started").read_text().split()
+    assert [os.path.exists(file) for file in files] == [True, True]
     worker.kill()
-    eventually(lambda: not any(map(os.path.exists, (tmp_path / "started").read_text().split())))
-    assert list(temporary.iterdir()) == []
+    eventually(lambda: not os.path.exists(os.path.dirname(files[0])))
 
 
-def test_the_files_reach_php_and_a_program_that_inherits_no_descriptors(api, client, spawn, tmp_path):  # noqa: F811
-    copy = """printf '{"result":%s}' "$(cat "$JOBGATE_JOB_STATE_FILE")" > "$JOBGATE_JOB_REPLY_FILE" """
-    (tmp_path / "python").write_text(f"import subprocess; subprocess.run({copy!r}, shell=True, check=True)")
-    (tmp_path / "php").write_text("""<?php $file = fn ($name) => 'php://fd/' . basename(getenv($name));
-        $state = file_get_contents($file('JOBGATE_JOB_STATE_FILE'));
-        file_put_contents($file('JOBGATE_JOB_REPLY_FILE'), '{"result":' . $state . '}');""")
-    ids = [api.enqueue(language) for language in ("python", "php")]
-    command = 'exec 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-; $JOBGATE_JOB_TYPE "./$JOBGATE_JOB_TYPE"'
-    finish(spawn(*JOBGATE, "work", "--exec", command, "--stop-when-empty"))
-    assert [client.result(job_id, 0) for job_id in ids] == [NOTHING] * 2
+def test_they_are_ordinary_files_which_php_can_read_and_replace(api, client, spawn, tmp_path):  # noqa: F811
+    (tmp_path / "job.php").write_text("""<?php $reply = getenv('JOBGATE_JOB_REPLY_FILE');
+        file_put_contents("$reply.new", '{"result":' . file_get_contents(getenv('JOBGATE_JOB_STATE_FILE')) . '}');
+        rename("$reply.new", $reply);""")
+    job_id = api.enqueue()
+    finish(spawn(*JOBGATE, "work", "--exec", f"{program('php', 'php-cli')} job.php", "--stop-when-empty"))
+    assert client.result(job_id, 0) == NOTHING
 
 
 def test_a_checkpoint_that_is_only_named_like_a_timer_is_a_checkpoint(api, client, spawn):  # noqa: F811

@@ -1,22 +1,24 @@
-"""A process that kills the programs of `work --exec` once their worker is gone, even if SIGKILL ended it.
+"""A process that kills the programs of `work --exec` and deletes their files, however their worker has ended.
 
 It runs this file by itself, so the file imports only the standard library.
 """
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 
 class Guardian:
     """The worker's end. The kernel closes its pipe however the worker ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix_of_folders: Path) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__],
+            [sys.executable, "-I", "-S", __file__, prefix_of_folders],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -48,7 +50,7 @@ def signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-def _guard() -> None:
+def _guard(prefix_of_folders: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):  # systemd sends these to every process of a service
         signal.signal(number, signal.SIG_IGN)
     groups: set[int] = set()
@@ -56,7 +58,9 @@ def _guard() -> None:
         (groups.add if verb == "watch" else groups.discard)(int(group))
     for left in groups:
         signal_group(left, signal.SIGKILL)
+    for folder in prefix_of_folders.parent.glob(f"{prefix_of_folders.name}*"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    _guard()
+    _guard(Path(sys.argv[1]))

@@ -1,50 +1,40 @@
-"""The two files through which a program under `--exec` reads a job's state and answers with more than a result.
-
-They may hold secrets, so they are in no folder: the kernel frees them with their processes, however those end.
-"""
+"""The two files through which a program under `--exec` reads a job's state and answers with more than a result."""
 
 import contextlib
-import fcntl
 import os
+import secrets
 import tempfile
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from pathlib import Path
 
 from jobgate.cli.working.durable import state_of
 from jobgate.transport.raw_json import dumps
 from jobgate.wire.fields import MAX_BODY_BYTES
 from jobgate.worker_runtime.leased_job import LeasedJob
 
-# The shell's own descriptors, unlike /dev/fd, also reach a program whose parent has closed them, as Python's does.
-_FOLDER = "/proc/$$/fd" if os.path.isdir("/proc/self/fd") else "/dev/fd"
-_LOWEST_DESCRIPTOR = 10  # shell scripts use those below it as they like
+STATE_FILE, REPLY_FILE = "JOBGATE_JOB_STATE_FILE", "JOBGATE_JOB_REPLY_FILE"
+# The files may hold secrets, and this keeps them off the disk. A container can write here though its root is read-only.
+_IN_MEMORY = "/dev/shm"
 
 
-class ProgramFiles(NamedTuple):
-    """Descriptors, which the program's shell must inherit."""
-
-    state: int
-    reply: int
-
-    def named_for(self, command: str) -> str:
-        state, reply = (f"{_FOLDER}/{descriptor}" for descriptor in self)
-        return f"export JOBGATE_JOB_STATE_FILE={state} JOBGATE_JOB_REPLY_FILE={reply}; {command}"
-
-    def read_reply(self) -> bytes:
-        """Empty if the program wrote none. One that no gateway would take is cut, and so is no longer JSON."""
-        return os.pread(self.reply, min(os.fstat(self.reply).st_size, MAX_BODY_BYTES), 0).strip()
+def new_prefix() -> Path:
+    """What the paths of one worker's folders start with, so that its guardian can find any that it leaves."""
+    return Path(
+        _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else tempfile.gettempdir(), f"jobgate-{secrets.token_hex(8)}-"
+    )
 
 
 @contextlib.contextmanager
-def files_for(held: LeasedJob) -> Iterator[ProgramFiles]:
-    with _nameless_file(dumps(state_of(held)).encode()) as state, _nameless_file(b"") as reply:
-        yield ProgramFiles(state.fileno(), reply.fileno())
+def files_for(held: LeasedJob, prefix: Path) -> Iterator[dict[str, str]]:
+    """Yields the variables that name them."""
+    with tempfile.TemporaryDirectory(prefix=prefix.name, dir=prefix.parent, ignore_cleanup_errors=True) as folder:
+        variables = {STATE_FILE: f"{folder}/state.json", REPLY_FILE: f"{folder}/reply.json"}
+        Path(variables[STATE_FILE]).write_bytes(dumps(state_of(held)).encode())
+        yield variables
 
 
-def _nameless_file(content: bytes) -> BinaryIO:
-    # PHP opens the text of a descriptor's link as a path. With a slash in it that fails, and makes no file in `/`.
-    in_memory = hasattr(os, "memfd_create")
-    with open(os.memfd_create("jobgate/job"), "w+b") if in_memory else tempfile.TemporaryFile() as file:
-        file.write(content)
-        file.seek(0)
-        return open(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _LOWEST_DESCRIPTOR), "rb")
+def reply_in(variables: dict[str, str]) -> bytes:
+    """Empty if the program wrote none. One that no gateway would take is cut, and so is no longer JSON."""
+    with contextlib.suppress(FileNotFoundError), open(variables[REPLY_FILE], "rb") as file:
+        return file.read(MAX_BODY_BYTES).strip()
+    return b""

@@ -16,7 +16,7 @@ import msgspec
 from jobgate.cli.working.durable import follow, keep_checkpoints, read_answer
 from jobgate.cli.working.guardian import Guardian, signal_group
 from jobgate.cli.working.outside import accepts_of, as_it_is, envelope_of, first_of, results_of
-from jobgate.cli.working.program_files import ProgramFiles, files_for
+from jobgate.cli.working.program_files import files_for, new_prefix, reply_in
 from jobgate.transport.calls import Gateways
 from jobgate.transport.raw_json import RawJson
 from jobgate.worker_runtime.attempts import reason_to_stop
@@ -46,17 +46,12 @@ def run_program_worker(
 ) -> None:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("JOBGATE_JOB_")}
 
-    def run(held: LeasedJob, files: ProgramFiles) -> bytes:
+    def run(held: LeasedJob, files: dict[str, str]) -> bytes:
         envelope = {f"JOBGATE_JOB_{name.upper()}": value for name, value in envelope_of(held.fields).items()}
+        environment = inherited | envelope | files
+        pipe = subprocess.PIPE
         process = subprocess.Popen(
-            files.named_for(command),
-            shell=True,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=inherited | envelope,
-            pass_fds=files,
-            start_new_session=True,
+            command, shell=True, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
         )
         with process, guardian.watching(process.pid):
             try:
@@ -65,13 +60,13 @@ def run_program_worker(
                 signal_group(process.pid, signal.SIGKILL)  # nothing of a job outlives its settlement
 
     def call(held: LeasedJob) -> RawJson | None:
-        with files_for(held) as files:
+        with files_for(held, prefix) as files:
             try:
                 output = run(held, files)
             except Exception:
-                keep_checkpoints(files.read_reply(), held)
+                keep_checkpoints(reply_in(files), held)
                 raise
-            reply = files.read_reply()
+            reply = reply_in(files)
         if reply and (result := follow(read_answer(reply), held)):
             return result
         if len(output) > LARGEST_RESULT:
@@ -79,7 +74,8 @@ def run_program_worker(
         return first_of(results_of(output.decode(errors="replace")), held) if output else None
 
     workload = Workload.of(Handler(call, False, as_it_is), accepts_of(types), patience_seconds=2 * _GRACE_SECONDS)
-    guardian = Guardian()
+    prefix = new_prefix()
+    guardian = Guardian(prefix)
     try:
         Runner(Gateways(), RunConfig(**options), workload).run()
     finally:
