@@ -107,6 +107,7 @@ def test_one_plain_error_and_the_jobs_being_retried_can_be_seen_and_chosen(jobga
     waiting = jobgate("failed", "summary", "--retrying").out
     assert "too slow" in waiting and "NEXT AT" in waiting and "card declined" not in waiting
     assert retrying in jobgate("failed", "list", "--retrying").out
+    assert "--retrying" in jobgate("failed", "summary", "--error-line", "too slow").err
     assert jobgate("failed", "retry", "--error-line", "database is down").out == "Retried 1 job.\n"
     assert jobgate("failed", "retry", "--retrying").out == "Retried 1 job.\n"
     assert (api.state(retrying), api.state(scheduled)) == ("ready", "delayed")

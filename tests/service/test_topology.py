@@ -157,6 +157,13 @@ def test_queue_without_producer_names_the_nearest_queue(api, known_by):
     assert_clear(api)
 
 
+def test_queue_without_producer_suggests_no_queue_whose_name_is_unlike(api):
+    api.configure("articles")
+    heartbeat(api, "w", "renders")
+    found = the_diagnostic(api, "queue_without_producer", "renders")
+    assert "articles" not in found["message"] + found["remedy"]
+
+
 def test_a_queue_whose_jobs_are_all_gone_still_has_had_a_producer(api):
     api.configure(keep_succeeded_seconds=0)
     api.enqueue()

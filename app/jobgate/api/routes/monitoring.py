@@ -32,7 +32,7 @@ async def get_topology(call: CanRead, query: Query[Freshness]) -> Response:
 
     For `queue_behind`, a moved job counts from its move. For `dead_letters`, a queue with over 100 ready jobs is judged
     by the first and the last. A worker's restart is no `duplicate_worker_id`. The first 500 messages of
-    `queue_without_producer` name the nearest queue.
+    `queue_without_producer` name the nearest queue, if its name is similar.
     """
     return Json(await topology.topology(call.gateway, call.caller, query.fresh))
 

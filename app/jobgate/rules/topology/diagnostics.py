@@ -63,7 +63,8 @@ def diagnose(
             if queue.name in homes and not queue.exists:
                 found.append(_polls_a_type(queue, homes))
             else:
-                found.append(_unfed(queue, names.nearest(queue.name) if next(hints) <= most_hints else None))
+                close = names.nearest(queue.name, cutoff=0.6) if next(hints) <= most_hints else None
+                found.append(_unfed(queue, close))
     if degraded_since is not None:
         message = f"Redis has not answered since {rfc3339(degraded_since)}. No job is at risk, but polls wake later."
         remedy = "Check the Redis server and JOBGATE_REDIS_URL. The gateways go back to it by themselves."

@@ -75,6 +75,8 @@ def summary(chosen: Filter, state: States = None, format: FormatOption = Format.
     line = ["error_line"] if any(cause.get("error_line") for cause in causes) else []
     times = ["last_at", "next_at"] if "delayed" in (states or ()) else ["last_at"]
     listing(format, "failures", causes, ["count", "queue", "type", "version", "error_code", *line, *times, "sample_id"])
+    if not causes and not states and format is Format.table:
+        say("Jobs that await another attempt are left out. Add --retrying to see them.", err=True)
 
 
 def _states(chosen: Filter, asked: list[str] | None) -> list[str] | None:
