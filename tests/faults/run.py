@@ -72,10 +72,12 @@ class Run:
         self.slowest_return = self.slowest_without_redis = 0.0
         self.failovers, self.replicates = 0, engine in failovers.CLUSTERS
         patience = {"database_timeout_seconds": failovers.TIMEOUT_SECONDS} if self.replicates else {}
+        # PostgreSQL is killed more often than its autovacuum would wake, and so would never use a row's space again.
+        options = ["autovacuum_naptime=2s"] if retention and engine == "postgresql" else []
         with contextlib.ExitStack() as stack:
             start = stack.enter_context
             self.database, self.redis = (
-                start((ENGINES | failovers.CLUSTERS | {"citus": Citus})[engine]()),
+                start((ENGINES | failovers.CLUSTERS | {"citus": Citus})[engine](*options)),
                 start(Redis()),
             )
             self.url = self.database.new_database()
