@@ -74,8 +74,9 @@ class _Process:
                     "Jobgate is ready", url=self.url, database=db.dialect.name, open_mode=not db.catalog.site.closed
                 )
                 # What exists now lives for good, and a batch's thousands of objects are freed without a collection.
+                # Collections are then rare, so they must soon reach old objects, or lost connections pile up.
                 gc.freeze()
-                gc.set_threshold(50_000, 10, 20)
+                gc.set_threshold(50_000, 1, 1)
                 with self._stopping_with_the_supervisor():
                     yield state
         except StartupError as error:
