@@ -1,7 +1,7 @@
 """The calls about workflows: making and reading one, adding jobs to it, and what an operator does to it."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated
 
@@ -16,7 +16,7 @@ from jobgate.rules.jobs.job import Job
 from jobgate.rules.times import rfc3339, rfc3339_or_none
 from jobgate.rules.workflows import decisions, handling
 from jobgate.rules.workflows.members import is_skipped
-from jobgate.rules.workflows.workflow import Workflow, in_order, jobs_for_step, jobs_of_steps
+from jobgate.rules.workflows.workflow import Workflow, in_order, jobs_for_step, jobs_of_steps, no_such_workflow
 from jobgate.service import audit
 from jobgate.service.gateway import Gateway
 from jobgate.service.jobs import producing
@@ -62,10 +62,18 @@ def view(workflow: Workflow, counts: Mapping[str, Counts]) -> View:
     }
 
 
+def views_of(tx: Tx, tenant: str, workflows: Sequence[Workflow]) -> list[View]:
+    """Leaves out any that was deleted after it was read, since its counts have gone with it."""
+    counts = step_counts.read(tx, tenant, ids := [workflow.id for workflow in workflows])
+    kept = rows.still_kept(tx, tenant, ids)
+    return [view(workflow, counts[workflow.id]) for workflow in workflows if workflow.id in kept]
+
+
 async def read(gateway: Gateway, caller: Caller, workflow_id: str) -> View:
     def both(tx: Tx) -> View:
-        workflow = rows.read_for(tx, caller, workflow_id)
-        return view(workflow, step_counts.read(tx, caller.tenant, [workflow_id])[workflow_id])
+        if shown := views_of(tx, caller.tenant, [rows.read_for(tx, caller, workflow_id)]):
+            return shown[0]
+        raise no_such_workflow(workflow_id)
 
     return await gateway.db.read(both)
 
@@ -90,9 +98,8 @@ async def find(gateway: Gateway, caller: Caller, query: WorkflowsQuery) -> View:
         found = rows.newest(tx, caller.tenant, query.state, query.name, before, query.limit + 1)
         taken = found[: cursors.fitting([len(workflow.steps) for workflow in found[: query.limit]], _PAGE_STEPS)]
         seen = [workflow for workflow in taken if workflow.is_seen_by(caller)]
-        counts = step_counts.read(tx, caller.tenant, [workflow.id for workflow in seen])
         return {
-            "workflows": [view(workflow, counts[workflow.id]) for workflow in seen],
+            "workflows": views_of(tx, caller.tenant, seen),
             "next_cursor": cursors.write_cursor(taken[-1].id) if len(taken) < len(found) else None,
         }
 

@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy.util import await_
 
 from jobgate.rules.workflows import decisions
+from jobgate.service.workflows import views_of
 from jobgate.store.workflows import resolver, rows
 from jobgate.wire.work import Fail
 from tests.store.workflows.support import StoredWorkflow
@@ -124,3 +125,16 @@ def test_a_retry_opens_a_step_again_that_was_never_closed(store):
     assert flow.states() == {"a": "failed", "b": "skipped"}
     flow.change(lambda workflow: decisions.reopen_unclosed(workflow, store.db.now()))
     assert flow.read().steps["a"].is_open and flow.counts() == {("b", "blocked"): 1}
+
+
+def test_a_workflow_that_is_deleted_after_its_row_was_read_is_not_shown_without_its_counts(store):
+    flow = StoredWorkflow(store, a={})
+    [job] = store.reserve()
+    store.write(flow.ack_work(job.id, job.lease_token))
+    flow.sweep()
+    as_read = flow.read()
+    [shown] = store.read(lambda tx: views_of(tx, store.tenant, [as_read]))
+    assert shown["steps"]["a"]["counts"]["succeeded"] == 1
+    store.pass_time(2 * 86400)
+    flow.sweep()
+    assert flow.read() is None and store.read(lambda tx: views_of(tx, store.tenant, [as_read])) == []

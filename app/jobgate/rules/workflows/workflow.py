@@ -78,14 +78,18 @@ def step_hint(name: str, known: Iterable[str]) -> str:
 
 def the_callers(caller: Caller, workflow_id: str, workflow: Workflow | None) -> Workflow:
     if workflow is None or workflow.state == "deleting":
-        raise Problem(
-            "not_found",
-            f"There is no workflow {quoted(workflow_id)} in this tenant. One that has succeeded or been cancelled is "
-            "deleted after its keep_seconds.",
-        )
+        raise no_such_workflow(workflow_id)
     if not workflow.is_seen_by(caller):
         raise workflow_beyond_key(caller)
     return workflow
+
+
+def no_such_workflow(workflow_id: str) -> Problem:
+    return Problem(
+        "not_found",
+        f"There is no workflow {quoted(workflow_id)} in this tenant. One that has succeeded or been cancelled is "
+        "deleted after its keep_seconds.",
+    )
 
 
 def workflow_beyond_key(caller: Caller) -> Problem:

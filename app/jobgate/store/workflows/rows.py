@@ -26,6 +26,7 @@ _DELETE = delete(table).where(_OF_TENANT, among(table.c.id, "ids"))
 _RUNNING = select(table.c.tenant, table.c.id).where(
     table.c.state == "running", among(table.c.tenant, "tenants"), among(table.c.id, "ids")
 )
+_KEPT = select(table.c.id).where(_OF_TENANT, table.c.state != "deleting")
 _DUE = (
     select(table.c.tenant, table.c.id)
     .where(table.c.due_at <= bindparam("now"))
@@ -73,6 +74,11 @@ def read_for(tx: Tx, caller: Caller, workflow_id: str) -> Workflow:
 
 def lock_for(tx: Tx, caller: Caller, workflow_id: str) -> Workflow:
     return the_callers(caller, workflow_id, lock(tx, caller.tenant, [workflow_id]).get(workflow_id))
+
+
+def still_kept(tx: Tx, tenant: str, ids: Collection[str]) -> set[str]:
+    """Those whose deletion has not begun."""
+    return {row.id for row in tx.rows_by(_KEPT, table.c.id, ids, of_tenant=tenant)}
 
 
 def hidden_from(tx: Tx, caller: Caller, ids: Collection[str]) -> set[str]:
