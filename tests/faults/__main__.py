@@ -76,6 +76,8 @@ def main():
         parser.error(
             f"--retention needs --faults {_FAULTS_TO_LEVEL_OFF} or more, or the tables have no time to level off"
         )
+    if options.retention and options.engine not in (None, *ENGINES):
+        parser.error("--retention runs on sqlite, postgresql or mysql")
     engines = [options.engine] if options.engine else list(ENGINES)
     columns, held = zip(*(run_on(engine, options) for engine in engines), strict=True)
     rows = [["", *engines], *([name, *(column[name] for column in columns)] for name in columns[0])]

@@ -22,7 +22,7 @@ _AGED = {
     "jobgate_events": ("at", 0),
     "jobgate_stats": ("minute", -5 * MINUTE),
 }
-_MOST_GROWTH, _NOISE = 1.25, {"rows": 200, "MB": 1}
+_MOST_GROWTH, _NOISE = 1.1, {"rows": 200, "MB": 1}
 
 
 class Growth(contextlib.AbstractContextManager):
@@ -81,10 +81,21 @@ def quarters(values):
 
 
 def still_growing(samples):
-    """What ended clearly larger than in the run's second quarter. Steady growth from nothing ends at 2.3 times that."""
+    """What is clearly larger in the last quarter than in the third. Steady growth from nothing gives 1.4 times."""
     return [
-        f"{name}: {second:,.0f} and then {last:,.0f} {unit}"
+        f"{name}: {third:,.0f} and then {last:,.0f} {unit}"
         for (name, unit), values in samples.items()
-        for _, second, _, last in [quarters(values)]
-        if last > _MOST_GROWTH * second + _NOISE[unit]
+        for _, _, third, last in [quarters(values)]
+        if last > _MOST_GROWTH * third + _NOISE[unit]
     ]
+
+
+def with_crashes_early(faults, random):
+    """The same faults, with the database's crashes in the first half, so that the tables can settle in the second.
+
+    A crash makes PostgreSQL forget where its files have free space, and it lengthens them until the next vacuum.
+    """
+    half = len(faults) // 2
+    crashes = [name for name in faults if name == "database killed"]
+    others = [name for name in faults if name != "database killed"]
+    return random.sample(crashes + others[: half - len(crashes)], half) + others[half - len(crashes) :]

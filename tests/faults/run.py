@@ -12,7 +12,7 @@ import msgspec
 from tests.faults import durable, failovers, faults, shards, sqs_actors, timed, workflows
 from tests.faults.actors import INBOX, LIMITS, OWN_LIMITS, SHARED_LIMITS, Plan
 from tests.faults.archive import Archive
-from tests.faults.growth import KEEP_SECONDS, Growth
+from tests.faults.growth import KEEP_SECONDS, Growth, with_crashes_early
 from tests.faults.history import Enqueue, Fault, History, Move, Reserve, Settle
 from tests.support.api import ROOT
 from tests.support.citus import Citus
@@ -120,6 +120,8 @@ class Run:
             if self.replicates
             else faults.schedule(count, self.random, shards.ROUND if isinstance(self.database, Citus) else faults.ROUND)
         )
+        if isinstance(self.growth, Growth):
+            names = with_crashes_early(list(names), self.random)
         for number, name in enumerate(names, 1):
             time.sleep(self.random.uniform(0.5, 1.5) * rest_seconds)
             on_fault(number, name)

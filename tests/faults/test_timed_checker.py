@@ -36,4 +36,4 @@ def test_the_checker_finds_exactly_what_is_wrong(spoil, kinds):
 def test_steady_growth_is_found_and_a_table_that_has_filled_is_not():
     steady = [100 * n for n in range(40)]
     found = still_growing({("leaks", "rows"): steady, ("fills", "rows"): [min(size, 900) for size in steady]})
-    assert found == ["leaks: 1,450 and then 3,450 rows"]
+    assert found == ["leaks: 2,450 and then 3,450 rows"]
