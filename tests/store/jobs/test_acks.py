@@ -1,5 +1,7 @@
 """The ack, which is one statement for every kind of job and key."""
 
+import gc
+import weakref
 from collections import Counter
 
 import pytest
@@ -132,3 +134,13 @@ def test_very_many_settlements_of_one_job_take_effect_in_order_in_a_few_statemen
     expected = ["lease_lost", "reserved"] * 200 + ["succeeded", "lease_lost", "lease_lost"] * 200
     assert [getattr(outcome, "code", None) or outcome.state for outcome in settled] == expected
     assert len(sent) < 15
+
+
+def test_a_refused_settlement_is_not_kept_in_memory(store):
+    """The refusal's traceback holds the whole transaction."""
+    store.enqueue({})
+    [job] = store.reserve()
+    refusal = weakref.ref(store.settle(job.id, Ack(lease_token="0" * 32)))
+    store.enqueue({})  # so that nothing still points at the last transaction
+    gc.collect()
+    assert refusal() is None

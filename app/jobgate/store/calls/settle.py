@@ -38,8 +38,11 @@ Settlement = tuple[str, Action]  # a job's id, and what to do with it
 Settled = Job | Acked | AckedWithJobs | Problem
 
 
-class Item(Struct, gc=False):
-    """A settlement within a transaction, and at the end what became of it."""
+class Item(Struct):
+    """A settlement within a transaction, and at the end what became of it.
+
+    The collector has to track it, because a refusal's traceback leads back to it.
+    """
 
     caller: Caller
     job_id: str
