@@ -22,7 +22,8 @@ _AGED = {
     "jobgate_events": ("at", 0),
     "jobgate_stats": ("minute", -5 * MINUTE),
 }
-_MOST_GROWTH, _NOISE = 1.1, {"rows": 200, "MB": 1}
+# A table follows the pace of the load, which varies. Most of a gateway's memory is there from its start.
+_MOST_GROWTH, _NOISE = {"table": 1.15, "gateway": 1.05}, {"rows": 200, "MB": 1}
 
 
 class Growth(contextlib.AbstractContextManager):
@@ -86,7 +87,7 @@ def still_growing(samples):
         f"{name}: {third:,.0f} and then {last:,.0f} {unit}"
         for (name, unit), values in samples.items()
         for _, _, third, last in [quarters(values)]
-        if last > _MOST_GROWTH * third + _NOISE[unit]
+        if last > _MOST_GROWTH["gateway" if name.startswith("gateway") else "table"] * third + _NOISE[unit]
     ]
 
 
