@@ -113,7 +113,10 @@ class Store:
 
     def advance(self, tx, state):
         """Moves on a batch of the tenant's jobs that are due, and returns their ids."""
-        ids = timers.due(tx, state).get(self.tenant, [])
+        others = set()  # the tenants of earlier tests, whose due jobs could fill the batch
+        while (due := timers.due(tx, state, others)) and self.tenant not in due:
+            others |= due.keys()
+        ids = due.get(self.tenant, [])
         timers.advance(tx, self.tenant, state, ids)
         return ids
 
