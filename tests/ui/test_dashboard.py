@@ -67,7 +67,8 @@ def test_a_selection_or_everything_that_a_search_shows_is_retried_and_no_more(ap
 
 
 @pytest.mark.parametrize(
-    ("scope", "offered"), [("observe", set()), ("operate", {"Retry", "Retry all", "Retry all matching", "Pause"})]
+    ("scope", "offered"),
+    [("observe", set()), ("operate", {"Retry", "Edit and retry", "Retry all", "Retry all matching", "Pause"})],
 )
 def test_a_key_is_shown_and_offered_only_what_it_may_have(api, page, sign_in, scope, offered):
     [job_id] = fail(api, [{"payload": "private payload"}], "private error")
