@@ -22,6 +22,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("engine", [name for name in CHOSEN if not marker or name in marker.args])
 
 
+def pytest_collection_modifyitems(items):
+    """The installs and the generated requests take minutes, and at the end would leave other processes idle."""
+    items.sort(key=lambda item: item.path.parent.name != "project")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "engines(*names): run only on these engines")
     # Hypothesis draws on the constants of whichever modules are loaded, so a seeded test would differ from run to run.
