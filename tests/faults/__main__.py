@@ -13,7 +13,7 @@ from tests.faults.run import Run
 from tests.support.servers import ENGINES
 
 _SECONDS_PER_FAULT = 3.5
-_FAULTS_TO_LEVEL_OFF = 100
+_FAULTS_TO_LEVEL_OFF = 300
 
 
 def run_on(engine, options):
