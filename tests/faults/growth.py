@@ -1,14 +1,13 @@
 """Whether the gateways' memory and every table level off in a long run with retention on."""
 
 import contextlib
-import re
 import threading
 import time
 from collections import defaultdict
 from datetime import datetime
-from pathlib import Path
 from statistics import mean
 
+from bench.machine import megabytes
 from jobgate.rules.times import DAY, MINUTE, micros
 from jobgate.store.schema.tables import metadata
 from tests.support.servers import PostgreSQL
@@ -65,8 +64,7 @@ class Growth(contextlib.AbstractContextManager):
     def _measure(self):
         run = self._run
         for name, gateway in zip(("gateway that is killed", "gateway that is spared"), run.gateways, strict=True):
-            status = Path(f"/proc/{gateway.process.pid}/status").read_text()
-            yield (name, "MB"), int(re.search(r"VmRSS:\s*(\d+)", status)[1]) * 1024 / 1e6
+            yield (name, "MB"), megabytes(gateway.process.pid)
         counts = " UNION ALL ".join(f"SELECT '{table}', count(*) FROM {table}" for table in metadata.tables)
         yield from (((table, "rows"), rows) for table, rows in run.sql(counts))
         unfinished = dict(run.sql("SELECT queue, count(*) FROM jobgate_jobs WHERE finished_at IS NULL GROUP BY queue"))
