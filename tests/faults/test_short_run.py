@@ -27,5 +27,5 @@ def test_every_promise_holds_through_every_fault(engine):
     assert verdict.seen["payloads replaced"] and verdict.seen["most in a group's window"]
     assert verdict.seen["most reserved under a shared limit"] and verdict.seen["most units in a shared window"]
     assert all(verdict.seen[name] for name in ("ticks", "dead letters", "jobs expired", "keys held"))
-    assert verdict.seen["checkpoints read back"]
+    assert verdict.seen["checkpoints read back"] and verdict.seen["refused by a quota"]
     assert verdict.seen["signals before the release"] and verdict.seen["signals after the release"]

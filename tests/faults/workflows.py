@@ -77,12 +77,12 @@ class WorkflowHistory(Struct):
 read_records = msgspec.json.Decoder(Submitted | Ran | Retried | Resumed | Unexpected).decode_lines
 
 
-def post_until_answered(caller, path, body, key=None):
+def post_until_answered(caller, path, body, key=None, allowed_refusals=()):
     """Resends until it is answered. Returns the reply, and whether an earlier copy may have taken effect."""
     resent = False
     while True:
         reply, call = caller.post(path, body, key and {"Idempotency-Key": key})
-        if call["outcome"] == "unexpected":
+        if call["outcome"] == "unexpected" and not any(code in call["detail"] for code in allowed_refusals):
             caller.record(Unexpected(call["detail"]))
         if call["outcome"] != "unknown":
             return reply, resent
