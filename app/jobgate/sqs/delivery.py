@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import Problem
-from jobgate.rules.jobs import repeats
+from jobgate.rules.jobs import fifo_repeats
 from jobgate.rules.times import SECOND
 from jobgate.service.catalog import queues
 from jobgate.service.jobs import producing, working
@@ -108,7 +108,7 @@ async def _enqueue(call: SqsCall, name: str, checked: Sequence[_Checked]) -> lis
         call.caller,
         jobs,
         traceparent=call.traceparent,
-        deduplicate_for=repeats.WINDOW,
+        deduplicate_for=fifo_repeats.WINDOW,
         makes_queues=False,
     )
     if any(job.group for job in jobs):

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from jobgate.rules import documents
 from jobgate.rules.catalog import Queue
 from jobgate.rules.errors import Problem, quoted
-from jobgate.rules.jobs import repeats
+from jobgate.rules.jobs import fifo_repeats
 from jobgate.rules.jobs.job import Handout
 from jobgate.rules.times import SECOND, to_datetime
 from jobgate.sqs.errors import SqsError, invalid, missing
@@ -101,7 +101,7 @@ def as_job(message: NewMessage, name: str, queue: Queue, trace_header: str | Non
         "group": group if grouped else None,
         "delay_seconds": sqs.delay_seconds if message.delay_seconds is None or is_fifo(name) else message.delay_seconds,
         "expires_at": to_datetime(now + sqs.retention_seconds * SECOND) if sqs.retention_seconds else None,
-        "idempotency_key": deduplication_id and repeats.key_of(name, sqs, group, deduplication_id),
+        "idempotency_key": deduplication_id and fifo_repeats.key_of(name, sqs, group, deduplication_id),
     }
     for attribute, (field, default, _) in _JOB_FIELDS.items():
         fields[field] = attributes[attribute].string_value if attribute in attributes else default

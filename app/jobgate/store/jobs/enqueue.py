@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, select
 from jobgate.rules.access import Caller
 from jobgate.rules.catalog import Catalog
 from jobgate.rules.errors import Problem, no_such
-from jobgate.rules.jobs import admission, repeats, transitions
+from jobgate.rules.jobs import admission, fifo_repeats, transitions
 from jobgate.rules.jobs.admission import Destination
 from jobgate.rules.jobs.job import Job, digest, unique_lock
 from jobgate.rules.times import DAY
@@ -211,7 +211,7 @@ def _key_of(known: Catalog, call: EnqueueCall, sent: NewJob, destination: Destin
     """SQS's keys end when their queue is emptied, which only a transaction's own catalog is sure to know."""
     tenant = call.caller.tenant
     if call.deduplicate_for and sent.idempotency_key:
-        return tenant, repeats.as_stored(sent.idempotency_key, known.queue(tenant, destination.queue).sqs)
+        return tenant, fifo_repeats.as_stored(sent.idempotency_key, known.queue(tenant, destination.queue).sqs)
     return tenant, digest(sent.idempotency_key)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import msgspec
 from sqlalchemy import Text, func, select
 
-from jobgate.rules.jobs import repeats
+from jobgate.rules.jobs import fifo_repeats
 from jobgate.rules.jobs.job import Job
 from jobgate.rules.jobs.transitions import SQS_ENVELOPE
 from jobgate.store.jobs import idempotency
@@ -38,15 +38,15 @@ def _comes_from_a_retention(tx: Tx, job: Job) -> bool:
 
 def forget_repeats(tx: Tx, tenant: str, purged: Collection[Job]) -> None:
     """Lets a FIFO queue take these messages again. One that has succeeded must still not be delivered twice."""
-    since = tx.now() - repeats.WINDOW
+    since = tx.now() - fifo_repeats.WINDOW
     recent = {job.id: job for job in purged if job.group_key and job.state != "succeeded" and job.created_at > since}
     keys = set()
     for row in tx.rows(_WITH_METADATA, of_tenant=tenant, ids=recent) if recent else ():
         if deduplication_id := _deduplication_id(row.metadata):
             job = recent[row.id]
             sqs = tx.catalog.queue(tenant, job.queue).sqs
-            key = repeats.key_of(job.queue, sqs, job.group_key, deduplication_id)
-            keys.add((tenant, repeats.as_stored(key, sqs)))
+            key = fifo_repeats.key_of(job.queue, sqs, job.group_key, deduplication_id)
+            keys.add((tenant, fifo_repeats.as_stored(key, sqs)))
     records = idempotency.find(tx, keys)
     idempotency.forget(tx, tenant, [key[1] for key, record in records.items() if record.jobs[0][0] in recent])
 
