@@ -12,7 +12,7 @@ from tests.faults.failovers import CLUSTERS
 from tests.faults.run import Run
 from tests.support.servers import ENGINES
 
-_SECONDS_PER_FAULT = 3.5
+_SECONDS_PER_FAULT = 3
 _FAULTS_TO_LEVEL_OFF = 300
 
 

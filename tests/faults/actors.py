@@ -148,7 +148,8 @@ def produce(caller, queue):
         if sent_to != queue:
             _move(caller, queue)
         accepted += len(set(ids))
-        _stopping.wait(next_burst - time.monotonic())
+        pause = time.sleep if accepted < wanted else _stopping.wait  # a stop must not hurry the rest of its share
+        pause(max(0, next_burst - time.monotonic()))
 
 
 def _move(caller, queue):
