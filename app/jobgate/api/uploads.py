@@ -1,5 +1,6 @@
 """Receiving request bodies within a bound for each, and a bound for all of them together."""
 
+import gc
 from typing import Any
 
 from starlette.requests import Request
@@ -12,6 +13,8 @@ from jobgate.wire.fields import KIB, MAX_BODY_BYTES, MIB
 _SHARED_BYTES = 96 * MIB
 # Smaller bodies do not count, so that acks get through while large enqueues are being turned away.
 _SMALL_BYTES = 128 * KIB
+# A refusal's traceback keeps its body in a reference cycle, and the collector counts objects, however large they are.
+_BYTES_BETWEEN_COLLECTIONS = 64 * MIB
 _ONE_JOB = ("/v1/jobs", "/v1/jobs/raw", "/v1/schedules/{name}")
 _UNENCODED = ("identity", "utf-8", "utf8", "")
 
@@ -24,6 +27,7 @@ class Uploads:
     def __init__(self, payload_limit: int) -> None:
         self._payload_limit = payload_limit
         self._held = SharedLimit(_SHARED_BYTES)
+        self._uncollected = 0
 
     async def receive(self, request: Request, tenant: str) -> bytes:
         """The request holds its share of the bound until `release`."""
@@ -61,3 +65,7 @@ class Uploads:
         """Takes the state of a request that has been answered."""
         if size := state.pop("upload_bytes", 0):
             self._held.add(state["upload_tenant"], -size)
+            self._uncollected += size
+            if self._uncollected >= _BYTES_BETWEEN_COLLECTIONS:
+                self._uncollected = 0
+                gc.collect()
