@@ -147,7 +147,7 @@ def produce(caller, queue):
             return
         if sent_to != queue:
             _move(caller, queue)
-        accepted += len(set(ids))
+        accepted += len(ids)
         pause = time.sleep if accepted < wanted else _stopping.wait  # a stop must not hurry the rest of its share
         pause(max(0, next_burst - time.monotonic()))
 
