@@ -90,11 +90,13 @@ def still_growing(samples):
 
 
 def with_crashes_early(faults, random):
-    """The same faults, with the database's crashes in the first half, so that the tables can settle in the second.
+    """The same faults, with the database's crashes in the first quarter, so that sizes can settle after them.
 
     A crash makes PostgreSQL forget where its files have free space, and it lengthens them until the next vacuum.
+    It also empties each connection's cache of prepared statements, which takes minutes to fill to its bound again.
     """
-    half = len(faults) // 2
     crashes = [name for name in faults if name == "database killed"]
     others = [name for name in faults if name != "database killed"]
-    return random.sample(crashes + others[: half - len(crashes)], half) + others[half - len(crashes) :]
+    beside = len(faults) // 4 - len(crashes)
+    early = crashes + others[:beside]
+    return random.sample(early, len(early)) + others[beside:]
