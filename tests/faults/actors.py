@@ -43,7 +43,7 @@ OWN_LIMITS = {
 }
 # Before each fault the last of those groups gets one of these settings. The checker holds it to the loosest.
 CHANGING_GROUP = "/v1/queues/plans/groups/g4"
-CHANGES = ({"group_running": 1}, {"group_running": 3}, {"group_running": 3, "group_concurrency": 2}, {})
+GROUP_CHANGES = ({"group_running": 1}, {"group_running": 3}, {"group_running": 3, "group_concurrency": 2}, {})
 INBOX = "inbox"  # has no worker. The jobs of "moved" are sent here, and get there only by a move.
 _SHARES = {"plain": 0.47, "careless": 0.2, "ordered": 0.12, "shared": 0.06, "capped": 0.06, "metered": 0.06}
 _SHARES |= {"plans": 0.03, "paced": 0.03, "debounced": 0.06, "moved": 0.04}

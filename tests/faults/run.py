@@ -10,7 +10,7 @@ import time
 import msgspec
 
 from tests.faults import durable, failovers, faults, shards, sqs_actors, timed, workflows
-from tests.faults.actors import CHANGES, CHANGING_GROUP, INBOX, LIMITS, OWN_LIMITS, SHARED_LIMITS, Plan
+from tests.faults.actors import CHANGING_GROUP, GROUP_CHANGES, INBOX, LIMITS, OWN_LIMITS, SHARED_LIMITS, Plan
 from tests.faults.archive import Archive
 from tests.faults.growth import KEEP_SECONDS, Growth, with_crashes_early
 from tests.faults.history import Enqueue, Fault, History, Move, Reserve, Settle
@@ -127,7 +127,7 @@ class Run:
             on_fault(number, name)
             if not self.replicates:
                 faults.favour_the_servers(self)
-            reply = self.apis[number % 2].send("PUT", CHANGING_GROUP, CHANGES[number % len(CHANGES)])
+            reply = self.apis[number % 2].send("PUT", CHANGING_GROUP, GROUP_CHANGES[number % len(GROUP_CHANGES)])
             assert reply.is_success or reply.status_code == 503, reply.text
             started = time.time()
             (faults.FAULTS | failovers.FAULTS | shards.FAULTS)[name](self)
